@@ -1,0 +1,62 @@
+"""Pin-style instrumentation for eBPF objects, Apple GPU shaders and Linux programs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from emu.errors import Error as Error
+    from emu.errors import Fault as Fault
+    from emu.errors import InputError as InputError
+    from emu.errors import ToolError as ToolError
+    from emu.errors import UsageError as UsageError
+    from emu.files import open_output as open_output
+    from emu.guests import load as load
+    from emu.instrument.args import Arg as Arg
+    from emu.instrument.context import Context as Context
+    from emu.instrument.context import Frame as Frame
+    from emu.instrument.image import Block as Block
+    from emu.instrument.image import Image as Image
+    from emu.instrument.image import Routine as Routine
+    from emu.instrument.image import SourceLine as SourceLine
+    from emu.instrument.image import Trace as Trace
+    from emu.instrument.instruction import Flow as Flow
+    from emu.instrument.instruction import Instruction as Instruction
+    from emu.instrument.probes import IPoint as IPoint
+    from emu.instrument.runs import Run as Run
+    from emu.instrument.runs import Runs as Runs
+    from emu.instrument.storage import Buffer as Buffer
+    from emu.instrument.storage import Counter as Counter
+    from emu.instrument.table import table as table
+    from emu.instrument.tool import Tool as Tool
+    from emu.instrument.tracefile.reader import open_trace as open_trace
+    from emu.session import Session as Session
+
+# Exports load on first use: it keeps start-up short and breaks the cycle with `emu.instrument`.
+_EXPORTS = {
+    "errors": ("Error", "Fault", "InputError", "ToolError", "UsageError"),
+    "files": ("open_output",),
+    "guests": ("load",),
+    "instrument.args": ("Arg",),
+    "instrument.context": ("Context", "Frame"),
+    "instrument.image": ("Block", "Image", "Routine", "SourceLine", "Trace"),
+    "instrument.instruction": ("Flow", "Instruction"),
+    "instrument.probes": ("IPoint",),
+    "instrument.runs": ("Run", "Runs"),
+    "instrument.storage": ("Buffer", "Counter"),
+    "instrument.table": ("table",),
+    "instrument.tool": ("Tool",),
+    "instrument.tracefile.reader": ("open_trace",),
+    "session": ("Session",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'emu' has no attribute {name!r}")
+    return getattr(import_module(f"emu.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,89 @@
+"""The `emu` command: finds the subcommand, and turns errors into exit statuses."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from emu.errors import Error, Fault, unknown_name
+from emu.terminal import printable
+
+FAULTED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+# Each is `command` in the module of its name, imported only when it is wanted.
+COMMANDS = (
+    *("run", "replay", "trace", "report"),
+    *("info", "dis", "asm", "cfg", "analyze", "diff"),
+    *("tools", "new-tool"),
+)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(unknown_name("command", cmd_name, COMMANDS))
+        command: click.Command = import_module(f"emu.cli.{cmd_name.replace('-', '_')}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="emu")
+def cli() -> None:
+    """Run eBPF objects, Apple GPU shaders and Linux programs under Pin-style tools.
+
+    \b
+    Examples:
+      emu run -t inscount firewall.o --pcap traffic.pcap
+      emu run -t inscount -- /bin/ls -l
+      emu dis firewall.o
+    """
+
+
+def main(args: list[str] | None = None) -> NoReturn:
+    sys.exit(run(args))
+
+
+def run(args: list[str] | None = None) -> int:
+    """Run a command line and return its exit status. A command returns its own, or None."""
+    try:
+        status: int | None = cli.main(args, "emu", standalone_mode=False)
+        sys.stdout.flush()
+        return status or 0
+    except click.ClickException as error:
+        error.show()
+        return BAD_INPUT
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except Exception as error:
+        print(printable(_explain(error)), file=sys.stderr)
+        return FAULTED if isinstance(error, Fault) else BAD_INPUT
+
+
+def _explain(error: Exception) -> str:
+    """One message for emu's own errors; a traceback for what a user's tool raised."""
+    import traceback
+
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    names = [frame.f_globals.get("__name__", "emu").partition(".")[0] for frame in frames]
+    in_tool = [n for n, name in enumerate(names) if name.startswith("emu_tool_")]
+    if not in_tool:
+        if isinstance(error, Error):
+            return f"emu: {error}"
+        if isinstance(error, OSError) and error.strerror:
+            return f"emu: {f'{error.filename}: ' if error.filename else ''}{error.strerror}"
+        if isinstance(error, MemoryError):
+            return "emu: out of memory"
+    start = error.__traceback__
+    for _ in range(in_tool[0] if in_tool else 0):
+        start = start and start.tb_next
+    return "".join(traceback.format_exception(type(error), error, start)).rstrip()

@@ -1,0 +1,161 @@
+"""`emu run`."""
+
+import os
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from emu import files, guests
+from emu.cli.main import FAULTED, INTERRUPTED
+from emu.cli.reporting import print_report
+from emu.errors import Fault, UsageError
+from emu.instrument.guest import Program
+from emu.session import ENGINES, Session
+from emu.terminal import json_line
+from emu.toolbox import split_spec
+
+_INPUT_FILES = ("pcap", "mem", "maps", "btf")
+_OUTPUT_FILES = ("maps_out", "results", "pcap_out")
+
+
+class _Number(click.ParamType[int]):
+    """A count as people type it: 1000000, 1_000_000, 1e6 or 0x100."""
+
+    name = "N"
+
+    def __init__(self, least: int) -> None:
+        self.least = least
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value).strip().lower()
+        mantissa, _, exponent = ("", "", "") if text.startswith("0x") else text.partition("e")
+        try:
+            number = int(mantissa) * 10 ** min(int(exponent or 0), 20) if mantissa else int(text, 0)
+        except ValueError:
+            self.fail(f"{value!r} is not a whole number", param, ctx)
+        if not isinstance(number, int) or not self.least <= number < 1 << 63:
+            self.fail(f"{value} is not between {self.least} and 2^63", param, ctx)
+        return number
+
+
+@click.command("run")
+@click.argument("file", type=click.Path())
+@click.argument("args", nargs=-1)
+@click.option(
+    "-t", "--tool", "tools", multiple=True, metavar="TOOL[:k=v,...]", help="Name or file."
+)
+@click.option("--prog", metavar="NAME", help="Function or section; default: each in turn.")
+@click.option("--type", metavar="TYPE", help="Program type, where the object does not tell.")
+@click.option("--isa", metavar="ISA", help="For a raw stream: ebpf, agx, apple9, apple10, m3...")
+@click.option("--packet", metavar="HEX", help="One input packet.")
+@click.option("--pcap", type=click.Path(), help="Input packets; - reads standard input.")
+@click.option("--mem", type=click.Path(), help="Input memory: r1 for raw code, else the context.")
+@click.option("--ctx", multiple=True, metavar="FIELD=VALUE", help="Set a context field.")
+@click.option("--repeat", type=_Number(1), help="Run each input N times.")
+@click.option("--maps", type=click.Path(), help="Start state of the maps, as JSON.")
+@click.option("--set", multiple=True, metavar="GLOBAL=VALUE", help="Set a global variable.")
+@click.option("--mock", multiple=True, metavar="HELPER=VALUE", help="Fix a helper's result.")
+@click.option("--btf", type=click.Path(), help="Kernel types for CO-RE, raw or ELF.")
+@click.option("--seed", type=_Number(0), help="Seed of the guest's random numbers.")
+@click.option("--maps-out", type=click.Path(), help="Write the maps' end state.")
+@click.option("--results", type=click.Path(), help="Write each input's return value and packet.")
+@click.option("--pcap-out", type=click.Path(), help="Write the output packets.")
+@click.option("--show-maps", is_flag=True, default=None, help="Report maps and globals by field.")
+@click.option("--loop-trips", type=_Number(1), help="Rounds of each shader loop; default 2.")
+@click.option("--sysroot", type=click.Path(), help="Where a foreign program's libraries are.")
+@click.option(
+    "--env", multiple=True, metavar="NAME[=VALUE]", help="Add to a process's environment."
+)
+@click.option("--engine", type=click.Choice(ENGINES, case_sensitive=False), default="auto")
+@click.option("--max-instructions", type=_Number(1), help="Budget for one invocation.")
+@click.option("--events", is_flag=True, help="Print tools' events as JSON lines.")
+@click.option("--json", "as_json", is_flag=True, help="Report as a line of JSON for each program.")
+@click.option("--report", type=click.Path(), help="Write the report to a file.")
+def command(
+    file: str,
+    tools: tuple[str, ...],
+    prog: str | None,
+    isa: str | None,
+    engine: str,
+    events: bool,
+    as_json: bool,
+    report: str | None,
+    **guest_flags: Any,
+) -> int:
+    """Run a program under tools.
+
+    \b
+    Examples:
+      emu run -t inscount firewall.o --pcap traffic.pcap
+      emu run -t taken.py:top=3 firewall.o --prog filter --packet "02 00 00 ..."
+      emu run -t reglife --isa m4 shader.bin
+      emu run -t inscount -- /bin/ls -l
+    """
+    flags = {name: value for name, value in guest_flags.items() if value not in (None, ())}
+    file = _on_path(file)
+    program = guests.load(file, isa)
+    settings = {name: flags.pop(name) for name in program.setting_names & flags.keys()}
+    if "args" in flags and "args" not in program.job_names:
+        raise UsageError(f"unexpected argument {flags['args'][0]!r}: {program.kind} takes none")
+    entry_points = _entry_points(program, prog, flags)
+    inputs = [file, *(split_spec(tool)[0] for tool in tools)]
+    inputs += filter(None, map(guest_flags.get, _INPUT_FILES))
+
+    with ExitStack() as stack:
+        stack.enter_context(files.protecting(inputs))
+        _check_outputs([report, *map(flags.get, _OUTPUT_FILES)])
+        console = sys.stderr if program.owns_standard_streams else sys.stdout
+        out = stack.enter_context(files.open_output(report)) if report else console
+        on_event = (lambda event: print(json_line(event), file=console)) if events else None
+        status = 0
+        for entry_point in entry_points:
+            session = Session(program, tools, engine, on_event=on_event, **settings)
+            try:
+                session.run_job(entry_point, **flags)
+                status = status or session.machine.exit_status or 0
+            except Fault:
+                status = FAULTED
+            except KeyboardInterrupt:
+                session.machine.notes.append("interrupted; this report is partial")
+                status = INTERRUPTED
+            print_report(session.report(), {} if as_json else session.rendered(), out, as_json)
+            if status == INTERRUPTED:
+                break
+    return status
+
+
+def _on_path(file: str) -> str:
+    """A bare name that is no file here may be a command, as in `emu run -- ls`."""
+    if os.path.exists(file) or os.sep in file:
+        return file
+    import shutil
+
+    return shutil.which(file) or file
+
+
+def _entry_points(program: Program, name: str | None, flags: dict[str, Any]) -> list[str]:
+    if name is not None or len(program.entry_points) < 2:
+        return [program.find_entry_point(name)]
+    single_use = [flag for flag in _OUTPUT_FILES if flag in flags]
+    if "pcap" in flags and os.path.exists(flags["pcap"]) and not os.path.isfile(flags["pcap"]):
+        single_use.append("pcap from a pipe")
+    if flags.get("pcap") == "-":
+        single_use.append("pcap -")
+    if single_use:
+        raise UsageError(
+            f"--{single_use[0].replace('_', '-')} serves one program; "
+            f"choose with --prog: {', '.join(program.entry_points)}"
+        )
+    return list(program.entry_points)
+
+
+def _check_outputs(paths: list[str | None]) -> None:
+    seen = set()
+    for path in filter(None, paths):
+        files.check_output(path)
+        real = os.path.realpath(path)
+        if real in seen and (os.path.isfile(path) or not os.path.exists(path)):
+            raise UsageError(f"{path}: is named for two outputs")
+        seen.add(real)

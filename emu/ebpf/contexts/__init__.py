@@ -1,0 +1,1 @@
+"""What each program type is handed in r1."""

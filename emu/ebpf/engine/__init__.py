@@ -1,0 +1,1 @@
+"""The two tiers, and the translator that they share."""

@@ -1,0 +1,86 @@
+"""Every error that emu raises on purpose."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from emu.instrument.context import Frame
+
+
+class Error(Exception):
+    """The root of emu's errors."""
+
+
+class InputError(Error):
+    """A file or value is malformed, unsupported, or past a limit."""
+
+
+class UsageError(Error):
+    """A flag, name or call does not fit what it was applied to."""
+
+
+class ToolError(Error):
+    """A tool misused the API."""
+
+
+class Fault(Error):
+    """The guest did something that ends its run.
+
+    Models raise it with a reason alone; the engine then adds where it happened.
+    """
+
+    def __init__(self, reason: str, *, kind: str = "fault", hint: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.kind, self.hint = reason, kind, hint
+        self.instruction: str | None = None
+        self.call_stack: Sequence[Frame] = ()
+        self.invocation: int | None = None
+
+    @property
+    def pc(self) -> int | None:
+        return self.call_stack[0].pc if self.call_stack else None
+
+    def __str__(self) -> str:
+        lines = [self.reason]
+        if self.instruction is not None and self.pc is not None:
+            lines.append(f"  instruction {self.pc:#x}: {self.instruction}")
+        for depth, frame in enumerate(self.call_stack):
+            lines.append(f"  {'called from' if depth else 'in'} {frame}")
+            if depth == 0 and frame.source and frame.source.text:
+                lines.append(f"    {frame.source.text.strip()}")
+        if self.invocation is not None:
+            lines.append(f"  during invocation {self.invocation}")
+        if self.hint:
+            lines.append(f"  hint: {self.hint}")
+        return "\n".join(lines)
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "reason": self.reason,
+            "pc": self.pc,
+            "instruction": self.instruction,
+            "invocation": self.invocation,
+            "call_stack": [
+                {
+                    "routine": frame.routine,
+                    "pc": frame.pc,
+                    "source": str(frame.source) if frame.source else None,
+                }
+                for frame in self.call_stack
+            ],
+        }
+
+
+def unknown_name(what: str, name: object, choices: Iterable[str]) -> str:
+    """The message for a name that is not among `choices`, with the nearest one."""
+    import difflib
+
+    known = sorted(choices)
+    by_folded = {choice.lower(): choice for choice in known}
+    message = f"no {what} named {name!r}"
+    if nearest := difflib.get_close_matches(str(name).lower(), by_folded, n=1):
+        return f"{message}; did you mean {by_folded[nearest[0]]!r}?"
+    if not known:
+        return f"{message}; there are none"
+    return f"{message}; choose from {', '.join(known[:12])}{', ...' if len(known) > 12 else ''}"

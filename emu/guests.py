@@ -1,0 +1,61 @@
+"""Finding the guest that a file belongs to."""
+
+import os
+from importlib import import_module
+from typing import cast
+
+from emu.errors import InputError, UsageError, unknown_name
+from emu.files import StrPath, read_bytes
+from emu.instrument.guest import Frontend, Program
+
+# Each guest's package, and the names that `--isa` has for it.
+GUESTS = {
+    "ebpf": ("ebpf", "bpf"),
+    "native": ("x86-64", "aarch64"),
+    "agx": (
+        *("agx", "apple9", "apple10"),
+        *("m1", "m2", "m3", "m4", "m5", "a17pro", "a18", "a18pro", "a19", "a19pro"),
+    ),
+}
+ISA_NAMES = [name for names in GUESTS.values() for name in names]
+
+
+def load(source: StrPath | bytes, isa: str | None = None, name: str | None = None) -> Program:
+    """Load a file, or bytes. `isa` is needed for a raw stream alone."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        data, name = bytes(source), name or "<bytes>"
+    else:
+        data, name = read_bytes(source), name or os.fspath(source)
+    if not data:
+        raise InputError(f"{name}: is empty")
+    if isa is not None:
+        isa = canonical_isa(isa)
+        return frontend_for(isa).load(data, name, isa)
+    for package in GUESTS:
+        if (frontend := _frontend(package)).recognises(data, name):
+            return frontend.load(data, name, None)
+    raise InputError(
+        f"{name}: not an eBPF object, a Linux program or a Metal archive; "
+        "for a raw stream, give --isa ebpf or --isa agx"
+    )
+
+
+def canonical_isa(isa: str) -> str:
+    """The name in `GUESTS` for an ISA as someone typed it: `A18 Pro`, `x86_64`."""
+    for name in ISA_NAMES:
+        if _letters(name) == _letters(isa):
+            return name
+    raise UsageError(unknown_name("ISA", isa, ISA_NAMES))
+
+
+def frontend_for(isa: str) -> Frontend:
+    isa = canonical_isa(isa)
+    return _frontend(next(package for package, names in GUESTS.items() if isa in names))
+
+
+def _frontend(package: str) -> Frontend:
+    return cast(Frontend, import_module(f"emu.{package}.frontend"))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -1,0 +1,1 @@
+"""Fixtures and coverage for testing eBPF objects from pytest."""

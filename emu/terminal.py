@@ -1,0 +1,36 @@
+"""Text and JSON on their way to a terminal or pipe."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from emu.errors import ToolError
+
+# Controls other than tab and newline, bidirectional overrides, and lone surrogates.
+_UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with anything that a terminal would obey spelled out."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def json_line(data: Any) -> str:
+    """Plain data as one line of JSON; bytes become hex."""
+    try:
+        return json.dumps(data, default=_json_value)
+    except (TypeError, ValueError) as error:
+        raise ToolError(f"results and events must be plain data: {error}") from None
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return value.hex()
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    raise TypeError(f"{type(value).__name__} is not")

@@ -1,0 +1,152 @@
+"""Making tools from what users type: `NAME[:option=value,...]`."""
+
+import inspect
+import os
+import re
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from emu.errors import ToolError, UsageError, unknown_name
+from emu.files import read_bytes
+from emu.instrument.tool import Tool
+
+ENTRY_POINT_GROUP = "emu.tools"
+
+_TRUTH = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
+
+ToolSpec = str | os.PathLike[str] | Tool | type[Tool]
+
+
+def make_tools(specs: Iterable[ToolSpec]) -> dict[str, Tool]:
+    """Tools by name, in order. A second tool of one name is `name#2`."""
+    tools: dict[str, Tool] = {}
+    for spec in specs:
+        name, tool = _make_tool(spec)
+        unique, copies = name, 1
+        while unique in tools:
+            copies += 1
+            unique = f"{name}#{copies}"
+        tools[unique] = tool
+    return tools
+
+
+def split_spec(spec: str) -> tuple[str, str]:
+    """The tool's name or file, and its options."""
+    path, suffix, options = spec.partition(".py:")
+    if suffix and ":" not in os.path.basename(path):
+        return path + ".py", options
+    if os.path.isfile(spec):
+        return spec, ""
+    name, _, options = spec.partition(":")
+    return name, options
+
+
+def installed_tools() -> dict[str, Any]:
+    """The entry points of every installed tool, by name."""
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def find_tool(name: str) -> type[Tool]:
+    if name.endswith(".py") or os.sep in name:
+        return _tool_in(_run_file(name), name)
+    # Scanning the installed packages takes a fifth of a short run, so bundled tools skip it.
+    if name.isalnum() and find_spec(bundled := f"{ENTRY_POINT_GROUP}.{name}"):
+        return _tool_in(import_module(bundled), name)
+    installed = installed_tools()
+    if name not in installed:
+        raise UsageError(unknown_name("tool", name, installed))
+    found = installed[name].load()
+    return found if _is_tool(found) else _tool_in(found, name)
+
+
+def tool_options(tool: type[Tool]) -> dict[str, inspect.Parameter]:
+    parameters = list(inspect.signature(tool.__init__).parameters.values())[1:]
+    return {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+def _make_tool(spec: ToolSpec) -> tuple[str, Tool]:
+    if isinstance(spec, type) and issubclass(spec, Tool):
+        spec = spec()
+    if isinstance(spec, Tool):
+        return spec._emu.name or type(spec).__name__.lower(), spec
+    where, options = split_spec(os.fspath(spec))
+    name = os.path.basename(where).removesuffix(".py")
+    tool = find_tool(where)
+    return name, tool(**_parse_options(name, tool_options(tool), options))
+
+
+def _run_file(path: str) -> ModuleType:
+    code = compile(read_bytes(path), path, "exec")
+    module = ModuleType("emu_tool_" + re.sub(r"\W", "_", os.path.abspath(path)))
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    folder = os.path.dirname(os.path.abspath(path))
+    sys.path.append(folder)  # like a script, it may import its neighbours
+    try:
+        exec(code, vars(module))
+    finally:
+        sys.path.remove(folder)
+    return module
+
+
+def _is_tool(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Tool)
+
+
+def _tool_in(module: ModuleType, where: str) -> type[Tool]:
+    own = {v for v in vars(module).values() if _is_tool(v) and v.__module__ == module.__name__}
+    leaves: list[type[Tool]] = [
+        tool for tool in own if not any(tool in other.__mro__[1:] for other in own)
+    ]
+    if len(leaves) != 1:
+        found = ", ".join(sorted(tool.__name__ for tool in leaves)) or "none"
+        raise ToolError(f"{where}: must define one subclass of emu.Tool, but has {found}")
+    return leaves[0]
+
+
+def _parse_options(tool: str, known: dict[str, inspect.Parameter], text: str) -> dict[str, Any]:
+    options = {}
+    for item in filter(None, map(str.strip, text.split(","))):
+        key, equals, value = item.partition("=")
+        key = key.strip().replace("-", "_")
+        if key not in known:
+            raise UsageError(f"tool {tool}: {unknown_name('option', key, known)}")
+        kind = _option_type(known[key])
+        if not equals and kind != "bool":
+            raise UsageError(f"tool {tool}: option {key} needs a value: {key}=...")
+        try:
+            options[key] = _convert(value.strip() if equals else "true", kind)
+        except (KeyError, ValueError):
+            raise UsageError(f"tool {tool}: option {key} is {kind}, not {value!r}") from None
+    for key, parameter in known.items():
+        if parameter.default is parameter.empty and key not in options:
+            raise UsageError(f"tool {tool}: option {key} is required: {tool}:{key}=...")
+    return options
+
+
+def _option_type(parameter: inspect.Parameter) -> str:
+    """From the annotation, which may be a string, or else from the default."""
+    clues = f"{parameter.annotation} {type(parameter.default).__name__}"
+    found = re.search(r"\b(bool|int|float|str|Path)\b", clues)
+    return found[1] if found else "any"
+
+
+def _convert(value: str, kind: str) -> object:
+    if kind == "bool":
+        return _TRUTH[value.lower()]
+    if kind == "int" or (kind == "any" and re.fullmatch(r"-?(\d+|0[xX][\da-fA-F]+)", value)):
+        return int(value, 10 if value.lstrip("+-").isdigit() else 0)
+    if kind == "Path":
+        from pathlib import Path
+
+        return Path(value)
+    return float(value) if kind == "float" else value

@@ -1,0 +1,101 @@
+"""The live guest, as a probe that asked for `Arg.CONTEXT` sees it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from emu.errors import ToolError, unknown_name
+from emu.instrument.args import WORD_MASK
+from emu.instrument.image import SourceLine
+
+
+class Frame(NamedTuple):
+    routine: str
+    pc: int
+    source: SourceLine | None = None
+
+    def __str__(self) -> str:
+        return f"{self.routine} at {self.pc:#x}" + (f" ({self.source})" if self.source else "")
+
+
+class Context(ABC):
+    """Valid during the call that received it."""
+
+    @property
+    @abstractmethod
+    def pc(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def instructions(self) -> int:
+        """How many instructions this invocation has begun, the current one included."""
+
+    @property
+    @abstractmethod
+    def call_stack(self) -> Sequence[Frame]:
+        """The innermost frame first."""
+
+    @property
+    def registers(self) -> Registers:
+        return Registers(self)
+
+    @property
+    @abstractmethod
+    def register_names(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def get_register(self, name: str) -> int: ...
+
+    @abstractmethod
+    def set_register(self, name: str, value: int) -> None: ...
+
+    @abstractmethod
+    def read(self, address: int, size: int) -> bytes:
+        """Guest memory. An address that the guest could not read is a ToolError."""
+
+    @abstractmethod
+    def write(self, address: int, data: bytes) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None:
+        """End the run, without a fault, once every probe at this point has fired."""
+
+    @abstractmethod
+    def skip(self, value: int = 0) -> None:
+        """Before a call, or at a routine's entry: give `value` instead of running the callee."""
+
+    def read_string(self, address: int, limit: int = 4096) -> bytes:
+        """The bytes up to the first NUL."""
+        text = bytearray()
+        while len(text) < limit and (byte := self.read(address + len(text), 1)) != b"\0":
+            text += byte
+        return bytes(text)
+
+
+class Registers(Mapping[str, int]):
+    """`context.registers`: read and write by name."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __getitem__(self, name: str) -> int:
+        return self._context.get_register(self._checked(name))
+
+    def __setitem__(self, name: str, value: int) -> None:
+        self._context.set_register(self._checked(name), value & WORD_MASK)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._context.register_names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._context.register_names)
+
+    def __len__(self) -> int:
+        return len(self._context.register_names)
+
+    def _checked(self, name: str) -> str:
+        if name not in self:
+            raise ToolError(unknown_name("register", name, self))
+        return name

@@ -1,0 +1,115 @@
+"""The protocol that a guest implements: a Frontend loads a Program, which starts a Machine."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from emu.errors import UsageError, unknown_name
+from emu.instrument.image import Image
+from emu.instrument.instrumentation import Instrumentation
+from emu.instrument.journal import Journal, Step
+from emu.instrument.runs import Run
+
+
+class Host(NamedTuple):
+    """What a session lends to a machine."""
+
+    instrumentation: Instrumentation
+    journal: Journal
+    engine: str = "auto"
+    # Called now and then in a long job with the share that is done, or None if that is unknown.
+    progress: Callable[[float | None], object] = lambda share: None
+
+
+class Frontend(Protocol):
+    """The module `emu.<guest>.frontend`."""
+
+    def recognises(self, data: bytes, name: str) -> bool:
+        """Whether a file given with no ISA is this guest's. It must import nothing heavy."""
+
+    def load(self, data: bytes, name: str, isa: str | None) -> Program:
+        """`name` is for messages and its suffix; the file may be gone."""
+
+    def assemble(self, text: str, name: str, isa: str | None) -> bytes: ...
+
+
+class Program(ABC):
+    """A loaded file. It has no run-time state, and can start any number of machines."""
+
+    image: Image
+    data: bytes  # with `image.name` and `isa`, enough to load it again
+    isa: str | None = None
+    entry_points: Sequence[str]
+    notes: Sequence[str] = ()  # choices made while loading, for the user to see
+
+    kind: str  # for messages: "an eBPF program"
+    setting_names: frozenset[str] = frozenset()  # what `start` takes
+    job_names: frozenset[str] = frozenset()  # what `Machine.run_job` takes
+    owns_standard_streams = False  # then reports go to standard error, and traces are private
+
+    @abstractmethod
+    def start(self, host: Host, **settings: Any) -> Machine:
+        """A machine in its start state. It shows its images to `host.instrumentation`."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Plain data for `emu info`. A list of dicts with equal keys prints as a table."""
+
+    def analyses(self) -> dict[str, dict[str, Any]]:
+        """Plain data that `emu analyze` adds for this ISA, by routine name."""
+        return {}
+
+    def find_entry_point(self, name: str | None) -> str:
+        if name is None and len(self.entry_points) == 1:
+            return self.entry_points[0]
+        if name is None:
+            raise UsageError(f"name a program: {', '.join(self.entry_points) or 'there are none'}")
+        if name not in self.entry_points:
+            raise UsageError(unknown_name("program", name, self.entry_points))
+        return name
+
+
+class Machine(ABC):
+    """A program with state.
+
+    Everything that changes the state is a step that goes through `do`, so a new machine that is
+    started with `settings` and given the same steps and answers reaches the same state.
+    """
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.settings: Mapping[str, Any] = {}  # for `start` again: plain data that needs no file
+        self.notes: list[str] = []  # defaults taken and things left out, for the user to see
+        self.exit_status: int | None = None  # a status that the command line passes through
+
+    def do(self, step: Step) -> Any:
+        self.host.journal.step(step)
+        return self.perform(step)
+
+    @abstractmethod
+    def perform(self, step: Step) -> Any:
+        """Carry out a step. A saved one may be malformed, which is an InputError.
+
+        A Fault is raised after the invocation's end has been reported.
+        """
+
+    @abstractmethod
+    def run(self, entry_point: str, **inputs: Any) -> Run:
+        """One invocation, for the library."""
+
+    def run_job(self, entry_point: str, **flags: Any) -> None:
+        """All that a command line asks for, up to the first fault or stop."""
+        self.run(entry_point, **flags)
+
+    def summary(self) -> dict[str, Any]:
+        """Plain data to add to the report."""
+        return {}
+
+    def digest(self) -> int:
+        """A checksum of state that results do not show, for a replay to compare between steps."""
+        return 0
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the guest holds."""

@@ -1,0 +1,206 @@
+"""The static shape of guest code: images, routines, traces and blocks."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple
+
+from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.probes import Probeable
+
+if TYPE_CHECKING:
+    from emu.instrument.flow.graph import ControlFlowGraph
+
+_by_pc = attrgetter("pc")
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+    column: int = 0
+    text: str = ""  # the line itself, where the object carries it
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Section(NamedTuple):
+    name: str
+    pc: int
+    size: int
+
+
+class Architecture(NamedTuple):
+    """What tools and analyses need to know of an ISA and its calling convention."""
+
+    name: str
+    registers: tuple[str, ...]  # the storage that counts towards register pressure
+    readable_registers: frozenset[str] = frozenset()  # what `Arg.reg` accepts
+    argument_registers: tuple[str, ...] = ()
+    return_registers: tuple[str, ...] = ()
+    saved_registers: tuple[str, ...] = ()
+    stack_pointer: str | None = None
+    function_args: int = 0  # how many `Arg.function_arg` can reach
+    has_values: bool = True  # False for a structural executor
+    calls_save_registers: bool = False  # the call itself saves them, not the callee's code
+
+
+class Block(Probeable):
+    """Instructions with one entry and one exit."""
+
+    __slots__ = ("instructions", "pc")
+
+    def __init__(self, instructions: Sequence[Instruction]) -> None:
+        self.instructions, self.pc = instructions, instructions[0].pc
+
+    @property
+    def routine(self) -> Routine:
+        return self.instructions[0].routine
+
+    @property
+    def size(self) -> int:
+        return self.instructions[-1].next_pc - self.pc
+
+    def __repr__(self) -> str:
+        return f"<Block {self.pc:#x}, {len(self.instructions)} instructions>"
+
+
+class Trace(Probeable):
+    """A chain of blocks with one entry and several exits."""
+
+    __slots__ = ("blocks", "pc")
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.blocks, self.pc = blocks, blocks[0].pc
+
+    @property
+    def routine(self) -> Routine:
+        return self.blocks[0].routine
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return [ins for block in self.blocks for ins in block.instructions]
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.pc:#x}, {len(self.blocks)} blocks>"
+
+
+class Routine(Probeable):
+    """A function. `decode` gives its instructions in address order, when they are first wanted."""
+
+    def __init__(
+        self,
+        image: Image,
+        name: str,
+        pc: int,
+        size: int,
+        decode: Callable[[Routine], Sequence[Instruction]],
+        aliases: tuple[str, ...] = (),
+    ) -> None:
+        self.image, self.name, self.pc, self.size = image, name, pc, size
+        self.aliases, self._decode = aliases, decode
+
+    @cached_property
+    def instructions(self) -> Sequence[Instruction]:
+        return self._decode(self)
+
+    @cached_property
+    def jump_targets(self) -> frozenset[int]:
+        return frozenset(
+            ins.target for ins in self.instructions if ins.target is not None and ins.is_branch
+        )
+
+    @cached_property
+    def blocks(self) -> Sequence[Block]:
+        """Textbook blocks that also end at calls."""
+        blocks, targets = [], self.jump_targets
+        current: list[Instruction] = []
+        for ins in self.instructions:
+            if current and (ins.pc in targets or current[-1].operation.flow is not Flow.NEXT):
+                blocks.append(Block(current))
+                current = []
+            current.append(ins)
+        return [*blocks, Block(current)] if current else blocks
+
+    @cached_property
+    def traces(self) -> Sequence[Trace]:
+        """A partition of the blocks: a trace goes on past a conditional jump that is not taken."""
+        chains: list[list[Block]] = []
+        for block in self.blocks:
+            after_branch = chains and chains[-1][-1].instructions[-1].is_conditional
+            if after_branch and block.pc not in self.jump_targets:
+                chains[-1].append(block)
+            else:
+                chains.append([block])
+        return [Trace(chain) for chain in chains]
+
+    @cached_property
+    def cfg(self) -> ControlFlowGraph:
+        from emu.instrument.flow.graph import ControlFlowGraph
+
+        return ControlFlowGraph(self)
+
+    @property
+    def source(self) -> SourceLine | None:
+        return self.image.source_at(self.pc)
+
+    def __repr__(self) -> str:
+        return f"<Routine {self.name} at {self.pc:#x}>"
+
+
+class Image:
+    """One file's code. `base` is what loading added to the file's own addresses."""
+
+    def __init__(
+        self,
+        name: str,
+        architecture: Architecture,
+        sections: Sequence[Section] = (),
+        source_at: Callable[[int], SourceLine | None] = lambda pc: None,
+        base: int = 0,
+        is_main: bool = True,
+    ) -> None:
+        self.name, self.architecture, self.sections = name, architecture, sections
+        self.source_at, self.base, self.is_main = source_at, base, is_main
+        self.routines: Sequence[Routine] = ()
+
+    def set_routines(self, routines: Iterable[Routine]) -> None:
+        """Finish building the image; routines must not overlap."""
+        self.routines = sorted(routines, key=_by_pc)
+
+    @property
+    def isa(self) -> str:
+        return self.architecture.name
+
+    @property
+    def saved_registers(self) -> tuple[str, ...]:
+        return self.architecture.saved_registers
+
+    @property
+    def instructions(self) -> Iterator[Instruction]:
+        return (ins for routine in self.routines for ins in routine.instructions)
+
+    def find_routine(self, name: str) -> Routine | None:
+        return next((r for r in self.routines if name == r.name or name in r.aliases), None)
+
+    def routine_at(self, pc: int) -> Routine | None:
+        """The routine that holds `pc`."""
+        index = bisect_right(self.routines, pc, key=_by_pc) - 1
+        if index >= 0 and pc < self.routines[index].pc + self.routines[index].size:
+            return self.routines[index]
+        return None
+
+    def instruction_at(self, pc: int) -> Instruction | None:
+        """The instruction that starts at `pc`."""
+        routine = self.routine_at(pc)
+        instructions = routine.instructions if routine else ()
+        index = bisect_left(instructions, pc, key=_by_pc)
+        if index < len(instructions) and instructions[index].pc == pc:
+            return instructions[index]
+        return None
+
+    def __repr__(self) -> str:
+        return f"<Image {self.name} ({self.isa})>"

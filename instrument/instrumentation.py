@@ -1,0 +1,183 @@
+"""A session's tools, as an engine drives them."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from emu.errors import ToolError
+from emu.instrument import placement
+from emu.instrument.events import EventSink
+from emu.instrument.image import Image, Trace
+from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, ProbeTable
+from emu.instrument.probes import current_attacher as _current_attacher
+from emu.instrument.runs import Run, Runs
+from emu.instrument.tool import Tool
+
+_BATCH = 4096
+
+# Given the tool's name, the place and the pc, returns the call to attach instead.
+CallWrapper = Callable[[Call, str, Place, int], Call]
+
+
+class Instrumentation:
+    """Runs the static hooks to fill `probes`, and tells tools and `listeners` of invocations.
+
+    An engine reports each invocation in order: with `start` and `end`, or, unless
+    `watches_each_run`, in bulk with `tally`. With `only` set, it fires probes in that invocation
+    alone (see `watches`), but still reports them all.
+    """
+
+    def __init__(
+        self,
+        tools: Mapping[str, Tool],
+        events: EventSink,
+        *,
+        only: int | None = None,
+        wrap_context_call: CallWrapper | None = None,
+    ) -> None:
+        self.tools, self.only, self._wrap = dict(tools), only, wrap_context_call
+        for name, tool in self.tools.items():
+            tool._emu.name, tool._emu.events = name, events
+        self.probes = ProbeTable()
+        self.listeners: list[Callable[[Runs], object]] = []
+        self.invocations = 0
+        self._on_start = [tool.on_start for tool in self._overriding("on_start")]
+        self._on_end = self._overriding("on_end")
+        self._on_runs = [tool.on_runs for tool in self._overriding("on_runs")]
+        self.watches_each_run = bool(self._on_start or self._on_end)
+        self._pending_instructions, self._pending_values = array("Q"), array("Q")
+        self._seen: set[tuple[int, bytes]] = set()
+        self._rank, self._name = 0, ""
+
+    def add_image(self, image: Image, *, whole: bool = True) -> None:
+        """Show an image to the tools. Unless `whole`, its traces follow through `add_trace`."""
+        self._visit("on_image", lambda: [image])
+        self._visit("on_routine", lambda: image.routines)
+        if whole:
+            self._visit("on_trace", lambda: (t for r in image.routines for t in r.traces))
+            self._visit("on_ins", lambda: image.instructions)
+
+    @property
+    def wants_traces(self) -> bool:
+        """Whether `add_trace` would do anything, so that an engine can skip decoding."""
+        return bool(self._overriding("on_trace") or self._overriding("on_ins"))
+
+    def add_trace(self, trace: Trace) -> ProbeTable:
+        """Show code that was found while running. Traces may overlap, as in Pin.
+
+        Probes from `on_trace` belong to this trace alone and are returned. Those from `on_ins`,
+        which sees each instruction once, go to `probes`.
+        """
+        shared, self.probes = self.probes, ProbeTable()
+        try:
+            self._visit("on_trace", lambda: [trace])
+        finally:
+            own, self.probes = self.probes, shared
+        fresh = [ins for ins in trace.instructions if (ins.pc, ins.raw) not in self._seen]
+        self._seen.update((ins.pc, ins.raw) for ins in fresh)
+        self._visit("on_ins", lambda: fresh)
+        return own
+
+    def attach(self, target: Probeable, point: IPoint, probe: Probe) -> None:
+        placement.check_probe(probe)
+        for place, holder in placement.places(target, point):
+            placed = probe
+            if probe.kinds:
+                placement.check_args(probe, place, holder)
+                if self._wrap and isinstance(probe, Call) and probe.takes_context:
+                    placed = self._wrap(probe, self._name, place, holder.pc)
+            placed.rank = self._rank
+            self.probes.add(place, holder.pc, placed)
+
+    def watches(self, index: int) -> bool:
+        return self.only is None or self.only == index
+
+    def start(self, run: Run) -> None:
+        if self.watches(run.index):
+            for hook in self._on_start:
+                hook(run)
+
+    def end(self, run: Run) -> None:
+        if run.value is None:
+            self.tally([run.instructions], [])
+        else:
+            self._pending_instructions.append(run.instructions)
+            self._pending_values.append(run.value)
+            self.invocations += 1
+            if len(self._pending_values) >= _BATCH:
+                self.flush()
+        if self.watches(run.index):
+            for tool in self._on_end:
+                _drain(tool)
+                tool.on_end(run)
+
+    def tally(self, instructions: Iterable[int], values: Iterable[int]) -> None:
+        """Report the next invocations in bulk."""
+        self.flush()
+        runs = Runs(self.invocations, array("Q", instructions), array("Q", values))
+        self.invocations += len(runs.instructions)
+        self._announce(runs)
+
+    def flush(self) -> None:
+        """Pass on the invocations that `end` has gathered."""
+        if count := len(self._pending_values):
+            runs = Runs(self.invocations - count, self._pending_instructions, self._pending_values)
+            self._pending_instructions, self._pending_values = array("Q"), array("Q")
+            self._announce(runs)
+
+    def finish(self) -> dict[str, Any]:
+        self.flush()
+        results = {}
+        for name, tool in self.tools.items():
+            _drain(tool)
+            results[name] = tool.finish()
+        return results
+
+    def _announce(self, runs: Runs) -> None:
+        for listener in self.listeners:
+            listener(runs)
+        if self.only is not None:
+            if (at := self.only - runs.first) < 0:
+                return
+            runs = Runs(self.only, runs.instructions[at : at + 1], runs.values[at : at + 1])
+        if runs.instructions:
+            for hook in self._on_runs:
+                hook(runs)
+
+    def _overriding(self, hook: str) -> list[Tool]:
+        return [tool for tool in self.tools.values() if _overrides(tool, hook)]
+
+    def _visit(self, hook: str, targets: Callable[[], Iterable[object]]) -> None:
+        token = _current_attacher.set(self)
+        try:
+            for rank, (name, tool) in enumerate(self.tools.items()):
+                if _overrides(tool, hook):
+                    self._rank, self._name = rank, name
+                    method = getattr(tool, hook)
+                    for target in targets():
+                        method(target)
+        except ToolError as error:
+            raise ToolError(f"tool {self._name} ({_tool_line(error)}): {error}") from None
+        finally:
+            _current_attacher.reset(token)
+
+
+def _overrides(tool: Tool, hook: str) -> bool:
+    return getattr(getattr(tool, hook), "__func__", None) is not getattr(Tool, hook)
+
+
+def _drain(tool: Tool) -> None:
+    for buffer in tool._emu.buffers:
+        buffer.drain()
+
+
+def _tool_line(error: BaseException) -> str:
+    """The innermost line of the traceback that is not the API's own."""
+    where, entry = "", error.__traceback__
+    while entry:
+        if not entry.tb_frame.f_globals.get("__name__", "").startswith("emu.instrument."):
+            where = f"{entry.tb_frame.f_code.co_filename}:{entry.tb_lineno}"
+        entry = entry.tb_next
+    return where

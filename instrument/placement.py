@@ -1,0 +1,136 @@
+"""Where a probe lands, and whether it makes sense there. Checked once, when it is attached."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from types import FunctionType, MethodType
+
+from emu.errors import ToolError, unknown_name
+from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind, Binary, Expression
+from emu.instrument.image import Architecture, Block, Routine, Trace
+from emu.instrument.instruction import Instruction
+from emu.instrument.probes import Call, Count, IPoint, Place, Probe, Probeable, Record
+from emu.instrument.storage import Buffer, Counter
+
+_PLACES = {
+    IPoint.BEFORE: Place.BEFORE,
+    IPoint.ANYWHERE: Place.BEFORE,
+    IPoint.AFTER: Place.AFTER,
+    IPoint.TAKEN_BRANCH: Place.TAKEN,
+}
+_NEEDS_NO_VALUES = {ArgKind.PC, ArgKind.BRANCH_TAKEN, ArgKind.BRANCH_TARGET}
+
+Holder = Instruction | Routine
+
+
+def places(target: Probeable, point: IPoint) -> list[tuple[Place, Holder]]:
+    if not isinstance(point, IPoint):
+        raise ToolError(f"the first argument must be an IPoint, not {point!r}")
+    place = _PLACES[point]
+    if isinstance(target, Instruction):
+        return [(place, target)]
+    if isinstance(target, Routine):
+        if place is Place.TAKEN:
+            raise ToolError("a routine has BEFORE and AFTER, but no TAKEN_BRANCH")
+        return [(Place.ENTRY if place is Place.BEFORE else Place.EXIT, target)]
+    assert isinstance(target, Block | Trace)
+    blocks = target.blocks if isinstance(target, Trace) else [target]
+    if place is Place.BEFORE:
+        return [(place, blocks[0].instructions[0])]
+    if place is Place.AFTER:
+        return [(place, blocks[-1].instructions[-1])]
+    return [(place, b.instructions[-1]) for b in blocks if b.instructions[-1].can_be_taken]
+
+
+def check_probe(probe: Probe) -> None:
+    """What must hold wherever the probe stands."""
+    if probe.when is not None and not isinstance(probe.when, Expression):
+        raise ToolError(f"`when` takes a condition such as Arg.reg(name) == 0, not {probe.when!r}")
+    if probe.takes_context:
+        computed = [probe.when, *(arg for arg in probe.args if isinstance(arg, Binary))]
+        inside = [leaf.kind for part in computed if part is not None for leaf in part.leaves()]
+        if ArgKind.CONTEXT in inside or not isinstance(probe, Call):
+            raise ToolError("Arg.CONTEXT can only be passed, as it is, to insert_call")
+    if isinstance(probe, Call):
+        _check_arity(probe.function, len(probe.args))
+    elif isinstance(probe, Count):
+        if not isinstance(probe.counter, Counter) or not isinstance(probe.amount, int):
+            raise ToolError("insert_count takes a counter from self.counter() and an integer")
+    elif isinstance(probe, Record):
+        if not isinstance(probe.buffer, Buffer):
+            raise ToolError("insert_record takes a buffer from self.buffer(function)")
+        for arg in probe.args:
+            if not isinstance(arg, Expression | int):
+                raise ToolError(f"a record holds Args and integers, not {arg!r}")
+        probe.buffer.shape([a.field_name if isinstance(a, Arg) else "value" for a in probe.args])
+
+
+def check_args(probe: Probe, place: Place, holder: Holder) -> None:
+    routine = holder if isinstance(holder, Routine) else holder.routine
+    architecture = routine.image.architecture
+    for arg in probe.leaves():
+        if refusal := _guest_refusal(arg, architecture) or _place_refusal(arg, place, holder):
+            raise ToolError(f"cannot give {arg!r} at {holder!r}: {refusal}")
+
+
+def _guest_refusal(arg: Arg, architecture: Architecture) -> str | None:
+    if not architecture.has_values and arg.kind not in _NEEDS_NO_VALUES:
+        return f"the {architecture.name} executor is structural and computes no values"
+    if arg.kind is ArgKind.REGISTER and arg.register not in architecture.readable_registers:
+        return unknown_name("readable register", arg.register, architecture.readable_registers)
+    if arg.kind is ArgKind.FUNCTION_ARG and arg.position not in range(architecture.function_args):
+        return f"{architecture.name} has arguments 0 to {architecture.function_args - 1}"
+    return None
+
+
+def _place_refusal(arg: Arg, place: Place, holder: Holder) -> str | None:
+    kind = arg.kind
+    ins = holder if isinstance(holder, Instruction) else None
+    calls = ins is not None and (ins.is_call or ins.is_syscall)
+    if kind in MEMORY_KINDS:
+        if ins is None or not (ins.is_load or ins.is_store):
+            return "it does not access memory; test is_load and is_store"
+        if kind is ArgKind.MEM_VALUE and place is Place.BEFORE:
+            return "the value is known only at AFTER"
+    elif kind in (ArgKind.BRANCH_TAKEN, ArgKind.BRANCH_TARGET):
+        if ins is None or not ins.can_be_taken:
+            return "it is not a jump, local call, tail call or return; test can_be_taken"
+    elif kind is ArgKind.FUNCTION_ARG:
+        at_start = ins is not None and ins.pc == ins.routine.pc and place is Place.BEFORE
+        if not (place is Place.ENTRY or at_start or (calls and place is not Place.AFTER)):
+            return "arguments exist before a call and at a routine's entry"
+    elif kind is ArgKind.RETURN_VALUE:
+        returns = ins is not None and ins.is_return
+        if not (place is Place.EXIT or returns or (calls and place is Place.AFTER)):
+            return "a result exists after a call, at a return and at a routine's exit"
+    elif kind is ArgKind.SYSCALL_NUMBER and not (ins and ins.is_syscall):
+        return "it is not a system call or helper call; test is_syscall"
+    return None
+
+
+def _check_arity(function: Callable[..., object], count: int) -> None:
+    if not callable(function):
+        raise ToolError(f"insert_call takes a function, not {function!r}")
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    if isinstance(plain, FunctionType):
+        problem = _cached_arity_problem(plain, count + (plain is not function))
+    else:
+        problem = _arity_problem(function, count)
+    if problem:
+        name = getattr(function, "__name__", repr(function))
+        raise ToolError(f"{name} cannot take the probe's {count} argument(s): {problem}")
+
+
+def _arity_problem(function: Callable[..., object], count: int) -> str | None:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a built-in that does not say
+        return None
+    try:
+        signature.bind(*range(count))
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+_cached_arity_problem = lru_cache(maxsize=64)(_arity_problem)

@@ -1,0 +1,168 @@
+"""Probes, the places they attach to, and the table that an engine reads them from."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from enum import Enum, auto
+from operator import attrgetter
+from typing import Any, Protocol
+
+from emu.errors import ToolError
+from emu.instrument.args import (
+    MEMORY_KINDS,
+    WORD_MASK,
+    Arg,
+    ArgKind,
+    Expression,
+    evaluate,
+)
+from emu.instrument.storage import Buffer, Counter
+
+
+class IPoint(Enum):
+    BEFORE = auto()
+    AFTER = auto()
+    TAKEN_BRANCH = auto()
+    ANYWHERE = auto()
+
+
+class Place(Enum):
+    """Where an engine fires a probe. Points on blocks and traces reduce to the first three."""
+
+    BEFORE = auto()
+    AFTER = auto()
+    TAKEN = auto()
+    ENTRY = auto()  # keyed by the routine's pc, like EXIT
+    EXIT = auto()
+
+
+class Probe:
+    """One action at one place. `args` mixes Expressions with constants."""
+
+    __slots__ = ("args", "kinds", "rank", "when")
+
+    def __init__(self, args: tuple[object, ...], when: Expression | None) -> None:
+        self.args, self.when = args, when
+        self.rank = 0  # the position of its tool
+        self.kinds = frozenset(leaf.kind for leaf in self.leaves())
+
+    def leaves(self) -> list[Arg]:
+        """Every Arg in its arguments and its condition."""
+        parts = (*self.args, self.when)
+        return [leaf for part in parts if isinstance(part, Expression) for leaf in part.leaves()]
+
+    @property
+    def per_access(self) -> bool:
+        """Whether it fires once for each memory access instead of once."""
+        return not self.kinds.isdisjoint(MEMORY_KINDS)
+
+    @property
+    def takes_context(self) -> bool:
+        return ArgKind.CONTEXT in self.kinds
+
+    def act(self, *values: Any) -> None:
+        raise NotImplementedError
+
+    def fire(self, read: Callable[[Arg], object]) -> None:
+        """Run it from Python, for engines and moments that have no generated code."""
+        if self.when is None or evaluate(self.when, read):
+            self.act(*(evaluate(arg, read) for arg in self.args))
+
+
+class Call(Probe):
+    __slots__ = ("function",)
+
+    def __init__(
+        self, function: Callable[..., object], args: tuple[object, ...], when: Expression | None
+    ) -> None:
+        super().__init__(args, when)
+        self.function = function
+
+    def act(self, *values: Any) -> None:
+        self.function(*values)
+
+
+class Count(Probe):
+    __slots__ = ("amount", "counter")
+
+    def __init__(self, counter: Counter, amount: int, when: Expression | None) -> None:
+        super().__init__((), when)
+        self.counter, self.amount = counter, amount
+
+    def act(self, *values: Any) -> None:
+        self.counter.base += self.amount
+
+
+class Record(Probe):
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Buffer, args: tuple[object, ...], when: Expression | None) -> None:
+        super().__init__(tuple(a & WORD_MASK if isinstance(a, int) else a for a in args), when)
+        self.buffer = buffer
+
+    def act(self, *values: Any) -> None:
+        self.buffer.append(*values)
+
+
+class ProbeTable:
+    """Every attached probe, by place and pc, in firing order."""
+
+    def __init__(self) -> None:
+        self.before: dict[int, list[Probe]] = {}
+        self.after: dict[int, list[Probe]] = {}
+        self.taken: dict[int, list[Probe]] = {}
+        self.entry: dict[int, list[Probe]] = {}
+        self.exit: dict[int, list[Probe]] = {}
+        self.by_place = dict(
+            zip(Place, (self.before, self.after, self.taken, self.entry, self.exit), strict=True)
+        )
+
+    def add(self, place: Place, pc: int, probe: Probe) -> None:
+        insort(self.by_place[place].setdefault(pc, []), probe, key=attrgetter("rank"))
+
+    def at(self, place: Place, pc: int) -> Sequence[Probe]:
+        return self.by_place[place].get(pc, ())
+
+
+class Attacher(Protocol):
+    def attach(self, target: Probeable, point: IPoint, probe: Probe) -> None: ...
+
+
+# Images are shared and never change; probes go to whoever is running a static hook.
+current_attacher: ContextVar[Attacher | None] = ContextVar("attacher", default=None)
+
+
+class Probeable:
+    """An instruction, block, trace or routine."""
+
+    __slots__ = ()
+
+    def insert_call(
+        self,
+        point: IPoint,
+        function: Callable[..., object],
+        *args: object,
+        when: Expression | None = None,
+    ) -> None:
+        """Call `function(*args)` at `point`, each time that `when` is not 0."""
+        self._insert(point, Call(function, args, when))
+
+    def insert_count(
+        self, point: IPoint, counter: Counter, n: int = 1, *, when: Expression | None = None
+    ) -> None:
+        """Add `n` to `counter` at `point`, inline."""
+        self._insert(point, Count(counter, n, when))
+
+    def insert_record(
+        self, point: IPoint, buffer: Buffer, *args: object, when: Expression | None = None
+    ) -> None:
+        """Append `args` to `buffer` as one row at `point`, inline."""
+        self._insert(point, Record(buffer, args, when))
+
+    def _insert(self, point: IPoint, probe: Probe) -> None:
+        attacher = current_attacher.get()
+        if attacher is None:
+            raise ToolError("probes attach only inside on_image, on_routine, on_trace and on_ins")
+        attacher.attach(self, point, probe)

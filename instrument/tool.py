@@ -1,0 +1,103 @@
+"""The class that users' tools derive from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from emu.errors import ToolError
+from emu.instrument.storage import DEFAULT_CAPACITY, Buffer, Counter, Rows
+from emu.instrument.table import outline
+
+if TYPE_CHECKING:
+    from emu.instrument.events import EventSink
+    from emu.instrument.image import Image, Routine, Trace
+    from emu.instrument.instruction import Instruction
+    from emu.instrument.runs import Run, Runs
+
+
+class Binding:
+    """What ties a tool to its session."""
+
+    def __init__(self) -> None:
+        self.name: str | None = None
+        self.events: EventSink | None = None
+        self.buffers: list[Buffer] = []
+
+    def sink(self) -> tuple[EventSink, str]:
+        if self.events is None or self.name is None:
+            raise ToolError("a tool can emit only once it is part of a session")
+        return self.events, self.name
+
+
+class Tool:
+    """Override the hooks that you need. Keyword parameters of `__init__` are the tool's options."""
+
+    _emu: Binding
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        tool = super().__new__(cls)
+        tool._emu = Binding()  # here, so that subclasses need not call `super().__init__()`
+        return tool
+
+    def __init__(self) -> None:
+        pass
+
+    def on_image(self, image: Image) -> None:
+        """Once for each image, before any of its code runs."""
+
+    def on_routine(self, routine: Routine) -> None:
+        """Once for each routine of an image, whether or not it runs."""
+
+    def on_trace(self, trace: Trace) -> None:
+        """Once for each trace."""
+
+    def on_ins(self, ins: Instruction) -> None:
+        """Once for each static instruction."""
+
+    def on_start(self, run: Run) -> None:
+        """Before each invocation."""
+
+    def on_end(self, run: Run) -> None:
+        """After each invocation, however it ended."""
+
+    def on_runs(self, runs: Runs) -> None:
+        """After a batch of invocations. Unlike `on_end`, it leaves the loop in native code."""
+
+    def finish(self) -> Any:
+        """The tool's result, as plain data."""
+        return None
+
+    def render(self, result: Any) -> str:
+        """`result` as text for a terminal."""
+        return "" if result is None else outline(result)
+
+    def counter(self) -> Counter:
+        """A new counter, for `insert_count`."""
+        return Counter()
+
+    def buffer(
+        self,
+        consumer: Callable[[Rows], object],
+        fields: Sequence[str] | None = None,
+        capacity: int = DEFAULT_CAPACITY,
+    ) -> Buffer:
+        """A new buffer of `capacity` rows, for `insert_record`."""
+        buffer = Buffer(consumer, fields, capacity)
+        self._emu.buffers.append(buffer)
+        return buffer
+
+    def emit(self, kind: str, /, **fields: Any) -> None:
+        """Add an event, made of plain data, to the trace."""
+        if "tool" in fields or "kind" in fields:
+            raise ToolError("an event's fields cannot be named 'tool' or 'kind'")
+        events, name = self._emu.sink()
+        events.event(name, kind, fields)
+
+    def emit_rows(self, kind: str, rows: Rows) -> None:
+        """Add an event for each row of a NumPy structured array, at the cost of one."""
+        names = getattr(getattr(rows, "dtype", None), "names", None)
+        if not names or "tool" in names or "kind" in names:
+            raise ToolError("emit_rows takes a structured array with no field 'tool' or 'kind'")
+        events, name = self._emu.sink()
+        events.rows(name, kind, rows)

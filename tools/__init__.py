@@ -1,0 +1,1 @@
+"""The bundled tools. They use the public API alone."""
