@@ -43,6 +43,7 @@ class Program(ABC):
     isa: str | None = None
     entry_points: Sequence[str]
     notes: Sequence[str] = ()  # choices made while loading, for the user to see
+    listing_header: Sequence[str] = ()  # directives that let the assembler read a listing back
 
     kind: str  # for messages: "an eBPF program"
     setting_names: frozenset[str] = frozenset()  # what `start` takes

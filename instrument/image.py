@@ -33,6 +33,13 @@ class Section(NamedTuple):
     size: int
 
 
+class Syscall(NamedTuple):
+    """A system call or helper. Each parameter is a word for its kind of value."""
+
+    name: str
+    parameters: tuple[str, ...]
+
+
 class Architecture(NamedTuple):
     """What tools and analyses need to know of an ISA and its calling convention."""
 
@@ -46,6 +53,7 @@ class Architecture(NamedTuple):
     function_args: int = 0  # how many `Arg.function_arg` can reach
     has_values: bool = True  # False for a structural executor
     calls_save_registers: bool = False  # the call itself saves them, not the callee's code
+    syscalls: Callable[[int], Syscall | None] = lambda number: None
 
 
 class Block(Probeable):

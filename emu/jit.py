@@ -1,0 +1,49 @@
+"""Native code from LLVM assembly, for the guests that generate some."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+class Module:
+    """Compiled code. It stays valid while this object lives."""
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+def python_api(name: str) -> int:
+    """The address of a function of CPython's C API.
+
+    Code that is entered through `ctypes.PYFUNCTYPE` holds the GIL and may call these. That is much
+    cheaper than a ctypes callback, and an exception left pending is raised on return.
+    """
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
+def compile_ir(text: str, level: int = 2) -> Module:
+    """Compile for this machine. Level 0 runs no optimiser."""
+    machine = _target().create_target_machine(opt=level, jit=True)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if level:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return Module(engine)
+
+
+@cache
+def _target() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_default_triple()
