@@ -1,0 +1,107 @@
+"""The variables and externs of an eBPF object: ELF symbols joined with their BTF types."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from emu.errors import InputError
+from emu.loaders import elf
+from emu.loaders.bpf_types import Extern, Variable
+from emu.loaders.btf import Btf
+from emu.loaders.btf_types import Kind, Type
+
+
+class Names:
+    """Hands out unique names. Linked objects may hold two static things of one name."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def claim(self, name: str) -> str:
+        unique = name
+        while unique in self._uses:
+            self._uses[name] += 1
+            unique = f"{name}.{self._uses[name]}"
+        self._uses[unique] = 1
+        return unique
+
+
+class Symbols:
+    def __init__(self, file: elf.Elf, btf: Btf | None) -> None:
+        self.btf = btf
+        self.table = file.read_symbols()
+        self._by_section: dict[int, list[elf.Symbol]] = defaultdict(list)
+        for symbol in self.table:
+            if symbol.name and symbol.kind <= elf.FUNCTION:
+                self._by_section[symbol.section].append(symbol)
+        self._layouts = {each.name: each for each in btf.of_kind(Kind.DATASEC)} if btf else {}
+        self._variable_names = Names()
+
+    def within(self, section: elf.Section) -> list[elf.Symbol]:
+        return self._by_section[section.number]
+
+    def declaration(self, name: str, *kinds: Kind) -> Type | None:
+        return self.btf.find(name, *kinds) if self.btf else None
+
+    def variables(self, section: elf.Section) -> list[Variable]:
+        """What a data or map section holds, in address order."""
+        symbols = [each for each in self.within(section) if not each.name.startswith(".L")]
+        found = self._described(section, symbols)
+        for symbol in symbols:
+            if symbol.value not in found:
+                declared = self.declaration(symbol.name, Kind.VAR)
+                type_id = declared.target if declared else 0
+                found[symbol.value] = Variable(symbol.name, symbol.value, symbol.size, type_id)
+        for variable in found.values():
+            if variable.offset + variable.size > section.size:
+                raise InputError(f"{variable.name!r} lies outside its section, {section.name!r}")
+        return [
+            found[offset]._replace(name=self._variable_names.claim(found[offset].name))
+            for offset in sorted(found)
+        ]
+
+    def externs(self, called: Collection[str]) -> list[Extern]:
+        """Each undefined symbol. `called` tells the functions where there is no BTF."""
+        undefined = {symbol.name: symbol for symbol in self._by_section[elf.UNDEFINED]}
+        if not undefined:
+            return []
+        homes = {
+            member.type_id: name
+            for name, layout in self._layouts.items()
+            for member in layout.members
+        }
+        externs = []
+        for name, symbol in undefined.items():
+            extern = Extern(name, "", name in called, symbol.binding == elf.WEAK)
+            if self.btf and (declared := self.declaration(name, Kind.VAR, Kind.FUNC)):
+                is_function = declared.kind is Kind.FUNC
+                extern = extern._replace(
+                    section=homes.get(declared.id, ""),
+                    is_function=is_function,
+                    size=self.btf.size_of(declared.id),
+                    type_id=declared.id if is_function else declared.target,
+                )
+            externs.append(extern)
+        return externs
+
+    def _described(self, section: elf.Section, symbols: list[elf.Symbol]) -> dict[int, Variable]:
+        """The variables that BTF places in a section, by offset.
+
+        Compilers leave most of BTF's offsets at zero, so a symbol's offset wins. Only a linker
+        repeats a name, and it fills the offsets in.
+        """
+        layout = self._layouts.pop(section.name, None)
+        if self.btf is None or layout is None:
+            return {}
+        offsets = defaultdict(list)
+        for symbol in symbols:
+            offsets[symbol.name].append(symbol.value)
+        sizes = {symbol.value: symbol.size for symbol in symbols}
+        found = {}
+        for member in layout.members:
+            declared = self.btf[member.type_id]
+            named = offsets[declared.name]
+            offset = named[0] if len(named) == 1 else member.offset
+            if declared.kind is Kind.VAR and (named or offset not in sizes):
+                size = sizes.get(offset) or self.btf.size_of(declared.target)
+                found[offset] = Variable(declared.name, offset, size, declared.target)
+        return found
