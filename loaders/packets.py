@@ -2,10 +2,33 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
+
+from emu.errors import InputError
 
 # A classic little-endian pcap record: seconds, fraction, stored length, length on the wire.
 RECORD = struct.Struct("<4I")
+
+
+def make_record(seconds: int, fraction: int, frame: bytes, uncaptured: int = 0) -> bytes:
+    """`uncaptured` counts the bytes that were on the wire beyond `frame`."""
+    size = len(frame)
+    on_wire = size + uncaptured if 0 < uncaptured < 1 << 31 else size
+    return RECORD.pack(seconds, fraction, size, on_wire) + frame
+
+
+def whole_records(data: bytes, order: str = "<") -> tuple[int, int]:
+    """How many complete records `data` starts with, and where the last of them ends."""
+    stored_length = struct.Struct(order + "8xI4x").unpack_from
+    records = end = size = 0
+    try:
+        for records in count():  # noqa: B007 (it runs for each packet, so it has no test to end it)
+            (size,) = stored_length(data, end)
+            end += size + 16
+    except struct.error:
+        pass
+    return (records, end) if end <= len(data) else (records - 1, end - size - RECORD.size)
 
 
 class PacketBatch(NamedTuple):
@@ -18,7 +41,18 @@ class PacketBatch(NamedTuple):
 
     @classmethod
     def of_frame(cls, frame: bytes, nanoseconds: int = 0) -> "PacketBatch":
-        return cls(RECORD.pack(*divmod(nanoseconds, 10**9), len(frame), len(frame)) + frame, 1)
+        return cls(make_record(*divmod(nanoseconds, 10**9), frame), 1)
+
+    def checked(self) -> "PacketBatch":
+        """This batch, if it is safe to walk. Call it on any that was stored."""
+        if not (
+            type(self.records) is bytes
+            and type(self.packets) is type(self.tick) is int
+            and 0 < self.tick <= 10**9
+            and whole_records(self.records) == (self.packets, len(self.records))
+        ):
+            raise InputError("a batch of packets is damaged: its records do not match its count")
+        return self
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
         """Each frame with its time in nanoseconds."""

@@ -1,0 +1,91 @@
+"""The bytes of a capture, from a file or a pipe, compressed or not."""
+
+import os
+import stat
+import zlib
+from typing import BinaryIO
+
+from emu.errors import InputError
+
+MAX_RECORD_BYTES = 1 << 20  # of a packet or block with its header; also the size of a batch
+
+_GZIP = b"\x1f\x8b"
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
+
+
+class Source:
+    """A window on the stream. A reader looks at `fill()`, then says how much it used."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._size, self._position = stream, _remaining_size(stream), 0
+        self._window = self._compressed = b""
+        self._inflater = None
+        self._damage = ""
+        if self.fill(len(_GZIP)) == _GZIP:
+            self._window, self._compressed = b"", _GZIP
+            self._inflater = zlib.decompressobj(_GZIP_FORMAT)
+
+    @property
+    def progress(self) -> float | None:
+        return min(self._position / self._size, 1.0) if self._size else None
+
+    def fill(self, size: int = MAX_RECORD_BYTES) -> bytes:
+        """The unused bytes: at least `size` of them, unless the stream ends first."""
+        pieces, missing = [self._window], size - len(self._window)
+        while missing > 0 and (piece := (self._inflate if self._inflater else self._read)(missing)):
+            pieces.append(piece)
+            missing -= len(piece)
+        self._window = b"".join(pieces)
+        return self._window
+
+    def use(self, size: int) -> None:
+        self._window = self._window[size:]
+
+    def finish(self) -> None:
+        """A reader can use no more. Say why, unless the capture ended where it should."""
+        if self._damage:
+            raise InputError(self._damage)
+        if len(self._window) >= MAX_RECORD_BYTES:
+            raise InputError(
+                f"a packet is damaged, or longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
+            )
+        if self._window:
+            raise InputError("the capture is cut short")
+
+    def _read(self, size: int) -> bytes:
+        try:
+            piece = self._stream.read(size)
+        except OSError as error:
+            raise InputError(error.strerror or str(error)) from None
+        self._position += len(piece)
+        return piece
+
+    def _inflate(self, size: int) -> bytes:
+        assert self._inflater
+        piece = b""
+        while not piece and not self._damage:
+            compressed = self._compressed or self._read(1 << 16)
+            if self._inflater.eof:  # another gzip member may follow
+                if not compressed:
+                    break
+                self._inflater = zlib.decompressobj(_GZIP_FORMAT)
+            try:
+                piece = self._inflater.decompress(compressed, size)
+            except zlib.error:
+                self._damage = "the gzip data is damaged"
+                break
+            finished = self._inflater.eof
+            self._compressed = (
+                self._inflater.unused_data if finished else self._inflater.unconsumed_tail
+            )
+            if not (piece or compressed or finished):
+                self._damage = "the gzip data is cut short"
+        return piece
+
+
+def _remaining_size(stream: BinaryIO) -> int | None:
+    try:
+        status = os.fstat(stream.fileno())
+        return status.st_size - stream.tell() if stat.S_ISREG(status.st_mode) else None
+    except OSError:
+        return None
