@@ -163,7 +163,7 @@ class _Encoder(_Codec):
             self.write(absolute, part, path + step, depth + 1)
 
     def _write_or_split(self, place: Location, value: object) -> list[tuple[str, Location, object]]:
-        """Store a value that is one piece. Of any other, return each part with its step and place."""
+        """Store a value that is one piece, or return its parts with their steps and places."""
         of, size = self.btf.resolve(place.type_id), self.btf.size_of(place.type_id)
         if isinstance(value, bytes | bytearray | memoryview) and not place.bit_size:
             self._store(place, of, bytes(value))
