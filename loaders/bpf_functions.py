@@ -19,6 +19,7 @@ class _Start(NamedTuple):
     size: int = 0  # 0 where unknown
     exported: bool = False
     type_id: int = 0
+    replaced: bool = False
 
 
 def local_calls(section: CodeSection, little_endian: bool) -> Iterator[tuple[int, int]]:
@@ -40,14 +41,10 @@ def find_functions(
     """`types` holds FUNC types by pc, and `targets` each pc that is called or pointed to."""
     starts = {section.pc: _Start() for _, section in code}
     end = sum(len(section.data) for _, section in code)
-    if symbols.btf:
-        for pc, type_id in types.items():
-            declared = symbols.btf[type_id]
-            if declared.kind is btf_types.Kind.FUNC:
-                exported = declared.linkage != btf_types.STATIC
-                starts[pc] = _Start(declared.name, 0, exported, type_id)
+    named: dict[int, _Start] = {}
     for header, section in code:
-        starts.update(_named_starts(header, section, symbols, starts))
+        named |= _named_starts(header, section, symbols, types)
+    starts |= _typed_starts(symbols, types, {start.name for start in named.values()}) | named
     _add_unnamed_starts(starts, targets, end)
 
     functions, names = [], Names()
@@ -59,7 +56,7 @@ def find_functions(
         start, offset = starts[pc], pc - section.pc
         name = start.name or (f"{section.name}+{offset:#x}" if offset else section.name)
         is_entry = start.exported or (pc not in targets and bool(start.name or not offset))
-        is_program = is_entry and not _holds_subprograms(section.name)
+        is_program = is_entry and not start.replaced and not _holds_subprograms(section.name)
         size = following - pc
         functions.append(
             Function(names.claim(name), section.name, pc, size, is_program, start.type_id)
@@ -78,7 +75,7 @@ def _holds_subprograms(section_name: str) -> bool:
 
 
 def _named_starts(
-    header: elf.Section, section: CodeSection, symbols: Symbols, known: Mapping[int, _Start]
+    header: elf.Section, section: CodeSection, symbols: Symbols, types: Mapping[int, int]
 ) -> dict[int, _Start]:
     found: dict[int, _Start] = {}
     covered_to = 0
@@ -94,10 +91,26 @@ def _named_starts(
         covered_to = symbol.value + symbol.size
         if symbol.value % 8 or symbol.size % 8 or covered_to > header.size:
             raise InputError(f"function {symbol.name!r} does not fit section {section.name!r}")
-        type_id = known.get(pc, _Start()).type_id
+        type_id = types.get(pc, 0)
         if not type_id and (declared := symbols.declaration(symbol.name, btf_types.Kind.FUNC)):
             type_id = declared.id
         found[pc] = _Start(symbol.name, symbol.size, exported, type_id)
+    return found
+
+
+def _typed_starts(symbols: Symbols, types: Mapping[int, int], taken: set[str]) -> dict[int, _Start]:
+    """BTF still knows a function that was stripped, or a weak one that lost its name to another."""
+    found = {}
+    for pc, type_id in types.items():
+        if (
+            symbols.btf is None
+            or (declared := symbols.btf[type_id]).kind is not btf_types.Kind.FUNC
+        ):
+            raise InputError(f"the BTF type of the function at {pc:#x} is not a function's")
+        if declared.name in taken:
+            found[pc] = _Start(f"{declared.name}.weak", type_id=type_id, replaced=True)
+        else:
+            found[pc] = _Start(declared.name, 0, declared.linkage != btf_types.STATIC, type_id)
     return found
 
 

@@ -1,13 +1,12 @@
 """Reads an eBPF ELF object."""
 
-import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from emu.errors import InputError
 from emu.loaders import bpf_maps
-from emu.loaders.bpf_functions import CALL, WIDE_LOAD, find_functions, local_calls
+from emu.loaders.bpf_functions import find_functions, local_calls
+from emu.loaders.bpf_relocations import Place, Relocations
 from emu.loaders.bpf_symbols import Names, Symbols
 from emu.loaders.bpf_types import (
     BpfObject,
@@ -21,21 +20,10 @@ from emu.loaders.bpf_types import (
 )
 from emu.loaders.btf import Btf
 from emu.loaders.btf_ext import BtfExt
-from emu.loaders.elf import UNDEFINED, Elf, Section
+from emu.loaders.elf import COMMON, UNDEFINED, Elf, Section
 
-# R_BPF_64_ABS64, and what LLVM before 13 and binutils before 2.41 wrote in its place.
-_POINTER_RELOCATIONS = (2, 1, 12)
-_NO_RELOCATION = 0
 # These speak to the loader or a debugger; they are data only if the program refers to them.
 _METADATA = ("license", "version", ".eh_frame", ".BTF", ".BTF.ext")
-
-
-class _Place(NamedTuple):
-    """What a relocation points at: an offset into a section, or into an undefined symbol."""
-
-    section: int
-    offset: int
-    symbol: str
 
 
 def read_object(data: bytes) -> BpfObject:
@@ -51,6 +39,7 @@ class _Reader:
         types = file.section_named(".BTF")
         self.btf = Btf(bytes(types.data)) if types and types.size else None
         self.symbols = Symbols(file, self.btf)
+        self.relocations = Relocations(file, self.symbols.table)
         self.code = _lay_out_code(file.sections)
         self.functions: list[Function] = []
         # Each of these is keyed by section number.
@@ -58,7 +47,11 @@ class _Reader:
         self.data_names: dict[int, str] = {}
 
     def read(self) -> BpfObject:
-        uses = {pc: place for number in self.code for pc, place in self._code_uses(number)}
+        uses = {
+            section.pc + offset: place
+            for number, section in self.code.items()
+            for offset, place in self.relocations.of(self.file.sections[number])
+        }
         pointers = self._find_data(uses)
         ext = self._read_ext()
         calls = dict(
@@ -103,25 +96,7 @@ class _Reader:
             return None
         return BtfExt(section.data, self.btf, {each.name: each for each in self.code.values()})
 
-    def _code_uses(self, number: int) -> Iterator[tuple[int, _Place]]:
-        """The pc of each relocated instruction, and what it points at."""
-        name, pc, data = self.code[number]
-        fields = struct.Struct(self.file.order + "B3xi")
-        for offset, kind, symbol, addend in self.file.relocations(self.file.sections[number]):
-            if kind == _NO_RELOCATION:
-                continue
-            if offset % 8 or offset >= len(data):
-                raise InputError(f"a relocation at {name}+{offset:#x} is not at an instruction")
-            opcode, immediate = fields.unpack_from(data, offset)
-            if opcode not in (CALL, WIDE_LOAD):
-                raise InputError(
-                    f"the relocation at {name}+{offset:#x} is on neither a call nor a 64-bit load"
-                )
-            if addend is None:
-                addend = (immediate + 1) * 8 if opcode == CALL else immediate
-            yield pc + offset, self._place(symbol, addend)
-
-    def _find_data(self, uses: dict[int, _Place]) -> dict[int, dict[int, _Place]]:
+    def _find_data(self, uses: dict[int, Place]) -> dict[int, dict[int, Place]]:
         """Note the data and map sections, and return the pointers that each of them holds."""
         pointers, names = {}, Names()
         used = {place.section for place in uses.values()}
@@ -130,35 +105,18 @@ class _Reader:
                 continue
             if section.number in used or (section.size and section.name not in _METADATA):
                 self.variables[section.number] = self.symbols.variables(section)
-                pointers[section.number] = dict(self._pointers(section))
+                pointers[section.number] = dict(self.relocations.of(section))
                 if not _holds_maps(section):
                     self.data_names[section.number] = names.claim(section.name)
         return pointers
 
-    def _pointers(self, section: Section) -> Iterator[tuple[int, _Place]]:
-        for offset, kind, symbol, addend in self.file.relocations(section):
-            if kind == _NO_RELOCATION:
-                continue
-            if kind not in _POINTER_RELOCATIONS or offset + 8 > len(section.data):
-                label = self._label(section, offset)
-                raise InputError(f"{label} holds an address that is not a 64-bit pointer")
-            if addend is None:
-                (addend,) = struct.unpack_from(self.file.order + "q", section.data, offset)
-            yield offset, self._place(symbol, addend)
-
-    def _place(self, symbol_number: int, addend: int) -> _Place:
-        if not 0 < symbol_number < len(self.symbols.table):
-            raise InputError("a relocation names a missing symbol; was the object stripped?")
-        symbol = self.symbols.table[symbol_number]
-        return _Place(symbol.section, symbol.value + addend, symbol.name)
-
-    def _pc(self, place: _Place) -> int:
+    def _pc(self, place: Place) -> int:
         section = self.code[place.section]
         if place.offset % 8 or not 0 <= place.offset < len(section.data):
             raise InputError(f"a relocation points at no instruction of {section.name!r}")
         return section.pc + place.offset
 
-    def _reference(self, place: _Place) -> Reference:
+    def _reference(self, place: Place) -> Reference:
         number, offset, symbol = place
         if number == UNDEFINED and symbol:
             return Reference(Referent.EXTERN, symbol, offset, symbol)
@@ -169,6 +127,8 @@ class _Reader:
         if number in self.data_names:
             label = self._label(self.file.sections[number], offset)
             return Reference(Referent.DATA, self.data_names[number], offset, label)
+        if number == COMMON:
+            raise InputError(f"{symbol!r} is a common symbol; compile with -fno-common")
         definition = self._variable_before(number, offset)
         if definition is not None and definition.offset == offset:
             return Reference(Referent.MAP, definition.name, 0, definition.name)

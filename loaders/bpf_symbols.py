@@ -33,6 +33,7 @@ class Symbols:
         for symbol in self.table:
             if symbol.name and symbol.kind <= elf.FUNCTION:
                 self._by_section[symbol.section].append(symbol)
+        self._undefined = {symbol.name: symbol for symbol in self._by_section[elf.UNDEFINED]}
         self._layouts = {each.name: each for each in btf.of_kind(Kind.DATASEC)} if btf else {}
         self._variable_names = Names()
 
@@ -61,16 +62,14 @@ class Symbols:
 
     def externs(self, called: Collection[str]) -> list[Extern]:
         """Each undefined symbol. `called` tells the functions where there is no BTF."""
-        undefined = {symbol.name: symbol for symbol in self._by_section[elf.UNDEFINED]}
-        if not undefined:
-            return []
         homes = {
             member.type_id: name
-            for name, layout in self._layouts.items()
-            for member in layout.members
+            for name in (".ksyms", ".kconfig")
+            if name in self._layouts
+            for member in self._layouts[name].members
         }
         externs = []
-        for name, symbol in undefined.items():
+        for name, symbol in self._undefined.items():
             extern = Extern(name, "", name in called, symbol.binding == elf.WEAK)
             if self.btf and (declared := self.declaration(name, Kind.VAR, Kind.FUNC)):
                 is_function = declared.kind is Kind.FUNC
@@ -101,7 +100,9 @@ class Symbols:
             declared = self.btf[member.type_id]
             named = offsets[declared.name]
             offset = named[0] if len(named) == 1 else member.offset
-            if declared.kind is Kind.VAR and (named or offset not in sizes):
+            # GCC 12 lists externs under .bss.
+            was_stripped = offset not in sizes and declared.name not in self._undefined
+            if declared.kind is Kind.VAR and (named or was_stripped):
                 size = sizes.get(offset) or self.btf.size_of(declared.target)
                 found[offset] = Variable(declared.name, offset, size, declared.target)
         return found

@@ -192,6 +192,8 @@ class _Resolver:
         field: Member | None = path.field
         if candidate is not root:
             field = follow_access(path, self.target, candidate.id, self.matcher)
+        elif fact is Fact.FIELD_OFFSET and not path.field.bit_size:
+            return Patch()  # it is right already, and GCC 12 may have marked another instruction
         if field is None:
             return None
         if fact is Fact.FIELD_EXISTS:

@@ -18,7 +18,7 @@ from emu.loaders.elf_strings import StringTable
 MAGIC = b"\x7fELF"
 
 _WRITE, _ALLOC, _EXECUTE = 1, 2, 4  # section flags
-UNDEFINED = 0  # a symbol's section
+UNDEFINED, COMMON = 0, 0xFFF2  # a symbol's section
 LOCAL, GLOBAL, WEAK = range(3)  # its binding
 NO_TYPE, OBJECT, FUNCTION, SECTION = range(4)  # its kind
 
