@@ -11,6 +11,10 @@ class EventSink:
 
     dropped = 0
 
+    @property
+    def keeps(self) -> bool:
+        return type(self) is not EventSink
+
     def event(self, tool: str, kind: str, fields: Mapping[str, Any]) -> None:
         self.dropped += 1
 

@@ -177,7 +177,7 @@ class Instruction(Probeable):
     def source(self) -> SourceLine | None:
         return self.routine.image.source_at(self.pc)
 
-    # A guest overrides the next three for listings.
+    # A guest overrides the rest for listings.
 
     @property
     def symbol(self) -> str | None:
@@ -189,9 +189,14 @@ class Instruction(Probeable):
         """What it does, in a few words."""
         return ""
 
-    def text_with_label(self, label: str) -> str:
-        """`text` with `label` in the place of `target`, as the ISA's assembler reads it."""
+    @property
+    def clean_text(self) -> str:
+        """A spelling that the ISA's assembler turns back into the same bytes."""
         return self.text
+
+    def text_with_label(self, label: str) -> str:
+        """`clean_text` with `label` in the place of `target`."""
+        return self.clean_text
 
     def __repr__(self) -> str:
         return f"<Instruction {self.pc:#x}: {self.text}>"

@@ -40,7 +40,7 @@ class Instrumentation:
         self.tools, self.only, self._wrap = dict(tools), only, wrap_context_call
         for name, tool in self.tools.items():
             tool._emu.name, tool._emu.events = name, events
-        self.probes = ProbeTable()
+        self.events, self.probes = events, ProbeTable()
         self.listeners: list[Callable[[Runs], object]] = []
         self.invocations = 0
         self._on_start = [tool.on_start for tool in self._overriding("on_start")]

@@ -1,0 +1,240 @@
+"""Translating all that opens or closes a frame or calls the host, for either tier."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from emu.ebpf import cells
+from emu.ebpf.cells import Phase
+from emu.ebpf.decoder import REGISTERS, WORD, Decoded
+from emu.ebpf.engine.emitter import Emitter, Object, Value
+from emu.ebpf.engine.plan import Segment
+from emu.ebpf.engine.probing import Lazy, Moment, Prober
+from emu.ebpf.helpers.registry import Model
+from emu.ebpf.isa import SLOT, Kind
+from emu.errors import Fault
+from emu.instrument.image import Routine
+from emu.instrument.instruction import Instruction
+from emu.instrument.probes import Place
+
+if TYPE_CHECKING:
+    from emu.ebpf.machine import BpfMachine
+    from emu.ebpf.maps.base import Map
+
+_NONE = str(WORD)  # what the host's -1 becomes
+_LOOP_BODY, _LOOP_END = 1, 2  # added to a pc, labels that no instruction has
+
+
+def _raise_fault(reason: str, kind: str) -> None:
+    raise Fault(reason, kind=kind)
+
+
+class Calls:
+    segment: Segment = ()  # the one being translated
+
+    def __init__(self, machine: BpfMachine, emitter: Emitter, prober: Prober) -> None:
+        self._machine, self._host, self._emit, self._prober = (
+            machine,
+            machine.calls,
+            emitter,
+            prober,
+        )
+
+    def enter(self, routine: Routine) -> None:
+        emit = self._emit
+        if self._prober.fire(Place.ENTRY, routine.pc, Moment()):
+            with emit.when(self._skipped()):
+                self._take_skip_value()
+                self.close_routine(routine.instructions[0], Phase.SKIPPED)
+                emit.leave()
+
+    def close_routine(self, ins: Instruction, phase: Phase = Phase.LEFT) -> None:
+        self._emit.site = ins.pc | phase
+        self._prober.fire(Place.EXIT, ins.routine.pc, Moment(), at=ins.pc)
+
+    def fire_taken(self, ins: Instruction, target: Lazy, moment: Moment = Moment()) -> None:  # noqa: B008
+        self._emit.site = ins.pc | Phase.AFTER
+        self._prober.fire(Place.TAKEN, ins.pc, moment._replace(taken=lambda: "1", target=target))
+
+    def fault(self, ins: Instruction, reason: str, kind: str) -> None:
+        """An instruction that cannot run. It has no address or target to tell a probe."""
+        self._fire_before(ins, Moment((), lambda: "0", lambda: "0", lambda: "0"))
+        self._emit.call_host(_raise_fault, [Object(reason), Object(kind)])
+
+    def exit(self, ins: Instruction, op: Decoded) -> None:
+        emit = self._emit
+
+        def caller() -> Value:
+            return emit.cell(cells.CALLERS, emit.get("depth"))
+
+        def returns() -> Value:
+            return emit.test("==", 64, emit.alu("and", 64, caller(), str(cells.NO_RETURN)), "0")
+
+        def target() -> Value:
+            return emit.select(returns(), emit.alu("add", 64, caller(), str(SLOT)), "0")
+
+        self._fire_before(
+            ins, Moment(taken=lambda: emit.select(returns(), "1", "0"), target=target)
+        )
+        self.close_routine(ins)
+        if self._prober.watches(Place.TAKEN, ins.pc):
+            with emit.when(returns()):
+                self._prober.fire(Place.TAKEN, ins.pc, Moment(taken=lambda: "1", target=target))
+        emit.leave()
+
+    def local(self, ins: Instruction, op: Decoded) -> None:
+        assert ins.target is not None
+        self._open(ins, Moment(taken=lambda: "1", target=lambda: str(ins.target)))
+        self._descend(ins, self._machine.routines[ins.target], lambda: str(ins.target))
+
+    def indirect(self, ins: Instruction, op: Decoded) -> None:
+        """The register holds a function's address, or else a helper's number."""
+        emit = self._emit
+
+        def find() -> Value:
+            return emit.ask_host(self._host.function_at, [emit.get(op.reads[0])])
+
+        self._open(ins, self._foreseen(find))
+        pc = find()
+        with emit.when(emit.test("!=", 64, pc, _NONE)):
+            self._descend(ins, emit.resolve(pc), lambda: pc)
+            emit.goto(ins.next_pc)
+        args = [emit.get(register) for register in (op.reads[0], *REGISTERS[1:6])]
+        self._prober.publish_position()
+        emit.set("r0", emit.ask_host(self._host.call_by_number, args))
+        emit.set("n", emit.cell(cells.COUNT))
+        self._fire_after(ins, Moment())
+
+    def helper(self, ins: Instruction, op: Decoded) -> None:
+        emit = self._emit
+        assert ins.callee is not None
+        model = self._machine.helpers.model(ins.callee)
+        moment = Moment(helper_number=lambda: str(0 if op.form.op else op.imm & WORD))
+        if ins.is_tail_call and not model.is_mock:
+            self._tail_call(ins, moment)
+            return
+        self._open(ins, moment._replace(taken=lambda: "0", target=lambda: "0"))
+        if ins.callee == "bpf_loop" and not model.is_mock:
+            self._loop(ins)
+        else:
+            self._plain_helper(ins, model)
+        self._fire_after(ins, moment)
+
+    def _plain_helper(self, ins: Instruction, model: Model) -> None:
+        emit = self._emit
+        args = [emit.get(register) for register in REGISTERS[1 : 1 + model.arguments]]
+        if model.needs_position:
+            self._prober.publish_position()
+        emit.set("r0", emit.call_helper(model, args, self._map_in_r1()))
+        if model.needs_position:
+            emit.set("n", emit.cell(cells.COUNT))  # a callback may have run
+
+    def _map_in_r1(self) -> Map | None:
+        """A guess, since a tool may change r1: the tier checks it as the call is made."""
+        links = self._machine.links
+        for earlier in reversed(self.segment[:-1]):
+            if "r1" in earlier.writes:
+                operation = links.operation(earlier)
+                is_constant = operation.form.kind is Kind.CONSTANT
+                return self._machine.map_table.by_handle.get(operation.imm) if is_constant else None
+        return None
+
+    def _tail_call(self, ins: Instruction, moment: Moment) -> None:
+        emit = self._emit
+
+        def peek() -> Value:
+            return emit.ask_host(self._host.tail_call_target, [emit.get("r2"), emit.get("r3")])
+
+        self._open(ins, self._foreseen(peek)._replace(helper_number=moment.helper_number))
+        args = [emit.get("r2"), emit.get("r3"), str(ins.pc), emit.get("depth")]
+        pc = emit.ask_host(self._host.take_tail_call, args)
+        with emit.when(emit.test("!=", 64, pc, _NONE)):
+            callee = emit.resolve(pc)
+            self.fire_taken(ins, lambda: pc, moment)
+            self.close_routine(ins)
+            limit = emit.hold(emit.cell(cells.DEPTH_LIMIT))
+            own_limit = emit.alu("add", 64, emit.get("depth"), str(cells.MAX_CALL_FRAMES))
+            emit.set_cell(cells.DEPTH_LIMIT, own_limit)
+            emit.call_routine(callee, emit.get("depth"))
+            emit.set_cell(cells.DEPTH_LIMIT, limit)
+            emit.leave()
+        self._fire_after(ins, moment)  # r0 stays as it was: the verifier lets nobody read it
+
+    def _loop(self, ins: Instruction) -> None:
+        """`bpf_loop`, in generated code because its callbacks run millions of times."""
+        emit, body, end = self._emit, ins.pc + _LOOP_BODY, ins.pc + _LOOP_END
+        emit.set("r0", emit.ask_host(self._host.check_loop, [emit.get(r) for r in ("r1", "r4")]))
+        emit.set("loops", emit.alu("mov", 32, "0", emit.get("r1")))
+        for refused in (("!=", "r0"), ("==", "loops")):
+            with emit.when(emit.test(refused[0], 64, emit.get(refused[1]), "0")):
+                emit.goto(end)
+        emit.set("callback", emit.resolve(emit.ask_host(self._host.callback_at, [emit.get("r2")])))
+        emit.set("data", emit.get("r3"))
+        emit.set("done", "0")
+        self._push_frame(ins.pc | cells.NO_RETURN)
+        emit.goto(body)
+
+        emit.label(body)
+        emit.charge(0, polls=True)
+        emit.set("r1", emit.get("done"))
+        emit.set("r2", emit.get("data"))
+        emit.call_routine(emit.get("callback"), emit.alu("add", 64, emit.get("depth"), "1"))
+        emit.set("done", emit.alu("add", 64, emit.get("done"), "1"))
+        with (
+            emit.when(emit.test("==", 64, emit.get("r0"), "0")),
+            emit.when(emit.test("<", 64, emit.get("done"), emit.get("loops"))),
+        ):
+            emit.goto(body)
+        emit.set("r0", emit.get("done"))
+        emit.goto(end)
+        emit.label(end)
+
+    def _foreseen(self, find: Lazy) -> Moment:
+        """For probes before a call whose target, if it has one, `find` asks the host for."""
+        emit = self._emit
+
+        def target() -> Value:
+            pc = find()
+            return emit.select(emit.test("!=", 64, pc, _NONE), pc, "0")
+
+        return Moment((), lambda: emit.select(emit.test("!=", 64, find(), _NONE), "1", "0"), target)
+
+    def _open(self, ins: Instruction, moment: Moment) -> None:
+        """The probes before a call, which may have it skipped."""
+        if self._fire_before(ins, moment):
+            with self._emit.when(self._skipped()):
+                self._take_skip_value()
+                self._fire_after(ins, moment)
+                self._emit.goto(ins.next_pc)
+            self._emit.site = ins.pc | Phase.BEFORE
+
+    def _descend(self, ins: Instruction, callee: Routine | Value, target: Lazy) -> None:
+        emit = self._emit
+        self._push_frame(ins.pc)
+        self.fire_taken(ins, target)
+        emit.call_routine(callee, emit.alu("add", 64, emit.get("depth"), "1"))
+        emit.site = ins.pc | Phase.BEFORE
+
+    def _push_frame(self, caller: int) -> None:
+        emit = self._emit
+        deeper = emit.alu("add", 64, emit.get("depth"), "1")
+        with emit.when(emit.test(">=", 64, deeper, emit.cell(cells.DEPTH_LIMIT))):
+            emit.call_host(self._host.overflow, [])
+            emit.abort()
+        emit.set_cell(cells.CALLERS + 1, str(caller), emit.get("depth"))
+
+    def _fire_before(self, ins: Instruction, moment: Moment) -> bool:
+        self._emit.site = ins.pc | Phase.BEFORE
+        return self._prober.fire(Place.BEFORE, ins.pc, moment, merged=True)
+
+    def _fire_after(self, ins: Instruction, moment: Moment) -> None:
+        self._emit.site = ins.pc | Phase.AFTER
+        not_taken = moment._replace(taken=lambda: "0", target=lambda: str(ins.target or 0))
+        self._prober.fire(Place.AFTER, ins.pc, not_taken)
+
+    def _skipped(self) -> Value:
+        return self._emit.test("!=", 64, self._emit.cell(cells.SKIP), "0")
+
+    def _take_skip_value(self) -> None:
+        self._emit.set_cell(cells.SKIP, "0")
+        self._emit.set("r0", self._emit.cell(cells.SKIP_VALUE))

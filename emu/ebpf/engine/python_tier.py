@@ -1,0 +1,87 @@
+"""The tier that starts at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from emu.ebpf import cells
+from emu.ebpf.cells import PHASE_MASK, Phase
+from emu.ebpf.decoder import REGISTERS, WORD
+from emu.ebpf.engine.executor import Executor
+from emu.ebpf.engine.plan import Plan
+from emu.ebpf.engine.python_emitter import RUNTIME, PythonEmitter
+from emu.ebpf.engine.translator import Translator
+from emu.ebpf.memory import Space
+
+if TYPE_CHECKING:
+    from emu.ebpf.machine import BpfMachine
+
+Function = Callable[..., tuple[int, ...]]
+
+
+class _Frames(dict[int, tuple[Any, ...]]):
+    """By depth: r10, and the frame as arrays of each width."""
+
+    def __init__(self, stack: Space) -> None:
+        self._stack = stack
+
+    def __missing__(self, depth: int) -> tuple[Any, ...]:
+        frame = self._stack.storage[depth * cells.FRAME_BYTES : (depth + 1) * cells.FRAME_BYTES]
+        top = self._stack.address(depth) + cells.FRAME_BYTES
+        self[depth] = (top, frame, frame.cast("H"), frame.cast("I"), frame.cast("Q"))
+        return self[depth]
+
+
+class PythonTier(Executor):
+    def __init__(self, machine: BpfMachine, plan: Plan) -> None:
+        super().__init__(plan)
+        self._machine = machine
+        self._namespace: dict[str, Any] = {
+            **RUNTIME,
+            "C": machine.cells,
+            "V": machine.memory.views,
+            "frames": _Frames(machine.stack),
+            "resolve": self._resolve,
+            "unwind": self._unwind,
+            **{f"f{pc}": partial(self._first_call, pc) for pc in machine.routines},
+        }
+        self._emitter = PythonEmitter(self._namespace, machine.budget)
+        self._translator = Translator(machine, plan, self._emitter)
+        self._functions: dict[int, Function] = {}
+        self._sites: dict[CodeType, list[int]] = {}
+
+    def call(self, pc: int, arguments: Sequence[int], depth: int, count: int) -> tuple[int, int]:
+        result = self._resolve(pc)(0, *arguments, 0, 0, 0, 0, depth, count)
+        return result[0], result[-1]
+
+    def _first_call(self, pc: int, *state: int) -> tuple[int, ...]:
+        return self._resolve(pc)(*state)
+
+    def _resolve(self, pc: int) -> Function:
+        if pc not in self._functions:
+            routine = self._machine.routines[pc]
+            self._translator.routine(routine)
+            exec(compile(self._emitter.source, f"<eBPF at {pc:#x}>", "exec"), self._namespace)
+            self._functions[pc] = function = self._namespace[f"f{pc}"]
+            self._sites[function.__code__] = self._emitter.sites
+        return self._functions[pc]
+
+    def _unwind(self, error: BaseException, variables: dict[str, int]) -> None:
+        """Called by each frame that an exception leaves, the innermost first."""
+        state, here = self._machine.cells, error.__traceback__
+        assert here is not None
+        site = self._sites[here.tb_frame.f_code][(here.tb_lineno or 1) - 1]
+        if not state[cells.ABORT_SITE]:
+            state[cells.ABORT_SITE], state[cells.ABORT_COUNT] = site, variables["n"]
+            state[cells.ABORT_DEPTH] = variables["depth"]
+            if site & PHASE_MASK == Phase.ACCESS:
+                operation = self._machine.links.operation(self._machine.instruction_at(site))
+                base = operation.dst if operation.is_store else operation.src
+                state[cells.ABORT_ADDRESS] = variables[REGISTERS[base]] + operation.offset & WORD
+        if site & PHASE_MASK < Phase.LEFT:
+            first = cells.ABANDONED + variables["depth"] * cells.MUTABLE_REGISTERS
+            for cell, register in enumerate(REGISTERS[: cells.MUTABLE_REGISTERS], first):
+                state[cell] = variables[register]

@@ -1,0 +1,80 @@
+"""Choosing a tier, between invocations, from what is known beforehand."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from emu.ebpf.engine.executor import Executor
+from emu.ebpf.engine.plan import Plan, loop_heads
+from emu.instrument.image import Routine
+from emu.instrument.probes import ProbeTable
+
+if TYPE_CHECKING:
+    from emu.ebpf.machine import BpfMachine
+
+# Costs, in instructions run on the python tier.
+_LLVM_START = 1_500_000
+_LLVM_PER_INSTRUCTION = 5_000
+_LOOP = 10_000_000  # a loop's trips are unknown, and a wrong guess is dearer on the python tier
+_INVOCATION = 50
+
+_LOOPING_HELPERS = {"bpf_loop", "bpf_for_each_map_elem"}
+
+
+class _Shape(NamedTuple):
+    instructions: int  # of a program, with the routines that it may enter
+    loops: bool
+
+
+class Tiers:
+    def __init__(self, machine: BpfMachine) -> None:
+        self._machine, self._engine = machine, machine.host.engine
+        self._plans = {True: Plan(machine.host.instrumentation.probes), False: Plan(ProbeTable())}
+        self._executors: dict[tuple[bool, bool], Executor] = {}
+        self._shapes: dict[int, _Shape] = {}
+        self._spent: dict[int, int] = {}
+
+    def discard_code(self) -> None:
+        """Something that translation builds in has changed."""
+        self._executors = {}
+
+    def choose(self, routine: Routine, invocations: int, *, watched: bool) -> Executor:
+        """The tier for `invocations` runs of a program, counting those known to follow."""
+        native = self._engine == "llvm" or (
+            self._engine == "auto" and self._compiling_pays(routine, invocations)
+        )
+        if (native, watched) not in self._executors:
+            self._executors[native, watched] = self._make(native, self._plans[watched])
+        return self._executors[native, watched]
+
+    def _make(self, native: bool, plan: Plan) -> Executor:
+        if native:
+            from emu.ebpf.engine.llvm_tier import LlvmTier
+
+            return LlvmTier(self._machine, plan)
+        from emu.ebpf.engine.python_tier import PythonTier
+
+        return PythonTier(self._machine, plan)
+
+    def _compiling_pays(self, routine: Routine, invocations: int) -> bool:
+        if routine.pc not in self._shapes:
+            self._shapes[routine.pc] = self._shape(routine)
+        size, loops = self._shapes[routine.pc]
+        each = min(_INVOCATION + size // 2 + _LOOP * loops, self._machine.budget)
+        self._spent[routine.pc] = spent = self._spent.get(routine.pc, 0) + each * invocations
+        return spent > _LLVM_START + _LLVM_PER_INSTRUCTION * size
+
+    def _shape(self, program: Routine) -> _Shape:
+        machine, size, loops = self._machine, 0, False
+        pending, seen = [program], {program.pc}
+        while pending:
+            routine = pending.pop()
+            size += len(routine.instructions)
+            loops = loops or bool(loop_heads(routine))
+            for block in routine.blocks:
+                last = block.instructions[-1]
+                loops = loops or last.callee in _LOOPING_HELPERS
+                if last.is_call and last.target is not None and last.target not in seen:
+                    seen.add(last.target)
+                    pending.append(machine.routines[last.target])
+        return _Shape(size, loops)

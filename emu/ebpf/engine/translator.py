@@ -1,0 +1,219 @@
+"""What each instruction means, written once for both tiers. Calls are in `calls`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from emu.ebpf.cells import Phase
+from emu.ebpf.decoder import REGISTERS, WORD, Decoded
+from emu.ebpf.engine.calls import Calls
+from emu.ebpf.engine.emitter import Emitter, Value
+from emu.ebpf.engine.plan import Plan, Segment, loop_heads, runs_straight_on, segments
+from emu.ebpf.engine.probing import Access, Moment, Prober
+from emu.ebpf.isa import Kind
+from emu.instrument.image import Routine
+from emu.instrument.instruction import Instruction
+from emu.instrument.probes import Place
+
+if TYPE_CHECKING:
+    from emu.ebpf.machine import BpfMachine
+
+MAY_GOTO_ROUNDS = 8 << 20  # Linux's BPF_MAX_LOOPS, for each frame
+
+_NOTHING = Moment()
+_ACCESS = Phase.ACCESS.value  # reading an enum's member is slow, and this is per instruction
+
+
+class Translator:
+    def __init__(self, machine: BpfMachine, plan: Plan, emitter: Emitter) -> None:
+        self._machine, self._plan, self._emit = machine, plan, emitter
+        self._prober = Prober(emitter, plan, machine.live_context)
+        self._calls = Calls(machine, emitter, self._prober)
+        self._watched = {*plan.probes.before, *plan.probes.after}
+        self._handlers: dict[Kind, Callable[[Instruction, Decoded], None]] = {
+            Kind.ALU: self._alu,
+            Kind.CONSTANT: self._constant,
+            Kind.LOAD: self._load,
+            Kind.STORE: self._store,
+            Kind.ATOMIC: self._atomic,
+            Kind.PACKET_LOAD: self._packet_load,
+            Kind.JUMP: self._jump,
+            Kind.BRANCH: self._branch,
+            Kind.MAY_GOTO: self._branch,
+            Kind.HELPER: self._calls.helper,
+            Kind.LOCAL_CALL: self._calls.local,
+            Kind.INDIRECT_CALL: self._calls.indirect,
+            Kind.EXIT: self._calls.exit,
+            Kind.UNMODELLED: self._unmodelled,
+        }
+
+    def routine(self, routine: Routine) -> None:
+        emit = self._emit
+        emit.site = routine.pc | Phase.ENTRY
+        emit.begin(routine, keeps_registers=routine.pc in self._plan.probes.exit)
+        if any(ins.operation.mnemonic == "may_goto" for ins in routine.instructions):
+            emit.set("rounds", str(MAY_GOTO_ROUNDS))
+        self._calls.enter(routine)
+        emit.goto(routine.pc)
+        heads, after_branch = loop_heads(routine), False
+        for segment in segments(routine):
+            pc = segment[0].pc
+            emit.label(pc, sole_entry_from_above=after_branch and pc not in routine.jump_targets)
+            self._segment(segment, polls=pc in heads)
+            after_branch = segment[-1].is_conditional
+        emit.end()
+
+    def _segment(self, segment: Segment, *, polls: bool) -> None:
+        emit, links, handlers = self._emit, self._machine.links, self._handlers
+        emit.site = segment[0].pc | Phase.BUDGET
+        emit.charge(len(segment), polls=polls)
+        counts = (count for _, count in self._plan.segment_counts(segment))
+        for bump in self._plan.bumps(segment[0].pc, counts):
+            emit.bump(bump)
+        self._calls.segment = segment
+        for ins in segment:
+            if ins.pc in links.unresolved:
+                self._calls.fault(ins, links.unresolved[ins.pc], "relocation")
+            else:
+                operation = links.operation(ins)
+                handlers[operation.form.kind](ins, operation)
+        if segment[-1].continues:
+            emit.site = segment[-1].pc | Phase.AFTER
+            emit.goto(segment[-1].next_pc)
+
+    def _before(self, ins: Instruction, moment: Moment = _NOTHING) -> None:
+        if ins.pc in self._watched:
+            self._emit.site = ins.pc | Phase.BEFORE
+            self._prober.fire(Place.BEFORE, ins.pc, moment, merged=True)
+
+    def _after(self, ins: Instruction, moment: Moment = _NOTHING) -> None:
+        if ins.pc in self._watched:
+            self._emit.site = ins.pc | Phase.AFTER
+            self._prober.fire(Place.AFTER, ins.pc, moment, merged=runs_straight_on(ins))
+
+    def _source(self, op: Decoded) -> Value:
+        return self._emit.get(REGISTERS[op.src]) if op.form.uses_src else str(op.imm & WORD)
+
+    def _alu(self, ins: Instruction, op: Decoded) -> None:
+        emit, form, dst = self._emit, op.form, REGISTERS[op.dst]
+        self._before(ins)
+        left = emit.get(dst) if "d" in form.reads else "0"
+        right = left if form.op.startswith(("neg", "low", "swap")) else self._source(op)
+        emit.set(dst, emit.alu(form.op, form.bits, left, right))
+        self._after(ins)
+
+    def _constant(self, ins: Instruction, op: Decoded) -> None:
+        self._before(ins)
+        self._emit.set(REGISTERS[op.dst], str(op.imm))
+        self._after(ins)
+
+    def _unmodelled(self, ins: Instruction, op: Decoded) -> None:
+        reason = f"{op.mnemonic} needs a live kernel's descriptors or arenas, and has no model"
+        self._calls.fault(ins, reason, "instruction")
+
+    # An instruction that touches memory opens with `_begin_access` and closes with `_end_access`.
+
+    def _address(self, register: str, offset: int) -> Value:
+        return self._emit.alu("add", 64, self._emit.get(register), str(offset & WORD))
+
+    def _begin_access(self, ins: Instruction, bits: int, address: Callable[[], Value]) -> Value:
+        """Returns the address, for the probes that follow, if there are any."""
+        held = ""
+        if ins.pc in self._watched:
+            writes = [False] * ins.is_load + [True] * ins.is_store
+            self._before(ins, Moment([Access(address, bits // 8, write) for write in writes]))
+            if ins.pc in self._plan.probes.after:
+                held = self._emit.hold(address())
+        self._emit.site = ins.pc | _ACCESS
+        return held
+
+    def _end_access(
+        self, ins: Instruction, bits: int, address: Value, read: Value, written: Value
+    ) -> None:
+        if address:
+            accesses = [
+                Access(lambda: address, bits // 8, write, self._emit.alu(f"low{bits}", 64, "0", v))
+                for write, v in ((False, read), (True, written))
+                if v
+            ]
+            self._after(ins, Moment(accesses))
+
+    def _load(self, ins: Instruction, op: Decoded) -> None:
+        emit, bits, base = self._emit, op.form.bits, REGISTERS[op.src]
+        address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
+        if ins.pc in self._machine.kernel_loads:
+            emit.site = ins.pc | Phase.BEFORE
+            where = self._address(base, op.offset)
+            value = emit.ask_host(self._machine.kernel.load, [where, str(bits // 8)])
+        else:
+            value = emit.load(base, op.offset, bits)
+        if address:
+            value = emit.hold(value)
+        emit.set(REGISTERS[op.dst], emit.alu(op.form.op, 64, "0", value) if op.form.op else value)
+        self._end_access(ins, bits, address, value, "")
+
+    def _store(self, ins: Instruction, op: Decoded) -> None:
+        emit, bits, base = self._emit, op.form.bits, REGISTERS[op.dst]
+        address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
+        value = emit.hold(self._source(op)) if address else self._source(op)
+        emit.store(base, op.offset, bits, value)
+        self._end_access(ins, bits, address, "", value)
+
+    def _atomic(self, ins: Instruction, op: Decoded) -> None:
+        emit, bits, base = self._emit, op.form.bits, REGISTERS[op.dst]
+        address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
+        old = emit.hold(emit.load(base, op.offset, bits, for_update=True))
+        if op.form.op == "cmpxchg":
+            new = emit.select(emit.test("==", bits, old, emit.get("r0")), self._source(op), old)
+        else:
+            new = emit.alu(op.form.op, bits, old, self._source(op))
+        new = emit.hold(new)
+        emit.store(base, op.offset, bits, new)
+        for register in op.writes:
+            emit.set(register, old)
+        self._end_access(ins, bits, address, old, new)
+
+    def _packet_load(self, ins: Instruction, op: Decoded) -> None:
+        emit, machine, bits = self._emit, self._machine, op.form.bits
+
+        def offset() -> Value:
+            index = emit.get(REGISTERS[op.src]) if op.form.uses_src else "0"
+            return emit.alu("sext32", 64, "0", emit.alu("add", 32, index, str(op.imm & WORD)))
+
+        start = str(machine.packet.address)
+        address = self._begin_access(ins, bits, lambda: emit.alu("add", 64, start, offset()))
+        emit.site = ins.pc | Phase.BEFORE
+        value = emit.ask_host(machine.calls.load_from_packet, [offset(), str(bits // 8)])
+        with emit.when(emit.test("==", 64, value, str(WORD))):
+            emit.set("r0", "0")
+            self._calls.close_routine(ins)
+            emit.leave()
+        emit.set("r0", value)
+        self._end_access(ins, bits, address, value, "")
+
+    def _jump(self, ins: Instruction, op: Decoded) -> None:
+        self._before(ins, Moment(taken=lambda: "1", target=lambda: str(ins.target)))
+        self._take(ins)
+
+    def _branch(self, ins: Instruction, op: Decoded) -> None:
+        emit, may_goto = self._emit, op.form.kind is Kind.MAY_GOTO
+
+        def condition() -> Value:
+            if may_goto:
+                return emit.test("==", 64, emit.get("rounds"), "0")
+            left = emit.get(REGISTERS[op.dst])
+            return emit.test(op.form.op, op.form.bits, left, self._source(op))
+
+        moment = Moment(taken=lambda: "0", target=lambda: str(ins.target))
+        self._before(ins, moment._replace(taken=lambda: emit.select(condition(), "1", "0")))
+        with emit.when(condition()):
+            self._take(ins)
+        if may_goto:
+            emit.set("rounds", emit.alu("sub", 64, emit.get("rounds"), "1"))
+        self._after(ins, moment)
+
+    def _take(self, ins: Instruction) -> None:
+        assert ins.target is not None
+        self._calls.fire_taken(ins, lambda: str(ins.target))
+        self._emit.goto(ins.target)

@@ -1,0 +1,1 @@
+"""Helpers of the maps that are more than keys and values."""
