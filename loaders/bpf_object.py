@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from emu.errors import InputError
 from emu.loaders import bpf_maps
@@ -24,6 +25,7 @@ from emu.loaders.elf import COMMON, UNDEFINED, Elf, Section
 
 # These speak to the loader or a debugger; they are data only if the program refers to them.
 _METADATA = ("license", "version", ".eh_frame", ".BTF", ".BTF.ext")
+_PC, _OFFSET = attrgetter("pc"), attrgetter("offset")
 
 
 def read_object(data: bytes) -> BpfObject:
@@ -122,7 +124,7 @@ class _Reader:
             return Reference(Referent.EXTERN, symbol, offset, symbol)
         if number in self.code:
             pc = self._pc(place)
-            function = self.functions[bisect_right(self.functions, pc, key=lambda f: f.pc) - 1]
+            function = self.functions[bisect_right(self.functions, pc, key=_PC) - 1]
             return Reference(Referent.FUNCTION, function.name, pc, function.name)
         if number in self.data_names:
             label = self._label(self.file.sections[number], offset)
@@ -138,7 +140,7 @@ class _Reader:
 
     def _variable_before(self, number: int, offset: int) -> Variable | None:
         variables = self.variables.get(number, [])
-        index = bisect_right(variables, offset, key=lambda each: each.offset)
+        index = bisect_right(variables, offset, key=_OFFSET)
         return variables[index - 1] if index else None
 
     def _label(self, section: Section, offset: int) -> str:

@@ -52,13 +52,12 @@ class Symbols:
                 declared = self.declaration(symbol.name, Kind.VAR)
                 type_id = declared.target if declared else 0
                 found[symbol.value] = Variable(symbol.name, symbol.value, symbol.size, type_id)
-        for variable in found.values():
-            if variable.offset + variable.size > section.size:
-                raise InputError(f"{variable.name!r} lies outside its section, {section.name!r}")
-        return [
-            found[offset]._replace(name=self._variable_names.claim(found[offset].name))
-            for offset in sorted(found)
-        ]
+        variables = []
+        for _, (name, offset, size, type_id) in sorted(found.items()):
+            if offset + size > section.size:
+                raise InputError(f"{name!r} lies outside its section, {section.name!r}")
+            variables.append(Variable(self._variable_names.claim(name), offset, size, type_id))
+        return variables
 
     def externs(self, called: Collection[str]) -> list[Extern]:
         """Each undefined symbol. `called` tells the functions where there is no BTF."""

@@ -28,6 +28,7 @@ class Kind(IntEnum):
     ENUM64 = 19
 
 
+_KINDS = tuple(Kind)
 COMPOSITES = (Kind.STRUCT, Kind.UNION)
 ENUMS = (Kind.ENUM, Kind.ENUM64)
 MODIFIERS = (Kind.VOLATILE, Kind.CONST, Kind.RESTRICT, Kind.TYPE_TAG)
@@ -85,8 +86,10 @@ class Type(NamedTuple):
 def decode_type(type_id: int, words: Sequence[int], strings: Mapping[int, str]) -> Type:
     """The type whose record is `words`."""
     name_offset, info, third, *rest = words
-    kind, flag = Kind(info >> 24 & 31), bool(info >> 31)
+    kind, flag = _KINDS[info >> 24 & 31], bool(info >> 31)
     head = type_id, kind, strings[name_offset]
+    if kind is Kind.VAR:  # the commonest in a large object
+        return Type(*head, 0, third, linkage=rest[0])
     stride = EXTRA_WORDS[kind][1]
     items = list(zip(*[iter(rest)] * stride, strict=True))
     match kind:
@@ -116,8 +119,6 @@ def decode_type(type_id: int, words: Sequence[int], strings: Mapping[int, str]) 
         case Kind.FUNC_PROTO:
             parameters = tuple(Member(strings[name], of) for name, of in items)
             return Type(*head, target=third, members=parameters)
-        case Kind.VAR:
-            return Type(*head, target=third, linkage=rest[0])
         case Kind.DATASEC:
             return Type(*head, third, members=tuple(Member("", of, at * 8) for of, at, _ in items))
         case Kind.DECL_TAG:

@@ -46,7 +46,7 @@ def read_capture(stream: BinaryIO) -> Iterator[PacketBatch]:
 
 
 def _batches(source: Source) -> Iterator[PacketBatch]:
-    header = source.fill(_HEADER_SIZE)
+    header = bytes(source.fill(_HEADER_SIZE))
     magic = header[:4]
     if magic == capture_ng.MAGIC:
         yield from capture_ng.Reader(source).batches()
@@ -71,7 +71,7 @@ def _pcap_batches(source: Source, order: str, tick: int, link_type: int) -> Iter
         packets, end = whole_records(data, order)
         if not packets:
             return
-        records = data[:end]
+        records = bytes(data[:end])
         source.use(end)
         if (order, link_type) != ("<", ETHERNET):
             records = b"".join(_converted(records, order, to_ethernet))

@@ -63,7 +63,7 @@ class Reader:
             yield PacketBatch(b"".join(records), len(records), 1, self._source.progress)
 
     def _read_window(self, records: list[bytes]) -> bool:
-        data, at = self._source.fill(), 0
+        data, at = bytes(self._source.fill()), 0
         while at + 12 <= len(data):
             kind, size = self._layouts.block.unpack_from(data, at)
             if kind == _SECTION:

@@ -9,6 +9,7 @@ from emu.errors import InputError
 
 MAX_RECORD_BYTES = 1 << 20  # of a packet or block with its header; also the size of a batch
 
+_PIECE_BYTES = 1 << 16
 _GZIP = b"\x1f\x8b"
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
@@ -18,38 +19,40 @@ class Source:
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream, self._size, self._position = stream, _remaining_size(stream), 0
-        self._window = self._compressed = b""
+        # One buffer, filled in small pieces: fresh memory would cost more than the reading does.
+        self._window, self._unused = memoryview(bytearray(MAX_RECORD_BYTES)), 0
+        self._compressed = b""
         self._inflater = None
         self._damage = ""
         if self.fill(len(_GZIP)) == _GZIP:
-            self._window, self._compressed = b"", _GZIP
+            self._unused, self._compressed = 0, _GZIP
             self._inflater = zlib.decompressobj(_GZIP_FORMAT)
 
     @property
     def progress(self) -> float | None:
         return min(self._position / self._size, 1.0) if self._size else None
 
-    def fill(self, size: int = MAX_RECORD_BYTES) -> bytes:
-        """The unused bytes: at least `size` of them, unless the stream ends first."""
-        pieces, missing = [self._window], size - len(self._window)
-        while missing > 0 and (piece := (self._inflate if self._inflater else self._read)(missing)):
-            pieces.append(piece)
-            missing -= len(piece)
-        self._window = b"".join(pieces)
-        return self._window
+    def fill(self, size: int = MAX_RECORD_BYTES) -> memoryview:
+        """The unused bytes: at least `size`, unless the stream ends. They last until `use`."""
+        read = self._inflate if self._inflater else self._read
+        while self._unused < size and (piece := read(min(size - self._unused, _PIECE_BYTES))):
+            self._window[self._unused : self._unused + len(piece)] = piece
+            self._unused += len(piece)
+        return self._window[: self._unused]
 
     def use(self, size: int) -> None:
-        self._window = self._window[size:]
+        self._unused -= size
+        self._window[: self._unused] = self._window[size : size + self._unused]
 
     def finish(self) -> None:
         """A reader can use no more. Say why, unless the capture ended where it should."""
         if self._damage:
             raise InputError(self._damage)
-        if len(self._window) >= MAX_RECORD_BYTES:
+        if self._unused == MAX_RECORD_BYTES:
             raise InputError(
                 f"a packet is damaged, or longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
             )
-        if self._window:
+        if self._unused:
             raise InputError("the capture is cut short")
 
     def _read(self, size: int) -> bytes:
@@ -64,7 +67,7 @@ class Source:
         assert self._inflater
         piece = b""
         while not piece and not self._damage:
-            compressed = self._compressed or self._read(1 << 16)
+            compressed = self._compressed or self._read(_PIECE_BYTES)
             if self._inflater.eof:  # another gzip member may follow
                 if not compressed:
                     break

@@ -18,7 +18,7 @@ def make_record(seconds: int, fraction: int, frame: bytes, uncaptured: int = 0) 
     return RECORD.pack(seconds, fraction, size, on_wire) + frame
 
 
-def whole_records(data: bytes, order: str = "<") -> tuple[int, int]:
+def whole_records(data: bytes | memoryview, order: str = "<") -> tuple[int, int]:
     """How many complete records `data` starts with, and where the last of them ends."""
     stored_length = struct.Struct(order + "8xI4x").unpack_from
     records = end = size = 0
