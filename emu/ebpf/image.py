@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import attrgetter
 
 from emu.ebpf import helper_numbers
@@ -52,7 +53,7 @@ def describe_stream(code: bytes) -> BpfObject:
     bounds = [*sorted(pc for pc in starts - inside_wide if 0 <= pc < len(code)), len(code)]
     functions = [
         Function(f"sub_{pc:x}" if pc else RAW_ENTRY_POINT, ".text", pc, end - pc, pc == 0)
-        for pc, end in zip(bounds, bounds[1:], strict=False)
+        for pc, end in pairwise(bounds)
     ]
     return BpfObject(True, [CodeSection(".text", 0, code)], functions, {})
 

@@ -67,7 +67,8 @@ class Mocks:
         machine = self._machine
 
         def answer() -> list[Any]:
-            self.effects = effects = []
+            effects: list[Step] = []
+            self.effects = effects
             try:
                 value = self._functions[name](HelperCall(machine, name, args))
             finally:

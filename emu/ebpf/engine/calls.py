@@ -106,7 +106,6 @@ class Calls:
         self._fire_after(ins, Moment())
 
     def helper(self, ins: Instruction, op: Decoded) -> None:
-        emit = self._emit
         assert ins.callee is not None
         model = self._machine.helpers.model(ins.callee)
         moment = Moment(helper_number=lambda: str(0 if op.form.op else op.imm & WORD))

@@ -39,7 +39,7 @@ class _Checked(NamedTuple):
 
 
 class LlvmEmitter(Emitter):
-    """Variables are allocas, which LLVM lifts into registers. A function that aborts gives n = -1."""
+    """Variables are allocas, which LLVM lifts into registers. An abort returns n = -1."""
 
     def __init__(
         self, machine: BpfMachine, runtime: Runtime, resolve: Callable[[int], int]
@@ -253,7 +253,7 @@ class LlvmEmitter(Emitter):
         self._code.block(fine)
 
     def _exit(self, kind: str) -> str:
-        """The block that ends the function: `abort` notes the site, `unwind` passes a failure on."""
+        """A block that ends the function: `abort` notes the site; `unwind` passes it on."""
         keeps = self._keeps_registers and self.site & PHASE_MASK < Phase.LEFT
         self._exits.add(label := kind + ".keep" * keeps)
         return label

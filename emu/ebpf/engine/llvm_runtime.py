@@ -6,7 +6,7 @@ stays pending until ctypes raises it.
 
 from __future__ import annotations
 
-import ctypes
+from array import array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -71,9 +71,9 @@ class Runtime:
         return succeeded, result
 
     def _vector(self, objects: Sequence[Value | Object]) -> Value:
-        vector = (ctypes.py_object * len(objects))(*(arg[0] for arg in objects))
-        self._kept.append(vector)
-        return pointer(ctypes.addressof(vector))
+        vector = array("Q", [id(arg[0]) for arg in objects])
+        self._kept += (objects, vector)
+        return pointer(host_address(vector))
 
     def prelude(self) -> str:
         noted = (cells.ABORT_SITE, cells.ABORT_COUNT, cells.ABORT_DEPTH, cells.ABORT_ADDRESS)
@@ -89,7 +89,8 @@ declare i64 @llvm.umin.i64(i64, i64)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
-define internal void @note_abort(i64 %site, i64 %n, i64 %depth, i64 %address) cold noinline nounwind {{
+define internal void @note_abort(i64 %site, i64 %n, i64 %depth, i64 %address)
+    cold noinline nounwind {{
   %earlier = load i64, ptr {self.cell(cells.ABORT_SITE)}, {STATE}
   %innermost = icmp eq i64 %earlier, 0
   br i1 %innermost, label %note, label %done
