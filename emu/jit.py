@@ -29,6 +29,19 @@ def python_api(name: str) -> int:
 def compile_ir(text: str, level: int = 2) -> Module:
     """Compile for this machine. Level 0 runs no optimiser."""
     machine = _target().create_target_machine(opt=level, jit=True)
+    engine = llvm.create_mcjit_compiler(_optimised(text, level, machine), machine)
+    engine.finalize_object()
+    return Module(engine)
+
+
+def compile_object(text: str) -> bytes:
+    """Position-independent code for this machine's ISA, as an ELF object that can be kept."""
+    target = llvm.Target.from_triple(f"{_target().triple.partition('-')[0]}-unknown-linux-gnu")
+    machine = target.create_target_machine(opt=2, reloc="pic", codemodel="small")
+    return bytes(machine.emit_object(_optimised(text, 2, machine)))
+
+
+def _optimised(text: str, level: int, machine: Any) -> Any:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -37,9 +50,7 @@ def compile_ir(text: str, level: int = 2) -> Module:
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
         builder = llvm.create_pass_builder(machine, tuning)
         builder.getModulePassManager().run(module, builder)
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return Module(engine)
+    return module
 
 
 @cache

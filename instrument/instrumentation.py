@@ -9,7 +9,7 @@ from typing import Any
 from emu.errors import ToolError
 from emu.instrument import placement
 from emu.instrument.events import EventSink
-from emu.instrument.image import Image, Trace
+from emu.instrument.image import Image, Routine, Trace
 from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, ProbeTable
 from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
@@ -48,7 +48,10 @@ class Instrumentation:
         self._on_runs = [tool.on_runs for tool in self._overriding("on_runs")]
         self.watches_each_run = bool(self._on_start or self._on_end)
         self._pending_instructions, self._pending_values = array("Q"), array("Q")
-        self._seen: set[tuple[int, bytes]] = set()
+        # Lets an engine notice probes on code that it has already translated.
+        self.on_attach: Callable[[int], object] | None = None
+        self._seen: dict[int, bytes] = {}
+        self._trace_probes: ProbeTable | None = None
         self._rank, self._name = 0, ""
 
     def add_image(self, image: Image, *, whole: bool = True) -> None:
@@ -70,15 +73,25 @@ class Instrumentation:
         Probes from `on_trace` belong to this trace alone and are returned. Those from `on_ins`,
         which sees each instruction once, go to `probes`.
         """
-        shared, self.probes = self.probes, ProbeTable()
+        own = self._trace_probes = ProbeTable()
         try:
             self._visit("on_trace", lambda: [trace])
         finally:
-            own, self.probes = self.probes, shared
-        fresh = [ins for ins in trace.instructions if (ins.pc, ins.raw) not in self._seen]
-        self._seen.update((ins.pc, ins.raw) for ins in fresh)
+            self._trace_probes = None
+        fresh = [ins for ins in trace.instructions if self._seen.get(ins.pc) != ins.raw]
+        for ins in fresh:
+            if ins.pc in self._seen:  # rewritten code does not inherit probes
+                for place in (Place.BEFORE, Place.AFTER, Place.TAKEN):
+                    self.probes.by_place[place].pop(ins.pc, None)
+            self._seen[ins.pc] = ins.raw
         self._visit("on_ins", lambda: fresh)
         return own
+
+    def forget_code(self, addresses: range) -> None:
+        """Drop what was attached to code that has been unloaded."""
+        for table in (self._seen, *self.probes.by_place.values()):
+            for pc in [pc for pc in table if pc in addresses]:
+                del table[pc]
 
     def attach(self, target: Probeable, point: IPoint, probe: Probe) -> None:
         placement.check_probe(probe)
@@ -89,7 +102,12 @@ class Instrumentation:
                 if self._wrap and isinstance(probe, Call) and probe.takes_context:
                     placed = self._wrap(probe, self._name, place, holder.pc)
             placed.rank = self._rank
+            if self._trace_probes and not isinstance(target, Routine):
+                self._trace_probes.add(place, holder.pc, placed)
+                continue
             self.probes.add(place, holder.pc, placed)
+            if self.on_attach:
+                self.on_attach(holder.pc)
 
     def watches(self, index: int) -> bool:
         return self.only is None or self.only == index
