@@ -11,6 +11,7 @@ from emu.loaders.btf_types import ENUMS
 
 _PROGRAM_ARRAY, _ARRAY_OF_MAPS, _HASH_OF_MAPS = 3, 12, 13
 _NUMBERS = ("type", "key_size", "value_size", "max_entries", "map_flags", "map_extra")
+_FIELDS = (*_NUMBERS, "key", "value", "values")
 _TC_DEFINITION_SIZE = 36
 _NO_SLOT = 0xFFFF, 0xFFFFFFFF  # as tc's inner_idx
 
@@ -37,7 +38,7 @@ def btf_map(btf: Btf | None, variable: Variable, pointers: Mapping[int, Referenc
 
 
 def _definition(btf: Btf, name: str, type_id: int, *, outer: bool) -> MapSpec:
-    fields = {member.name: member for member in btf.members(type_id)}
+    fields = {each: member for each in _FIELDS if (member := btf.member(type_id, each))}
     if "type" not in fields:
         raise InputError(f"map {name!r} has no type; declare one with __uint(type, ...)")
     kind, key_size, value_size, entries, flags, extra = (

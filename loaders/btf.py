@@ -27,7 +27,9 @@ __all__ = ["Btf", "Kind", "Member", "Type", "read_btf"]
 
 MAX_BTF_NESTING = 64
 MAX_BTF_TYPES = 1 << 20  # as in Linux
-MAX_MEMBERS = 1 << 16  # of one struct, with those of its anonymous members
+MAX_REPEATED_MEMBERS = (
+    1 << 16
+)  # inherited from anonymous structs, beyond one for each byte of types
 _MAX_TYPE_NAME = 4096  # a longer one is cut
 
 BYTE_ORDERS = {b"\x9f\xeb": "<", b"\xeb\x9f": ">"}  # by magic number
@@ -75,6 +77,8 @@ class Btf:
             self._words.byteswap()
         self._types = {0: Type(0, Kind.VOID)}
         self._members: dict[int, Sequence[Member]] = {}
+        self._members_by_name: dict[int, dict[str, Member]] = {}
+        self._member_allowance = MAX_REPEATED_MEMBERS + 4 * len(self._words)
         self._declarations: dict[int, tuple[str, str]] = {}
 
     def __len__(self) -> int:
@@ -148,7 +152,9 @@ class Btf:
         return self._flatten(self.resolve(type_id), 0)
 
     def member(self, type_id: int, name: str) -> Member | None:
-        return next((each for each in self.members(type_id) if each.name == name), None)
+        if type_id not in self._members_by_name:
+            self._members_by_name[type_id] = {m.name: m for m in reversed(self.members(type_id))}
+        return self._members_by_name[type_id].get(name)
 
     def normalise(self, member: Member) -> Member:
         """Older BTF keeps a bitfield's width in its integer type; move it to the member."""
@@ -195,10 +201,14 @@ class Btf:
                 if member.name:
                     found.append(self.normalise(member))
                     continue
-                for inner in self._flatten(self.resolve(member.type_id), depth + 1):
+                inherited = self._flatten(self.resolve(member.type_id), depth + 1)
+                self._member_allowance -= len(inherited)
+                if self._member_allowance < 0:
+                    raise InputError(
+                        f"anonymous BTF structs repeat over {MAX_REPEATED_MEMBERS:,} members"
+                    )
+                for inner in inherited:
                     found.append(inner._replace(bit_offset=member.bit_offset + inner.bit_offset))
-                if len(found) > MAX_MEMBERS:
-                    raise InputError(f"a BTF struct has more than {MAX_MEMBERS:,} members")
             self._members[composite.id] = tuple(found)
         return self._members[composite.id]
 

@@ -11,6 +11,7 @@ MAX_DUMP_BYTES = 64 << 20  # with its repeated lines written out
 
 _OFFSET = re.compile(r"(?:0x)?([0-9a-f]{1,16})(?: <[^<>]*>)?(:?)(\s+|$)", re.IGNORECASE)
 _GROUP = re.compile(r"(?:0x)?((?:[0-9a-f]{2})+)", re.IGNORECASE)
+_LIKE_HEX = re.compile(r"[0-9a-f]{2}|[0-9a-f]\w?\b|\w[0-9a-f]\b|0x", re.IGNORECASE)
 _GAP = re.compile(r"\s{2,}|\t| (?=[|>#;]|//|/\*)")
 _OFFSET_WIDTHS = (4, 5, 6, 7, 8, 16)
 _NOTATIONS = (16, 1), (8, 1), (10, 1), (10, 8)  # base and unit; eBPF listings count 8-byte slots
@@ -125,12 +126,8 @@ def _check_other_lines(lines: Sequence[str], rows: Sequence[_Row], first: _Row) 
         start = None if number in known else _OFFSET.match(line)
         if start is None or bool(start[2]) != first.has_colon:
             continue
-        word = line[start.end() :].partition(" ")[0]
         like_offset = first.has_colon or len(start[1]) == len(first.offset)
-        if (
-            like_offset
-            and sum(each in "0123456789abcdefABCDEF" for each in word) * 2 >= len(word) > 0
-        ):
+        if like_offset and _LIKE_HEX.match(line, start.end()):
             raise InputError(f"line {number}: {line[:60]!r} is not an offset followed by hex")
 
 

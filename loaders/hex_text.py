@@ -7,15 +7,21 @@ from collections.abc import Sequence
 from emu.errors import InputError
 from emu.loaders.hex_dumps import parse_dump
 
+MAX_HEX_CHARACTERS = 16 << 20
+
 _STRING = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
-_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)|(?://|#|;|```).*"
-_SEPARATORS = r"[\s,:\-_.|\"'()\[\]{}]+"
+_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)|(?://|#|```).*|(?m:^[ \t]*+;.*|(?<=\s);[^;\n]*+$)"
+_ESCAPE = r"""\\(?:[\\'"abfnrtv]|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[0-7]{1,2}+(?![0-7]))"""
+_NUMBER = r"(?:0?[xX])?[0-9a-fA-F]{2,}"
+_SEPARATORS = r"[\s,:;\-_.|<>\"'()\[\]{}]+"
 _DIGITS = frozenset("0123456789abcdefABCDEF")
 _SAMPLE_BYTES = 4096
 
 
 def parse_hex(text: str) -> bytes:
     """The bytes in plain hex, a C or Python literal, or a dump with offsets."""
+    if len(text) > MAX_HEX_CHARACTERS:
+        raise InputError(f"hex text is longer than the limit of {MAX_HEX_CHARACTERS >> 20} MiB")
     text = text.removeprefix("\N{BYTE ORDER MARK}")
     if text.isascii() and text.isalnum() and len(text) % 2 == 0 and _DIGITS.issuperset(text):
         return bytes.fromhex(text)  # the commonest case needs no pattern compiled
@@ -27,11 +33,9 @@ def parse_hex(text: str) -> bytes:
     if re.search(r"\\x[0-9a-fA-F]", text) and (strings := _strings(text)):
         return b"".join(map(_unescape, strings))
     text = re.sub(_COMMENT, lambda comment: "\n" * comment[0].count("\n"), text)
-    return (
-        _parse_array(text)
-        if re.search(r"=\s*&?[{\[]|^\s*[{\[]", text[:_SAMPLE_BYTES])
-        else _parse_plain(text)
-    )
+    if opening := re.search(r"(?:=|\A)[\s&]*+[{\[]", text):
+        return _parse_array(text[: opening.end()], text[opening.end() :])
+    return _parse_plain(text.replace("bytes.fromhex(", ""))
 
 
 def looks_like_hex(data: bytes) -> bool:
@@ -43,10 +47,10 @@ def looks_like_hex(data: bytes) -> bool:
     if re.search(r"[\x00-\x08\x0e-\x1f]", sample) or sample.count("\ufffd") * 50 > len(sample):
         return False
     try:
-        return bool(parse_hex(data.decode(errors="replace")))
+        return bool(parse_hex(data[: MAX_HEX_CHARACTERS + 1].decode(errors="replace")))
     except InputError:
         words = re.findall(r"\w+", sample)
-        hex_words = [word for word in words if re.fullmatch(r"(0?x)?[0-9a-fA-F]{2,}", word)]
+        hex_words = [word for word in words if re.fullmatch(_NUMBER, word)]
         return sum(map(len, hex_words)) * 3 > sum(map(len, words)) * 2 or (
             len(hex_words) * 3 > len(words) * 2
         )
@@ -59,20 +63,13 @@ def _strings(text: str) -> list[str]:
 
 
 def _unescape(string: str) -> bytes:
-    if not re.fullmatch(
-        r"""(?:[ -\[\]-~]|\\[\\'"abfnrtv]|\\x[0-9a-fA-F]{2}|\\[0-3]?[0-7]{1,2})*+""", string
-    ):
-        raise InputError(f"the string {string[:40]!r} has a malformed escape")
-    if re.search(r"(?<!\\)\\[4-7][0-7]{2}", string):
+    if not re.fullmatch(rf"(?:[ -\[\]-~]|{_ESCAPE})*+", string):
         raise InputError(f"the string {string[:40]!r} has a malformed escape")
     return codecs.decode(string, "unicode_escape").encode("latin-1")
 
 
-def _parse_array(text: str) -> bytes:
+def _parse_array(head: str, body: str) -> bytes:
     """A list in braces or brackets, where a number without 0x may be decimal."""
-    opening = re.search(r"(?:=|^)[ \t\n&]*+[{\[]", text, re.MULTILINE)
-    assert opening
-    head, body = text[: opening.end()], text[opening.end() :]
     first_line = head.count("\n") + 1
     if wide := re.search(r"\b(?:_*[us](?:16|32|64)|u?int(?:16|32|64)_t|short|int|long)\b", head):
         raise InputError(
@@ -104,7 +101,7 @@ def _parse_plain(text: str) -> bytes:
             lines[index] = ""
         elif line.strip():
             label = re.match(r"\s*+([\w ]++)[:=]", line)
-            if label and _is_title(label[1]):
+            if label and _is_title(label[1] + ":"):
                 lines[index] = line[label.end() :]
             break
     words = _words(lines, 1)
@@ -120,23 +117,21 @@ def _parse_plain(text: str) -> bytes:
 
 
 def _is_title(line: str) -> bool:
+    """Whether a line is mostly words. One that goes on with data after a label is not."""
     words = re.findall(r"\w+", line)
-    prose = [word for word in words if len(word) > 2 and _is_prose(word)]
-    numbers = [word for word in words if re.fullmatch(r"(?:0?[xX]|[0-9a-fA-F])[0-9a-fA-F]+", word)]
-    ends_in_data = bool(re.search(r"[:=]\s*+[\w\\\"']", line)) and words[-1:] == numbers[-1:]
+    numbers = [word for word in words if re.fullmatch(_NUMBER, word)]
+    if line.rstrip().endswith(":"):
+        return any(_other_letters(word) for word in words) and len(numbers) <= 1
+    prose = [
+        word for word in words if len(word) > 2 and _other_letters(word) >= max(2, len(word) / 4)
+    ]
+    ends_in_data = re.search(r"[:=]", line) and words[-1:] == numbers[-1:]
     mostly_data = len(numbers) > len(prose) or any(len(word) > 10 for word in numbers)
-    return (
-        (line.rstrip().endswith(":")
-        and bool(prose))
-        or (bool(prose)
-        and not (mostly_data or ends_in_data))
-    )
+    return bool(prose) and not (mostly_data or ends_in_data)
 
 
-def _is_prose(word: str) -> bool:
-    """Whether a word has too many other letters to be mistyped hex."""
-    letters = sum(each.isalpha() and each not in _DIGITS for each in word.removeprefix("0x"))
-    return letters * 4 >= len(word) and (letters > 1 or word.isalpha())
+def _other_letters(word: str) -> int:
+    return sum(each.isalpha() and each not in _DIGITS for each in word.removeprefix("0x"))
 
 
 def _words(lines: Sequence[str], first_line: int) -> list[tuple[int, str]]:
