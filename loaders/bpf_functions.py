@@ -35,7 +35,7 @@ def local_calls(section: CodeSection, little_endian: bool) -> Iterator[tuple[int
 def find_functions(
     code: Sequence[tuple[elf.Section, CodeSection]],
     symbols: Symbols,
-    types: Mapping[int, int],
+    types: Mapping[int, btf_types.Type],
     targets: Collection[int],
 ) -> list[Function]:
     """`types` holds FUNC types by pc, and `targets` each pc that is called or pointed to."""
@@ -44,7 +44,7 @@ def find_functions(
     named: dict[int, _Start] = {}
     for header, section in code:
         named |= _named_starts(header, section, symbols, types)
-    starts |= _typed_starts(symbols, types, {start.name for start in named.values()}) | named
+    starts |= _typed_starts(types, {start.name for start in named.values()}) | named
     _add_unnamed_starts(starts, targets, end)
 
     functions, names = [], Names()
@@ -75,7 +75,7 @@ def _holds_subprograms(section_name: str) -> bool:
 
 
 def _named_starts(
-    header: elf.Section, section: CodeSection, symbols: Symbols, types: Mapping[int, int]
+    header: elf.Section, section: CodeSection, symbols: Symbols, types: Mapping[int, btf_types.Type]
 ) -> dict[int, _Start]:
     found: dict[int, _Start] = {}
     covered_to = 0
@@ -91,26 +91,19 @@ def _named_starts(
         covered_to = symbol.value + symbol.size
         if symbol.value % 8 or symbol.size % 8 or covered_to > header.size:
             raise InputError(f"function {symbol.name!r} does not fit section {section.name!r}")
-        type_id = types.get(pc, 0)
-        if not type_id and (declared := symbols.declaration(symbol.name, btf_types.Kind.FUNC)):
-            type_id = declared.id
-        found[pc] = _Start(symbol.name, symbol.size, exported, type_id)
+        declared = types.get(pc) or symbols.declaration(symbol.name, btf_types.Kind.FUNC)
+        found[pc] = _Start(symbol.name, symbol.size, exported, declared.id if declared else 0)
     return found
 
 
-def _typed_starts(symbols: Symbols, types: Mapping[int, int], taken: set[str]) -> dict[int, _Start]:
+def _typed_starts(types: Mapping[int, btf_types.Type], taken: set[str]) -> dict[int, _Start]:
     """BTF still knows a function that was stripped, or a weak one that lost its name to another."""
     found = {}
-    for pc, type_id in types.items():
-        if (
-            symbols.btf is None
-            or (declared := symbols.btf[type_id]).kind is not btf_types.Kind.FUNC
-        ):
-            raise InputError(f"the BTF type of the function at {pc:#x} is not a function's")
+    for pc, declared in types.items():
         if declared.name in taken:
-            found[pc] = _Start(f"{declared.name}.weak", type_id=type_id, replaced=True)
+            found[pc] = _Start(f"{declared.name}.weak", type_id=declared.id, replaced=True)
         else:
-            found[pc] = _Start(declared.name, 0, declared.linkage != btf_types.STATIC, type_id)
+            found[pc] = _Start(declared.name, 0, declared.linkage != btf_types.STATIC, declared.id)
     return found
 
 

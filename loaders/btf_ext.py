@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from emu.errors import InputError
 from emu.loaders.bpf_types import CodeSection, Line
-from emu.loaders.btf import BYTE_ORDERS, Btf
+from emu.loaders.btf import BYTE_ORDERS, Btf, Kind, Type
 
 if TYPE_CHECKING:
     from emu.loaders.core import CoreRelocation
@@ -22,12 +22,13 @@ class BtfExt:
         self._order = BYTE_ORDERS.get(bytes(data[:2]), "")
         if not self._order:
             raise InputError(_DAMAGED)
-        self._data, self._strings, self._code = data, btf.strings, code
+        self._data, self._btf, self._strings, self._code = data, btf, btf.strings, code
         self._header_size = self._words(data, 4, 1)[0]
 
-    def function_types(self) -> dict[int, int]:
+    def function_types(self) -> dict[int, Type]:
         """The FUNC type of each function, by pc."""
-        return {pc: type_id for pc, (_, type_id) in self._records(_FUNCTIONS, 2)}
+        types = {pc: self._btf[type_id] for pc, (_, type_id) in self._records(_FUNCTIONS, 2)}
+        return {pc: each for pc, each in types.items() if each.kind is Kind.FUNC}
 
     def lines(self) -> list[Line]:
         strings = self._strings

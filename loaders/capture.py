@@ -90,16 +90,14 @@ def _converted(
 
 
 class PcapWriter:
-    """Writes Ethernet frames. `tick` is 1 for times in nanoseconds, or 1000 for microseconds."""
+    """Writes Ethernet frames, with times in nanoseconds."""
 
-    def __init__(self, stream: IO[bytes], tick: int = 1) -> None:
-        self._stream, self._tick = stream, tick
-        magic = _MAGIC_BY_TICK[tick]
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        magic = _MAGIC_BY_TICK[1]
         stream.write(struct.pack("<" + _HEADER, magic, 2, 4, 0, 0, _SNAP_LENGTH, ETHERNET))
 
     def write(self, nanoseconds: int, frame: bytes) -> None:
         seconds, rest = divmod(nanoseconds, 10**9)
         uncaptured = len(frame) - _SNAP_LENGTH
-        self._stream.write(
-            make_record(seconds % (1 << 32), rest // self._tick, frame[:_SNAP_LENGTH], uncaptured)
-        )
+        self._stream.write(make_record(seconds % (1 << 32), rest, frame[:_SNAP_LENGTH], uncaptured))

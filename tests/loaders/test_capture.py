@@ -170,11 +170,23 @@ def test_a_stored_batch_is_checked(change):
         PacketBatch.of_frame(FRAME)._replace(**change).checked()
 
 
-@pytest.mark.parametrize("tick", [1, 1000])
-def test_tcpdump_opens_what_is_written(tick):
-    stream = io.BytesIO()
-    PcapWriter(stream, tick).write(TIME, FRAME)
-    assert stream.getvalue() == pcap([(TIME, FRAME)], tick=tick)
+def tcpdump(data):
     command = [needs.program("tcpdump"), "-ttnr", "-"]
-    listing = subprocess.run(command, input=stream.getvalue(), capture_output=True).stdout
-    assert listing.startswith(b"1700000000.123456 IP 10.0.0.1.1234 > 10.0.0.2.53")
+    return subprocess.run(command, input=data, capture_output=True).stdout
+
+
+def test_tcpdump_reads_pcapng_clocks_alike():
+    data = (
+        section(">") + interface(1, ">", resolution=0x8A, offset=100) + packet(0, 1536, FRAME, ">")
+    )
+    assert tcpdump(data).startswith(b"101.500000 IP")
+    assert frames(data) == [(101_500_000_000, FRAME)]
+
+
+def test_tcpdump_opens_what_is_written():
+    stream = io.BytesIO()
+    PcapWriter(stream).write(TIME, FRAME)
+    assert stream.getvalue() == pcap([(TIME, FRAME)], tick=1)
+    assert tcpdump(stream.getvalue()).startswith(
+        b"1700000000.123456 IP 10.0.0.1.1234 > 10.0.0.2.53"
+    )
