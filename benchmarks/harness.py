@@ -1,7 +1,7 @@
 """What the benchmarks share. Each figure is a ratio to a peer measured in the same run."""
 
 import functools
-import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -59,23 +59,30 @@ def process(*command, runs=3):
     return min(_process_once([str(part) for part in command]) for _ in range(runs))
 
 
+# A child's peak memory starts at its parent's, so a small process in between does the measuring.
+_MEASURE = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(time.perf_counter() - start, usage.ru_maxrss << 10, file=file)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 def _process_once(command):
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        start = time.perf_counter()
-        try:
-            child = subprocess.Popen(command, stdout=out, stderr=err)
-        except FileNotFoundError:
-            raise Unavailable(f"{command[0]} is not installed") from None
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
-        out.seek(0)
-        err.seek(0)
-        if child.returncode == 77:
+    if not shutil.which(command[0]):
+        raise Unavailable(f"{command[0]} is not installed")
+    with tempfile.TemporaryFile() as out:
+        measure = [sys.executable, "-S", "-c", _MEASURE, scratch("measured"), *command]
+        done = subprocess.run(measure, stdout=out, stderr=subprocess.PIPE)
+        if done.returncode == 77:
             raise Unavailable("this machine cannot load eBPF")
-        if child.returncode:
-            raise RuntimeError(f"{command} failed: {err.read().decode(errors='replace')}")
-        return Process(seconds, usage.ru_maxrss << 10, out.read(1 << 20).decode(errors="replace"))
+        if done.returncode:
+            raise RuntimeError(f"{command} failed: {done.stderr.decode(errors='replace')}")
+        seconds, peak_bytes = scratch("measured").read_text().split()
+        out.seek(0)
+        return Process(float(seconds), int(peak_bytes), out.read(1 << 20).decode(errors="replace"))
 
 
 def best_time(function, runs=3):

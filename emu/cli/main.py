@@ -1,5 +1,6 @@
 """The `emu` command: finds the subcommand, and turns errors into exit statuses."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -47,6 +48,7 @@ def cli() -> None:
 
 
 def main(args: list[str] | None = None) -> NoReturn:
+    gc.set_threshold(50_000)  # loading makes many objects and no garbage
     sys.exit(run(args))
 
 

@@ -52,9 +52,9 @@ class Calls:
         self._emit.site = ins.pc | phase
         self._prober.fire(Place.EXIT, ins.routine.pc, Moment(), at=ins.pc)
 
-    def fire_taken(self, ins: Instruction, target: Lazy, moment: Moment = Moment()) -> None:  # noqa: B008
+    def fire_taken(self, ins: Instruction, target: Lazy, helper_number: Lazy = lambda: "0") -> None:
         self._emit.site = ins.pc | Phase.AFTER
-        self._prober.fire(Place.TAKEN, ins.pc, moment._replace(taken=lambda: "1", target=target))
+        self._prober.fire(Place.TAKEN, ins.pc, Moment((), lambda: "1", target, helper_number))
 
     def fault(self, ins: Instruction, reason: str, kind: str) -> None:
         """An instruction that cannot run. It has no address or target to tell a probe."""
@@ -149,7 +149,7 @@ class Calls:
         pc = emit.ask_host(self._host.take_tail_call, args)
         with emit.when(emit.test("!=", 64, pc, _NONE)):
             callee = emit.resolve(pc)
-            self.fire_taken(ins, lambda: pc, moment)
+            self.fire_taken(ins, lambda: pc, moment.helper_number)
             self.close_routine(ins)
             limit = emit.hold(emit.cell(cells.DEPTH_LIMIT))
             own_limit = emit.alu("add", 64, emit.get("depth"), str(cells.MAX_CALL_FRAMES))

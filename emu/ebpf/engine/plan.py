@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from emu.ebpf.cells import Phase
@@ -16,6 +17,7 @@ from emu.instrument.storage import Counter
 # since that can end the routine.
 Segment = Sequence[Instruction]
 
+_LOOPING_HELPERS = ("bpf_loop", "bpf_for_each_map_elem")
 _CHUNK = 512
 _MOST_TERMS = 8  # past this a counter gets a cell of its own, so that reading it stays cheap
 
@@ -44,15 +46,18 @@ def runs_straight_on(ins: Instruction) -> bool:
 def segments(routine: Routine) -> Iterator[Segment]:
     for block in routine.blocks:
         start = 0
-        for end, ins in enumerate(block.instructions, 1):
-            if end == len(block.instructions) or (ins.is_load and not runs_straight_on(ins)):
+        for end, ins in enumerate(block.instructions[:-1], 1):
+            if ins.operation.is_load and not runs_straight_on(ins):
                 yield block.instructions[start:end]
                 start = end
+        yield block.instructions[start:]
 
 
 def loop_heads(routine: Routine) -> set[int]:
     """The targets of a depth-first walk's back edges. Every cycle passes through one."""
     last = {block.pc: block.instructions[-1] for block in routine.blocks}
+    if all(ins.target is None or ins.target > ins.pc for ins in last.values()):
+        return set()
     heads, finished = set(), {routine.pc: False}
     path = [(routine.pc, _successors(last[routine.pc]))]
     while path:
@@ -66,6 +71,12 @@ def loop_heads(routine: Routine) -> set[int]:
         elif not finished[successor]:
             heads.add(successor)
     return heads
+
+
+def loops(routine: Routine) -> bool:
+    """Whether it has a loop of its own, or has a helper run one."""
+    callees = {block.instructions[-1].callee for block in routine.blocks}
+    return not callees.isdisjoint(_LOOPING_HELPERS) or bool(loop_heads(routine))
 
 
 def _successors(ins: Instruction) -> list[int]:
@@ -83,10 +94,15 @@ class Plan:
         self._chunk, self._used = array("Q"), 0
         self._to_come: dict[int, int] = {}  # from each pc to its segment's end
 
+    @cached_property
+    def watched(self) -> set[int]:
+        """The instructions with a probe before or after. Ask once the tools have attached."""
+        return {*self.probes.before, *self.probes.after}
+
     def segment_counts(self, segment: Segment) -> Iterator[tuple[int, Count]]:
         """The counts that are made as a segment starts, each with the site that it stands for."""
         before, after = self.probes.before, self.probes.after
-        for ins in segment if before or after else ():
+        for ins in segment:
             for probe in before.get(ins.pc, ()):
                 if isinstance(probe, Count) and probe.when is None:
                     yield ins.pc | Phase.BEFORE, probe

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import CodeType
@@ -10,16 +11,22 @@ from typing import TYPE_CHECKING, Any
 from emu.ebpf import cells
 from emu.ebpf.cells import PHASE_MASK, Phase
 from emu.ebpf.decoder import REGISTERS, WORD
+from emu.ebpf.engine.direct_emitter import DirectEmitter
 from emu.ebpf.engine.executor import Executor
-from emu.ebpf.engine.plan import Plan
-from emu.ebpf.engine.python_emitter import RUNTIME, PythonEmitter
+from emu.ebpf.engine.plan import Plan, loops, segments
+from emu.ebpf.engine.python_emitter import PythonEmitter
+from emu.ebpf.engine.python_operations import RUNTIME
 from emu.ebpf.engine.translator import Translator
 from emu.ebpf.memory import Space
+from emu.instrument.image import Routine
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
 Function = Callable[..., tuple[int, ...]]
+
+# A longer routine is compiled only once it has proved to be called more often than this.
+LONG_ROUTINE, _COLD_CALLS = 100, 3
 
 
 class _Frames(dict[int, tuple[Any, ...]]):
@@ -51,6 +58,7 @@ class PythonTier(Executor):
         self._emitter = PythonEmitter(self._namespace, machine.budget)
         self._translator = Translator(machine, plan, self._emitter)
         self._functions: dict[int, Function] = {}
+        self._calls: Counter[int] = Counter()  # of the routines that are not yet compiled
         self._sites: dict[CodeType, list[int]] = {}
 
     def call(self, pc: int, arguments: Sequence[int], depth: int, count: int) -> tuple[int, int]:
@@ -63,17 +71,40 @@ class PythonTier(Executor):
     def _resolve(self, pc: int) -> Function:
         if pc not in self._functions:
             routine = self._machine.routines[pc]
+            self._calls[pc] += 1
+            is_long = len(routine.instructions) > LONG_ROUTINE
+            if is_long and self._calls[pc] <= _COLD_CALLS and not loops(routine):
+                return partial(self._act_out, routine)
             self._translator.routine(routine)
             exec(compile(self._emitter.source, f"<eBPF at {pc:#x}>", "exec"), self._namespace)
             self._functions[pc] = function = self._namespace[f"f{pc}"]
             self._sites[function.__code__] = self._emitter.sites
         return self._functions[pc]
 
+    def _act_out(self, routine: Routine, *state: int) -> tuple[int, ...]:
+        variables = dict(zip((*REGISTERS[:10], "depth", "n"), state, strict=True))
+        variables["r10"] = self._namespace["frames"][variables["depth"]][0]
+        emitter = DirectEmitter(self._machine, variables, self._resolve)
+        translator = Translator(self._machine, self.plan, emitter)
+        by_pc = {segment[0].pc: segment for segment in segments(routine)}
+        try:
+            translator.opening(routine)
+            while (pc := emitter.next_label) is not None:
+                emitter.label(pc)
+                translator.segment(by_pc[pc])
+        except BaseException:
+            self._abandon(emitter.site, variables)
+            raise
+        return tuple(variables[name] for name in (*REGISTERS[:6], "n"))
+
     def _unwind(self, error: BaseException, variables: dict[str, int]) -> None:
-        """Called by each frame that an exception leaves, the innermost first."""
-        state, here = self._machine.cells, error.__traceback__
+        here = error.__traceback__
         assert here is not None
-        site = self._sites[here.tb_frame.f_code][(here.tb_lineno or 1) - 1]
+        self._abandon(self._sites[here.tb_frame.f_code][(here.tb_lineno or 1) - 1], variables)
+
+    def _abandon(self, site: int, variables: dict[str, int]) -> None:
+        """Called by each frame that an exception leaves, the innermost first."""
+        state = self._machine.cells
         if not state[cells.ABORT_SITE]:
             state[cells.ABORT_SITE], state[cells.ABORT_COUNT] = site, variables["n"]
             state[cells.ABORT_DEPTH] = variables["depth"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from emu.ebpf.engine.executor import Executor
-from emu.ebpf.engine.plan import Plan, loop_heads
+from emu.ebpf.engine.plan import Plan, loops
 from emu.instrument.image import Routine
 from emu.instrument.probes import ProbeTable
 
@@ -17,8 +17,6 @@ _LLVM_START = 1_500_000
 _LLVM_PER_INSTRUCTION = 5_000
 _LOOP = 10_000_000  # a loop's trips are unknown, and a wrong guess is dearer on the python tier
 _INVOCATION = 50
-
-_LOOPING_HELPERS = {"bpf_loop", "bpf_for_each_map_elem"}
 
 
 class _Shape(NamedTuple):
@@ -59,22 +57,21 @@ class Tiers:
     def _compiling_pays(self, routine: Routine, invocations: int) -> bool:
         if routine.pc not in self._shapes:
             self._shapes[routine.pc] = self._shape(routine)
-        size, loops = self._shapes[routine.pc]
-        each = min(_INVOCATION + size // 2 + _LOOP * loops, self._machine.budget)
+        size, has_loops = self._shapes[routine.pc]
+        each = min(_INVOCATION + size // 2 + _LOOP * has_loops, self._machine.budget)
         self._spent[routine.pc] = spent = self._spent.get(routine.pc, 0) + each * invocations
         return spent > _LLVM_START + _LLVM_PER_INSTRUCTION * size
 
     def _shape(self, program: Routine) -> _Shape:
-        machine, size, loops = self._machine, 0, False
+        machine, size, has_loops = self._machine, 0, False
         pending, seen = [program], {program.pc}
         while pending:
             routine = pending.pop()
             size += len(routine.instructions)
-            loops = loops or bool(loop_heads(routine))
+            has_loops = has_loops or loops(routine)
             for block in routine.blocks:
                 last = block.instructions[-1]
-                loops = loops or last.callee in _LOOPING_HELPERS
-                if last.is_call and last.target is not None and last.target not in seen:
+                if last.callee and last.target is not None and last.target not in seen:
                     seen.add(last.target)
                     pending.append(machine.routines[last.target])
-        return _Shape(size, loops)
+        return _Shape(size, has_loops)

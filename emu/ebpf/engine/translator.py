@@ -30,7 +30,7 @@ class Translator:
         self._machine, self._plan, self._emit = machine, plan, emitter
         self._prober = Prober(emitter, plan, machine.live_context)
         self._calls = Calls(machine, emitter, self._prober)
-        self._watched = {*plan.probes.before, *plan.probes.after}
+        self._watched = plan.watched
         self._handlers: dict[Kind, Callable[[Instruction, Decoded], None]] = {
             Kind.ALU: self._alu,
             Kind.CONSTANT: self._constant,
@@ -50,27 +50,32 @@ class Translator:
 
     def routine(self, routine: Routine) -> None:
         emit = self._emit
-        emit.site = routine.pc | Phase.ENTRY
-        emit.begin(routine, keeps_registers=routine.pc in self._plan.probes.exit)
-        if any(ins.operation.mnemonic == "may_goto" for ins in routine.instructions):
-            emit.set("rounds", str(MAY_GOTO_ROUNDS))
-        self._calls.enter(routine)
-        emit.goto(routine.pc)
+        self.opening(routine)
         heads, after_branch = loop_heads(routine), False
         for segment in segments(routine):
             pc = segment[0].pc
             emit.label(pc, sole_entry_from_above=after_branch and pc not in routine.jump_targets)
-            self._segment(segment, polls=pc in heads)
+            self.segment(segment, polls=pc in heads)
             after_branch = segment[-1].is_conditional
         emit.end()
 
-    def _segment(self, segment: Segment, *, polls: bool) -> None:
+    def opening(self, routine: Routine) -> None:
+        emit = self._emit
+        emit.site = routine.pc | Phase.ENTRY
+        emit.begin(routine, keeps_registers=routine.pc in self._plan.probes.exit)
+        if any(block.instructions[-1].mnemonic == "may_goto" for block in routine.blocks):
+            emit.set("rounds", str(MAY_GOTO_ROUNDS))
+        self._calls.enter(routine)
+        emit.goto(routine.pc)
+
+    def segment(self, segment: Segment, *, polls: bool = False) -> None:
         emit, links, handlers = self._emit, self._machine.links, self._handlers
         emit.site = segment[0].pc | Phase.BUDGET
         emit.charge(len(segment), polls=polls)
-        counts = (count for _, count in self._plan.segment_counts(segment))
-        for bump in self._plan.bumps(segment[0].pc, counts):
-            emit.bump(bump)
+        if self._watched:
+            counts = (count for _, count in self._plan.segment_counts(segment))
+            for bump in self._plan.bumps(segment[0].pc, counts):
+                emit.bump(bump)
         self._calls.segment = segment
         for ins in segment:
             if ins.pc in links.unresolved:
@@ -205,13 +210,15 @@ class Translator:
             left = emit.get(REGISTERS[op.dst])
             return emit.test(op.form.op, op.form.bits, left, self._source(op))
 
-        moment = Moment(taken=lambda: "0", target=lambda: str(ins.target))
-        self._before(ins, moment._replace(taken=lambda: emit.select(condition(), "1", "0")))
+        def target() -> Value:
+            return str(ins.target)
+
+        self._before(ins, Moment((), lambda: emit.select(condition(), "1", "0"), target))
         with emit.when(condition()):
             self._take(ins)
         if may_goto:
             emit.set("rounds", emit.alu("sub", 64, emit.get("rounds"), "1"))
-        self._after(ins, moment)
+        self._after(ins, Moment((), lambda: "0", target))
 
     def _take(self, ins: Instruction) -> None:
         assert ins.target is not None

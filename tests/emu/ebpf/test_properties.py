@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import Counter
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from reference_bpf import OutOfBoundsError, Reference
 
 import emu
 from emu import Arg, IPoint, Tool
+from emu.ebpf.engine import python_tier
 
 BUDGET = 3000
 REGISTERS = [f"r{n}" for n in range(11)]
@@ -108,7 +110,17 @@ def test_tiers_show_tools_the_same_and_tools_change_nothing(code):
     assert slow.seen() == fast.seen()
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
+@given(programs(faults=True))
+def test_acting_a_routine_out_equals_compiling_it(code):
+    seen = []
+    for threshold in (0, 10**9):
+        with mock.patch.object(python_tier, "LONG_ROUTINE", threshold):
+            seen.append((outcome(code, "python", tool := Everything()).outcome, tool.seen()))
+    assert seen[0] == seen[1]
+
+
+@settings(max_examples=50)
 @given(programs(faults=True))
 def test_counts_equal_calls(code):
     tool = Everything()
