@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from emu.errors import InputError as InputError
     from emu.errors import ToolError as ToolError
     from emu.errors import UsageError as UsageError
+    from emu.files import check_output as check_output
     from emu.files import open_output as open_output
     from emu.guests import load as load
     from emu.instrument.args import Arg as Arg
     from emu.instrument.context import Context as Context
     from emu.instrument.context import Frame as Frame
+    from emu.instrument.image import Architecture as Architecture
     from emu.instrument.image import Block as Block
     from emu.instrument.image import Image as Image
     from emu.instrument.image import Routine as Routine
@@ -26,26 +28,29 @@ if TYPE_CHECKING:
     from emu.instrument.runs import Runs as Runs
     from emu.instrument.storage import Buffer as Buffer
     from emu.instrument.storage import Counter as Counter
+    from emu.instrument.storage import Rows as Rows
     from emu.instrument.table import table as table
     from emu.instrument.tool import Tool as Tool
     from emu.instrument.tracefile.reader import open_trace as open_trace
+    from emu.replaying import replay as replay
     from emu.session import Session as Session
 
 # Exports load on first use: it keeps start-up short and breaks the cycle with `emu.instrument`.
 _EXPORTS = {
     "errors": ("Error", "Fault", "InputError", "ToolError", "UsageError"),
-    "files": ("open_output",),
+    "files": ("check_output", "open_output"),
     "guests": ("load",),
     "instrument.args": ("Arg",),
     "instrument.context": ("Context", "Frame"),
-    "instrument.image": ("Block", "Image", "Routine", "SourceLine", "Trace"),
+    "instrument.image": ("Architecture", "Block", "Image", "Routine", "SourceLine", "Trace"),
     "instrument.instruction": ("Flow", "Instruction"),
     "instrument.probes": ("IPoint",),
     "instrument.runs": ("Run", "Runs"),
-    "instrument.storage": ("Buffer", "Counter"),
+    "instrument.storage": ("Buffer", "Counter", "Rows"),
     "instrument.table": ("table",),
     "instrument.tool": ("Tool",),
     "instrument.tracefile.reader": ("open_trace",),
+    "replaying": ("replay",),
     "session": ("Session",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

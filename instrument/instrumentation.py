@@ -119,7 +119,7 @@ class Instrumentation:
 
     def end(self, run: Run) -> None:
         if run.value is None:
-            self.tally([run.instructions], [])
+            self.tally([run.instructions], [], run if run.fault or run.stopped else None)
         else:
             self._pending_instructions.append(run.instructions)
             self._pending_values.append(run.value)
@@ -131,10 +131,12 @@ class Instrumentation:
                 _drain(tool)
                 tool.on_end(run)
 
-    def tally(self, instructions: Iterable[int], values: Iterable[int]) -> None:
+    def tally(
+        self, instructions: Iterable[int], values: Iterable[int], cut_short: Run | None = None
+    ) -> None:
         """Report the next invocations in bulk."""
         self.flush()
-        runs = Runs(self.invocations, array("Q", instructions), array("Q", values))
+        runs = Runs(self.invocations, array("Q", instructions), array("Q", values), cut_short)
         self.invocations += len(runs.instructions)
         self._announce(runs)
 
@@ -159,7 +161,8 @@ class Instrumentation:
         if self.only is not None:
             if (at := self.only - runs.first) < 0:
                 return
-            runs = Runs(self.only, runs.instructions[at : at + 1], runs.values[at : at + 1])
+            one = slice(at, at + 1)
+            runs = Runs(self.only, runs.instructions[one], runs.values[one], runs.cut_short)
         if runs.instructions:
             for hook in self._on_runs:
                 hook(runs)

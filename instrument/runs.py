@@ -31,3 +31,4 @@ class Runs(NamedTuple):
     first: int
     instructions: Sequence[int]
     values: Sequence[int]  # empty when they gave none
+    cut_short: Run | None = None  # one that faulted or was stopped is a batch of its own
