@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from emu.instrument.storage import Rows as Rows
     from emu.instrument.table import table as table
     from emu.instrument.tool import Tool as Tool
+    from emu.instrument.tracefile.chunks import TraceCut as TraceCut
     from emu.instrument.tracefile.reader import open_trace as open_trace
     from emu.replaying import replay as replay
     from emu.session import Session as Session
@@ -49,6 +50,7 @@ _EXPORTS = {
     "instrument.storage": ("Buffer", "Counter", "Rows"),
     "instrument.table": ("table",),
     "instrument.tool": ("Tool",),
+    "instrument.tracefile.chunks": ("TraceCut",),
     "instrument.tracefile.reader": ("open_trace",),
     "replaying": ("replay",),
     "session": ("Session",),

@@ -1,6 +1,7 @@
 """Every error that emu raises on purpose."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -70,6 +71,15 @@ class Fault(Error):
                 for frame in self.call_stack
             ],
         }
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Put `subject` in front of the message of an InputError from inside the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
 
 
 def unknown_name(what: str, name: object, choices: Iterable[str]) -> str:

@@ -87,7 +87,16 @@ class Machine(ABC):
 
     def do(self, step: Step) -> Any:
         self.host.journal.step(step)
-        return self.perform(step)
+        try:
+            return self.perform(step)
+        except BaseException as error:
+            self.host.journal.failed(error)
+            raise
+
+    @property
+    def invocation(self) -> int:
+        """The index of the one that is running. An engine that reports in bulk overrides it."""
+        return self.host.instrumentation.invocations
 
     @abstractmethod
     def perform(self, step: Step) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from emu.errors import ToolError
@@ -26,7 +26,8 @@ class Instrumentation:
 
     An engine reports each invocation in order: with `start` and `end`, or, unless
     `watches_each_run`, in bulk with `tally`. With `only` set, it fires probes in that invocation
-    alone (see `watches`), but still reports them all.
+    alone (see `watches`), but still reports them all; the others get `unwatched_probes`, which
+    are those of the tools named in `unlimited`.
     """
 
     def __init__(
@@ -35,8 +36,10 @@ class Instrumentation:
         events: EventSink,
         *,
         only: int | None = None,
+        unlimited: Collection[str] = (),
         wrap_context_call: CallWrapper | None = None,
     ) -> None:
+        self._unlimited, self.unwatched_probes = unlimited, ProbeTable()
         self.tools, self.only, self._wrap = dict(tools), only, wrap_context_call
         for name, tool in self.tools.items():
             tool._emu.name, tool._emu.events = name, events
@@ -106,6 +109,8 @@ class Instrumentation:
                 self._trace_probes.add(place, holder.pc, placed)
                 continue
             self.probes.add(place, holder.pc, placed)
+            if self._name in self._unlimited:
+                self.unwatched_probes.add(place, holder.pc, placed)
             if self.on_attach:
                 self.on_attach(holder.pc)
 

@@ -1,6 +1,6 @@
 """Recognising, loading and assembling eBPF."""
 
-from emu.errors import InputError
+from emu.errors import InputError, naming
 from emu.instrument.guest import Program
 
 _ELF = b"\x7fELF"
@@ -21,10 +21,8 @@ def load(data: bytes, name: str, isa: str | None) -> Program:
     if data.startswith(_ELF):
         from emu.loaders.bpf_object import read_object
 
-        try:
+        with naming(name):
             source = read_object(data)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
         return BpfProgram(name, data, source, is_raw=False)
     return BpfProgram(name, data, describe_stream(_raw_code(data, name)), is_raw=True)
 
@@ -41,7 +39,8 @@ def _raw_code(data: bytes, name: str) -> bytes:
     if _is_assembly(name):
         data = assemble(data.decode("utf-8-sig", "replace"), name, None)
     elif looks_like_hex(data):
-        data = parse_hex(data.decode("utf-8-sig", "replace"))
+        with naming(name):
+            data = parse_hex(data.decode("utf-8-sig", "replace"))
     if not data:
         raise InputError(f"{name}: has no instructions")
     return data

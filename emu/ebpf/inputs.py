@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from emu.errors import InputError, UsageError
+from emu.errors import UsageError, naming
 from emu.instrument.journal import Step
 from emu.instrument.runs import Run
 from emu.loaders.packets import PacketBatch
@@ -82,7 +82,5 @@ def _frame(packet: Any) -> bytes:
         return bytes(packet)
     from emu.loaders.hex_text import parse_hex
 
-    try:
+    with naming("the packet"):
         return parse_hex(packet)
-    except InputError as error:
-        raise InputError(f"the packet: {error}") from None

@@ -65,7 +65,8 @@ class Links:
     def _link_pointer(self, section: str, offset: int, reference: Reference) -> None:
         address = self._address(reference)
         if address is None:
-            raise InputError(f"{section} points at the extern {reference.name}, which has no value")
+            what = f"the extern {reference.name} (it has no value)"
+            address = self._machine.memory.allocate(what, 0).first
         slot = self._machine.data.sections[section].storage[offset : offset + 8]
         slot[:] = (address & (1 << 64) - 1).to_bytes(8, "little")[: len(slot)]
 

@@ -61,6 +61,10 @@ class BpfMachine(Machine):
         super().__init__(host)
         if not isinstance(max_instructions, int) or not 0 < max_instructions < 1 << 63:
             raise UsageError(f"max_instructions must be 1 to 2^63, not {max_instructions!r}")
+        if not isinstance(seed, int) or not isinstance(type, str | None):
+            raise UsageError("seed must be an integer, and type a name")
+        if host.journal.replaying and not isinstance(btf, bytes | None):
+            raise InputError("a trace must hold its BTF, not name a file")
         self.program, self.budget = program, max_instructions
         self._type = type_named(type) if type else None
         self._btf = btf if isinstance(btf, bytes | None) else read_bytes(btf)

@@ -74,5 +74,7 @@ class BpfProgram(Program):
             return found
         if btf and function.type_id and (parameters := btf.parameters(function.type_id)):
             words = btf.type_name(parameters[0].type_id).replace("*", " ").split()
-            return next(filter(None, map(type_of_parameter, words)), None)
-        return None
+            found = next(filter(None, map(type_of_parameter, words)), None)
+        # iproute2 names the stages of a tc program MAP/SLOT.
+        is_stage = function.section[:1].isdigit() and "/" in function.section
+        return found or (TYPES["tc"] if is_stage else None)

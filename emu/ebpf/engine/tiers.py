@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from emu.ebpf.engine.executor import Executor
 from emu.ebpf.engine.plan import Plan, loops
 from emu.instrument.image import Routine
-from emu.instrument.probes import ProbeTable
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
@@ -27,7 +26,8 @@ class _Shape(NamedTuple):
 class Tiers:
     def __init__(self, machine: BpfMachine) -> None:
         self._machine, self._engine = machine, machine.host.engine
-        self._plans = {True: Plan(machine.host.instrumentation.probes), False: Plan(ProbeTable())}
+        watchers = machine.host.instrumentation
+        self._plans = {True: Plan(watchers.probes), False: Plan(watchers.unwatched_probes)}
         self._executors: dict[tuple[bool, bool], Executor] = {}
         self._shapes: dict[int, _Shape] = {}
         self._spent: dict[int, int] = {}
