@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.maps.base import Map
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
@@ -13,17 +12,17 @@ if TYPE_CHECKING:
 
 @helper("bpf_map_lookup_elem")
 def lookup(machine: BpfMachine, handle: int, key: int) -> int:
-    map_ = machine.map_table.at(handle, Map)
+    map_ = machine.map_table.for_lookup[handle]
     return map_.lookup(machine.memory.read(key, map_.key_size))
 
 
 @helper("bpf_map_update_elem")
 def update(machine: BpfMachine, handle: int, key: int, value: int, flags: int) -> int:
-    map_, read = machine.map_table.at(handle, Map), machine.memory.read
-    return map_.update(read(key, map_.key_size), read(value, map_.value_size), flags)
+    map_ = machine.map_table.for_update[handle]
+    return map_.update_from(machine.memory.read(key, map_.key_size), value, flags)
 
 
 @helper("bpf_map_delete_elem")
 def delete(machine: BpfMachine, handle: int, key: int) -> int:
-    map_ = machine.map_table.at(handle, Map)
+    map_ = machine.map_table.for_delete[handle]
     return map_.delete(machine.memory.read(key, map_.key_size))

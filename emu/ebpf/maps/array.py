@@ -6,43 +6,95 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from emu.ebpf.errno import E2BIG, EEXIST, EINVAL
-from emu.ebpf.maps.base import EXIST, NOEXIST, Map
-from emu.ebpf.memory import Space
+from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, KeyedMap, index_of, key_at
+from emu.ebpf.maps.lookup_cache import LookupCache
+from emu.ebpf.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Space
 from emu.loaders.bpf_types import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
+_MOST_DENSE_BYTES = 32 << 20
+_SCAN_BYTES = 4096
 
-class Array(Map):
+
+class Array(KeyedMap):
+    """A small one is one space that native code indexes. A large one makes values on first use."""
+
     def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
         super().__init__(machine, spec, handle)
-        self._values = machine.memory.allocate(
-            lambda index: f"value {index} of map {spec.name}", spec.value_size, spec.max_entries
-        )
+        self._touched: dict[int, int] = {}
+        self._dense: Space | None = None
+        count = self.max_entries
+        if count <= MAX_OBJECTS_IN_SPACE and count * self.value_size <= _MOST_DENSE_BYTES:
+            self._dense = self._memory.allocate(
+                lambda index: f"value {index} of map {spec.name}",
+                self.value_size,
+                count,
+                writable=self._writable,
+            )
 
     def lookup(self, key: bytes) -> int:
         index = int.from_bytes(key, "little")
-        return self._values.address(index) if index < self._values.count else 0
+        if index >= self.max_entries:
+            return 0
+        if self._dense:
+            return self._dense.first | index << INDEX_SHIFT
+        if index not in self._touched:
+            self._touched[index] = address = self._slab.take()
+            if self.opaque:
+                self._keys_by_address[address] = key
+        return self._touched[index]
 
     def update(self, key: bytes, value: bytes, flags: int) -> int:
-        if flags > EXIST:
+        if flags & ~LOCK > EXIST:
             return -EINVAL
         if not (address := self.lookup(key)):
             return -E2BIG
-        if flags == NOEXIST:
+        if flags & NOEXIST:
             return -EEXIST
-        self.machine.memory.write(address, value)
+        if flags & LOCK and not self._has_lock:
+            return -EINVAL
+        self._write(address, key, value)
         return 0
 
     def delete(self, key: bytes) -> int:
         return -EINVAL
 
-    def entries(self) -> Iterator[tuple[bytes, bytes]]:
-        for index in range(self._values.count):
-            start = index * self._values.stride
-            if any(value := bytes(self._values.storage[start : start + self.value_size])):
-                yield index.to_bytes(4, "little"), value
+    def value(self, key: bytes) -> bytes | None:
+        if (index := index_of(key)) >= self.max_entries:
+            return None
+        if self._dense or index in self._touched:
+            return self._read(self.lookup(key))
+        return bytes(self.value_size)
 
-    def native_lookup(self) -> Space:
-        return self._values
+    def keys(self) -> list[bytes]:
+        zeros = bytes(self.value_size)
+        indexes = _maybe_written(self._dense) if self._dense else sorted(self._touched)
+        return [key for key in map(key_at, indexes) if self.value(key) != zeros]
+
+    def walk(self) -> Iterator[tuple[bytes, int]]:
+        return ((key, self.lookup(key)) for key in map(key_at, range(self.max_entries)))
+
+    def clear(self) -> None:
+        for key in self.keys():
+            self.update(key, bytes(self.value_size), 0)
+
+    def key_of(self, address: int) -> bytes | None:
+        if self._dense is None:
+            return super().key_of(address)
+        index = address >> INDEX_SHIFT
+        return key_at(index) if address == self._dense.address(index) else None
+
+    def native_lookup(self) -> Space | LookupCache | None:
+        return self._dense or super().native_lookup()
+
+
+def _maybe_written(values: Space) -> Iterator[int]:
+    """The indexes outside long stretches of zeros."""
+    step = max(1, _SCAN_BYTES // values.stride)
+    zeros = bytes(step * values.stride)
+    for first in range(0, values.count, step):
+        start = first * values.stride
+        if not zeros.startswith(values.storage[start : start + len(zeros)]):
+            yield from range(first, min(first + step, values.count))

@@ -1,4 +1,4 @@
-"""Hash maps and longest-prefix tries."""
+"""Hash maps, and the base of every map whose entries come and go."""
 
 from __future__ import annotations
 
@@ -6,72 +6,83 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from emu.ebpf.errno import E2BIG, EEXIST, EINVAL, ENOENT
-from emu.ebpf.maps.base import EXIST, NOEXIST, Map
-from emu.ebpf.maps.lookup_cache import MAX_CACHED_KEY_BYTES, LookupCache
+from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, KeyedMap
+from emu.ebpf.maps.kinds import NO_PREALLOC
 from emu.loaders.bpf_types import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
 
-class Hash(Map):
+class Hash(KeyedMap):
+    """An update makes a new value, so a pointer to the old one goes on showing the old one."""
+
+    when_full = -E2BIG
+
     def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
         super().__init__(machine, spec, handle)
         self._addresses: dict[bytes, int] = {}
-        self._pool = self.new_pool()
-        self._cache: LookupCache | None = None
+        self._updates_in_place = self.kind.per_cpu
+        self._spare = 0  # Linux sets one value aside, so that a full map can still be updated
 
     def lookup(self, key: bytes) -> int:
         return self._addresses.get(key, 0)
 
     def update(self, key: bytes, value: bytes, flags: int) -> int:
         old = self._addresses.get(key)
-        if flags > EXIST:
-            return -EINVAL
-        if flags == (NOEXIST if old else EXIST):
-            return -EEXIST if old else -ENOENT
-        if old:
-            self._pool.free(old)
-        elif len(self._addresses) >= self.spec.max_entries:
-            return -E2BIG
-        self._addresses[key] = self._pool.allocate(value)
+        if flags and (refusal := self._refusal(flags, old is not None)):
+            return refusal
+        if old is None:
+            if len(self._addresses) >= self.max_entries:
+                return self.when_full
+            address = self._slab.take()
+        elif self._updates_in_place or flags & LOCK:
+            self._write(old, key, value)
+            return 0
+        else:
+            address = self._replace(old)
+        self._write(address, key, value)
+        self._addresses[key] = address
         self._changed(key)
         return 0
 
     def delete(self, key: bytes) -> int:
-        if key not in self._addresses:
+        if not (address := self._addresses.pop(key, 0)):
             return -ENOENT
-        self._pool.free(self._addresses.pop(key))
+        self._retire(address)
+        self._slab.free(address)
         self._changed(key)
         return 0
 
-    def entries(self) -> Iterator[tuple[bytes, bytes]]:
-        read = self.machine.memory.read
-        return ((key, read(address, self.value_size)) for key, address in self._addresses.items())
+    def value(self, key: bytes) -> bytes | None:
+        address = self._addresses.get(key)
+        return self._read(address) if address else None
 
-    def native_lookup(self) -> LookupCache | None:
-        if self._cache is None and self.key_size <= MAX_CACHED_KEY_BYTES:
-            self._cache = LookupCache(self.key_size)
-        return self._cache
+    def keys(self) -> list[bytes]:
+        return list(self._addresses)
+
+    def walk(self) -> Iterator[tuple[bytes, int]]:
+        return ((key, self._addresses[key]) for key in self.keys() if key in self._addresses)
+
+    def __len__(self) -> int:
+        return len(self._addresses)
+
+    def _refusal(self, flags: int, exists: bool) -> int:
+        if flags & ~LOCK > EXIST or (flags & LOCK and not self._has_lock):
+            return -EINVAL
+        if exists:
+            return -EEXIST if flags & NOEXIST else 0
+        return -ENOENT if flags & EXIST else 0
+
+    def _replace(self, old: int) -> int:
+        self._retire(old)
+        if self.spec.flags & NO_PREALLOC:
+            address = self._slab.take()
+            self._slab.free(old)
+        else:
+            address, self._spare = self._spare or self._slab.take(), old
+        return address
 
     def _changed(self, key: bytes) -> None:
         if self._cache:
             self._cache.forget(key)
-
-
-class LpmTrie(Hash):
-    def lookup(self, key: bytes) -> int:
-        bits, best, found = 8 * (self.key_size - 4), -1, 0
-        length, data = int.from_bytes(key[:4], "little"), int.from_bytes(key[4:], "big")
-        for other, address in self._addresses.items():
-            size = int.from_bytes(other[:4], "little")
-            if (
-                best < size <= length
-                and not (data ^ int.from_bytes(other[4:], "big")) >> bits - size
-            ):
-                best, found = size, address
-        return found
-
-    def _changed(self, key: bytes) -> None:
-        if self._cache:
-            self._cache.forget_all()

@@ -19,13 +19,22 @@ class Maps:
         for name, entries in json.loads(read_bytes(path)).items():
             for entry in entries:
                 key, value = bytes.fromhex(entry["key"]), bytes.fromhex(entry["value"])
-                self._machine.do({"do": "map", "name": name, "key": key, "value": value})
+                self._machine.do(
+                    {
+                        "do": "map",
+                        "action": "update",
+                        "name": name,
+                        "keys": key,
+                        "values": value,
+                        "flags": 0,
+                    }
+                )
 
     def save(self, path: StrPath) -> None:
         dumps = {
             name: [{"key": k.hex(), "value": v.hex()} for k, v in sorted(map_.entries())]
             for name, map_ in self._machine.map_table.by_name.items()
-            if map_.spec.type != 3
+            if map_.kind.is_dumped
         }
         with open_output(path) as file:
             json.dump(dumps, file)

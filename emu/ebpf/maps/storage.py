@@ -1,0 +1,48 @@
+"""Values that belong to a task, inode, socket or cgroup."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from emu.ebpf.errno import EINVAL
+from emu.ebpf.maps.base import ANY
+from emu.ebpf.maps.hash import Hash
+from emu.loaders.bpf_types import MapSpec
+
+if TYPE_CHECKING:
+    from emu.ebpf.machine import BpfMachine
+
+ROOT_CGROUP = 1
+
+
+class LocalStorage(Hash):
+    """Where Linux has a file descriptor as the key, this has the owner's address."""
+
+    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
+        super().__init__(machine, spec, handle)
+        self.key_size, self.max_entries = 8, 1 << 32
+
+
+class CgroupStorage(Hash):
+    """The program is attached to one cgroup, so every key leads to the same value."""
+
+    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
+        super().__init__(machine, spec, handle)
+        self.max_entries, self._updates_in_place = 1, True
+        self._key = ROOT_CGROUP.to_bytes(self.key_size, "little")
+        self.clear()
+
+    def lookup(self, key: bytes = b"") -> int:
+        return super().lookup(self._key)
+
+    def update(self, key: bytes, value: bytes, flags: int) -> int:
+        return super().update(self._key, value, flags)
+
+    def delete(self, key: bytes) -> int:
+        return -EINVAL
+
+    def value(self, key: bytes) -> bytes | None:
+        return super().value(self._key)
+
+    def clear(self) -> None:
+        self.update(self._key, bytes(self.value_size), ANY)
