@@ -1,0 +1,65 @@
+"""A Linux program, loaded but not running."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from emu.errors import InputError, UsageError
+from emu.instrument.guest import Host, Machine, Program
+from emu.loaders import executable
+from emu.loaders.executable import Executable
+from emu.native.images import FileImage
+from emu.native.isa import isa_named
+
+_FLAGS = (("r", executable.READ), ("w", executable.WRITE), ("x", executable.EXECUTE))
+
+
+class NativeProgram(Program):
+    """Its `image` has the file's own addresses; a process shows tools one that is relocated."""
+
+    kind = "a Linux program"
+    setting_names = frozenset({"env", "sysroot", "seed", "max_instructions"})
+    job_names = frozenset({"args"})
+    owns_standard_streams = True
+
+    def __init__(self, data: bytes, name: str, isa: str | None) -> None:
+        try:
+            self.file = Executable(data)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        if isa not in (None, self.file.isa):
+            raise UsageError(f"{name}: is a program for {self.file.isa}, not {isa}")
+        self.data, self.isa = data, isa
+        self.instruction_set = isa_named(self.file.isa)
+        self.image = FileImage(name, self.instruction_set, self.file, 0, is_main=True)
+        self.entry_points = [os.path.basename(name)]
+
+    def start(self, host: Host, **settings: Any) -> Machine:
+        from emu.native.machine import NativeMachine
+
+        return NativeMachine(self, host, **settings)
+
+    def describe(self) -> dict[str, Any]:
+        file, interpreter = self.file, self.file.interpreter
+        return {
+            "isa": file.isa,
+            "position_independent": file.is_movable,
+            "interpreter": interpreter and os.fsdecode(interpreter),
+            "entry": file.entry,
+            "symbols": bool(file.symbols),
+            "source_lines": file.section_named(".debug_line") is not None,
+            "routines": len(self.image.routines),
+            "segments": [
+                {
+                    "pc": segment.address,
+                    "size": segment.size,
+                    "access": "".join(c if segment.flags & bit else "-" for c, bit in _FLAGS),
+                }
+                for segment in file.loads
+            ],
+            "code": [section._asdict() for section in self.image.sections],
+            "imports": sorted(
+                {s.name for s in file.dynamic_symbols if s.name and not s.is_defined}
+            ),
+        }

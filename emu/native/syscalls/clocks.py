@@ -1,0 +1,86 @@
+"""Time, which is the host's."""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+import time
+from typing import TYPE_CHECKING
+
+from emu.native.syscalls.base import failure, outside, pack, unpack
+
+if TYPE_CHECKING:
+    from emu.native.process import Process
+
+_SECOND = 10**9
+_REAL, _STEADY, _CPU = time.CLOCK_REALTIME, time.CLOCK_MONOTONIC, time.CLOCK_PROCESS_CPUTIME_ID
+_CLOCKS = (_REAL, _STEADY, _CPU, _CPU, _STEADY, _REAL, _STEADY, _STEADY)  # by Linux's number
+_ABSOLUTE, _CHILDREN = 1, -1
+_TICKS_PER_SECOND = 100
+
+
+def _now(clock: int) -> int:
+    if clock >= len(_CLOCKS):
+        raise failure(errno.EINVAL)
+    return time.clock_gettime_ns(_CLOCKS[clock] if clock >= 0 else _CPU)
+
+
+@outside()
+def clock_gettime(process: Process, clock: int, address: int) -> None:
+    pack(process, address, "2q", *divmod(_now(clock), _SECOND))
+
+
+@outside()
+def clock_getres(process: Process, clock: int, address: int) -> None:
+    _now(clock)
+    if address:
+        pack(process, address, "2q", 0, 1)
+
+
+@outside()
+def gettimeofday(process: Process, address: int, zone: int) -> None:
+    if address:
+        pack(process, address, "2q", *divmod(time.time_ns() // 1000, 10**6))
+    if zone:
+        process.put(zone, bytes(8))
+
+
+@outside()
+def time_(process: Process, address: int) -> int:
+    seconds = time.time_ns() // _SECOND
+    if address:
+        pack(process, address, "q", seconds)
+    return seconds
+
+
+@outside()
+def clock_nanosleep(process: Process, clock: int, flags: int, address: int, left: int) -> None:
+    seconds, nanoseconds = unpack(process, "2q", address)
+    if seconds < 0 or not 0 <= nanoseconds < _SECOND:
+        raise failure(errno.EINVAL)
+    wait = seconds * _SECOND + nanoseconds - (_now(clock) if flags & _ABSOLUTE else 0)
+    time.sleep(min(max(wait / _SECOND, 0), 1 << 31))
+
+
+@outside()
+def nanosleep(process: Process, address: int, left: int) -> None:
+    clock_nanosleep(process, 0, 0, address, left)
+
+
+@outside()
+def times(process: Process, address: int) -> int:
+    used = os.times()
+    if address:
+        ticks = (int(seconds * _TICKS_PER_SECOND) for seconds in used[:2])
+        pack(process, address, "2q16x", *ticks)
+    return int(used.elapsed * _TICKS_PER_SECOND)
+
+
+@outside()
+def getrusage(process: Process, who: int, address: int) -> None:
+    user, system, *counts = (
+        (0,) * 16 if who == _CHILDREN else resource.getrusage(resource.RUSAGE_SELF)
+    )
+    spent = (part for seconds in (user, system) for part in divmod(int(seconds * 10**6), 10**6))
+    pack(process, address, "18q", *spent, *counts)

@@ -1,0 +1,295 @@
+"""Opening files, and reading and changing what is known of them."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from emu.native.syscalls.base import failure, host_structure, outside, pack, require_linux, unpack
+from emu.native.syscalls.descriptors import Descriptor
+from emu.native.syscalls.paths import CURRENT_FOLDER
+
+if TYPE_CHECKING:
+    from emu.native.process import Process
+
+CLOSE_ON_EXEC = 0o2000000
+NO_FOLLOW, EMPTY_PATH = 0x100, 0x1000  # flags of the calls that end in "at"
+
+_EFFECTIVE_IDS = 0x200
+_NOW, _UNCHANGED = (1 << 30) - 1, (1 << 30) - 2
+_OPEN_FLAGS = {
+    **{"WRONLY": 1, "RDWR": 2, "CREAT": 0o100, "EXCL": 0o200, "NOCTTY": 0o400, "TRUNC": 0o1000},
+    **{"APPEND": 0o2000, "NONBLOCK": 0o4000, "DSYNC": 0o10000, "NOATIME": 0o1000000},
+    **{"SYNC": 0o4010000, "PATH": 0o10000000},
+}
+_OWN_OPEN_FLAGS = {
+    "x86-64": {"DIRECTORY": 0o200000, "NOFOLLOW": 0o400000, "TMPFILE": 0o20200000},
+    "aarch64": {"DIRECTORY": 0o40000, "NOFOLLOW": 0o100000, "TMPFILE": 0o20040000},
+}
+
+Path = bytes | None
+
+
+class Subject(NamedTuple):
+    """What a call is about, as functions of `os` take it."""
+
+    target: bytes | int
+    follows: bool
+
+
+@cache
+def _flag_pairs(isa: str) -> list[tuple[int, int]]:
+    flags = {**_OPEN_FLAGS, **_OWN_OPEN_FLAGS[isa]}
+    return [(bits, getattr(os, f"O_{n}")) for n, bits in flags.items() if hasattr(os, f"O_{n}")]
+
+
+def host_flags(process: Process, flags: int) -> int:
+    return _translated(flags, _flag_pairs(process.program.file.isa))
+
+
+def guest_flags(process: Process, flags: int) -> int:
+    pairs = _flag_pairs(process.program.file.isa)
+    return _translated(flags & ~os.O_NOFOLLOW, [(host, guest) for guest, host in pairs])
+
+
+def _translated(flags: int, pairs: list[tuple[int, int]]) -> int:
+    result = 0
+    for given, wanted in pairs:
+        result |= wanted if flags & given == given else 0
+    return result
+
+
+def subject(process: Process, folder: int, path: Path, flags: int) -> Subject:
+    if not path and flags & EMPTY_PATH:
+        if folder != CURRENT_FOLDER:
+            return Subject(process.descriptors[folder].host, True)
+        path = b"."
+    found = process.paths.find(path, folder, follow=not flags & NO_FOLLOW)
+    return Subject(found.host, found.follows or found.link is None)
+
+
+@outside()
+def openat(process: Process, folder: int, path: Path, flags: int, mode: int) -> int:
+    wanted, exclusive = host_flags(process, flags), os.O_CREAT | os.O_EXCL
+    follow = not wanted & os.O_NOFOLLOW and wanted & exclusive != exclusive
+    found = process.paths.find(path, folder, follow)
+    if found.contents is not None:
+        host = _file_holding(found.contents)
+    else:
+        with process.paths.creating():
+            host = os.open(
+                found.host, wanted | (0 if found.follows else os.O_NOFOLLOW), mode & 0o7777
+            )
+    return process.descriptors.add(Descriptor(host, found.path, bool(flags & CLOSE_ON_EXEC)))
+
+
+@outside()
+def open_(process: Process, path: Path, flags: int, mode: int) -> int:
+    return openat(process, CURRENT_FOLDER, path, flags, mode)
+
+
+@outside()
+def creat(process: Process, path: Path, mode: int) -> int:
+    return open_(process, path, sum(_OPEN_FLAGS[n] for n in ("WRONLY", "CREAT", "TRUNC")), mode)
+
+
+@outside()
+def memfd_create(process: Process, name: Path, flags: int) -> int:
+    return process.descriptors.add(Descriptor(_file_holding(b""), None, bool(flags & 1)))
+
+
+def _file_holding(contents: bytes) -> int:
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(contents)
+        file.seek(0)
+        return os.dup(file.fileno())
+
+
+@outside()
+def newfstatat(process: Process, folder: int, path: Path, address: int, flags: int) -> None:
+    target, follows = subject(process, folder, path, flags)
+    s = os.stat(target, follow_symlinks=follows)
+    times = [
+        part for ns in (s.st_atime_ns, s.st_mtime_ns, s.st_ctime_ns) for part in divmod(ns, 10**9)
+    ]
+    rest = s.st_uid, s.st_gid, s.st_rdev, s.st_size, s.st_blksize, s.st_blocks, *times
+    if process.program.file.isa == "x86-64":
+        pack(process, address, "3Q3I4xQ9q24x", s.st_dev, s.st_ino, s.st_nlink, s.st_mode, *rest)
+    else:
+        pack(process, address, "2Q4IQ8xqi4x7q8x", s.st_dev, s.st_ino, s.st_mode, s.st_nlink, *rest)
+
+
+@outside()
+def stat(process: Process, path: Path, address: int) -> None:
+    newfstatat(process, CURRENT_FOLDER, path, address, 0)
+
+
+@outside()
+def lstat(process: Process, path: Path, address: int) -> None:
+    newfstatat(process, CURRENT_FOLDER, path, address, NO_FOLLOW)
+
+
+@outside()
+def fstat(process: Process, number: int, address: int) -> None:
+    newfstatat(process, number, b"", address, EMPTY_PATH)
+
+
+@outside()
+def statx(process: Process, folder: int, path: Path, flags: int, mask: int, address: int) -> None:
+    target, follows = subject(process, folder, path, flags)
+    if isinstance(target, int):
+        where = target, b"", EMPTY_PATH
+    else:
+        where = CURRENT_FOLDER, target, 0 if follows else NO_FOLLOW
+    process.put(address, host_structure("statx", 256, *where, mask & 0xFFF))
+
+
+@outside()
+def statfs(process: Process, path: Path, address: int) -> None:
+    process.put(address, host_structure("statfs", 120, process.paths.find(path).host))
+
+
+@outside()
+def fstatfs(process: Process, number: int, address: int) -> None:
+    process.put(address, host_structure("fstatfs", 120, process.descriptors[number].host))
+
+
+@outside("faccessat")
+def faccessat2(process: Process, folder: int, path: Path, mode: int, flags: int = 0) -> None:
+    target, follows = subject(process, folder, path, flags)
+    target = b"/dev/fd/%d" % target if isinstance(target, int) else target
+    os.stat(target, follow_symlinks=follows)  # `os.access` does not say why it fails
+    effective = bool(flags & _EFFECTIVE_IDS)
+    if not os.access(target, mode, effective_ids=effective, follow_symlinks=follows):
+        raise failure(errno.EACCES)
+
+
+@outside()
+def access(process: Process, path: Path, mode: int) -> None:
+    faccessat2(process, CURRENT_FOLDER, path, mode)
+
+
+@outside()
+def readlinkat(process: Process, folder: int, path: Path, address: int, size: int) -> int:
+    found = process.paths.find(path, folder, follow=False)
+    link = (found.link or os.readlink(found.host))[:size]
+    process.put(address, link)
+    return len(link)
+
+
+@outside()
+def readlink(process: Process, path: Path, address: int, size: int) -> int:
+    return readlinkat(process, CURRENT_FOLDER, path, address, size)
+
+
+@outside()
+def truncate(process: Process, path: Path, size: int) -> None:
+    os.truncate(process.paths.find(path).host, size)
+
+
+@outside()
+def fchmodat(process: Process, folder: int, path: Path, mode: int) -> None:
+    os.chmod(process.paths.find(path, folder).host, mode & 0o7777)
+
+
+@outside()
+def chmod(process: Process, path: Path, mode: int) -> None:
+    fchmodat(process, CURRENT_FOLDER, path, mode)
+
+
+@outside()
+def fchmod(process: Process, number: int, mode: int) -> None:
+    os.chmod(process.descriptors[number].host, mode & 0o7777)
+
+
+@outside()
+def fchownat(process: Process, folder: int, path: Path, user: int, group: int, flags: int) -> None:
+    target, follows = subject(process, folder, path, flags)
+    user, group = (n if n == -1 else n & 0xFFFFFFFF for n in (user, group))
+    os.chown(target, user, group, follow_symlinks=follows)
+
+
+@outside()
+def chown(process: Process, path: Path, user: int, group: int) -> None:
+    fchownat(process, CURRENT_FOLDER, path, user, group, 0)
+
+
+@outside()
+def lchown(process: Process, path: Path, user: int, group: int) -> None:
+    fchownat(process, CURRENT_FOLDER, path, user, group, NO_FOLLOW)
+
+
+@outside()
+def fchown(process: Process, number: int, user: int, group: int) -> None:
+    fchownat(process, number, b"", user, group, EMPTY_PATH)
+
+
+@outside()
+def utimensat(process: Process, folder: int, path: Path, address: int, flags: int) -> None:
+    target, follows = subject(process, folder, path, flags | EMPTY_PATH * (path is None))
+    given = unpack(process, "4q", address) if address else (0, _NOW, 0, _NOW)
+    if given[1] == given[3] == _NOW:  # the one form that a mere writer may use
+        os.utime(target, follow_symlinks=follows)
+        return
+    old, now = os.stat(target, follow_symlinks=follows), time.time_ns()
+    read, written = (
+        {_NOW: now, _UNCHANGED: before}.get(nanoseconds, seconds * 10**9 + nanoseconds)
+        for before, seconds, nanoseconds in (
+            (old.st_atime_ns, *given[:2]),
+            (old.st_mtime_ns, *given[2:]),
+        )
+    )
+    os.utime(target, ns=(read, written), follow_symlinks=follows)
+
+
+def _attribute_subject(process: Process, file: int | Path, flags: int) -> Subject:
+    require_linux("extended attributes")
+    if isinstance(file, int):
+        return subject(process, file, b"", EMPTY_PATH)
+    return subject(process, CURRENT_FOLDER, file, flags)
+
+
+def _give_attribute(process: Process, value: bytes, address: int, size: int) -> int:
+    if 0 < size < len(value):
+        raise failure(errno.ERANGE)
+    process.put(address, value if size else b"")
+    return len(value)
+
+
+@outside("fgetxattr")
+def getxattr(
+    process: Process, file: int | Path, name: Path, address: int, size: int, flags: int = 0
+) -> int:
+    target, follows = _attribute_subject(process, file, flags)
+    value = os.getxattr(target, name or b"", follow_symlinks=follows)
+    return _give_attribute(process, value, address, size)
+
+
+@outside()
+def lgetxattr(process: Process, path: Path, name: Path, address: int, size: int) -> int:
+    return getxattr(process, path, name, address, size, NO_FOLLOW)
+
+
+@outside("flistxattr")
+def listxattr(process: Process, file: int | Path, address: int, size: int, flags: int = 0) -> int:
+    target, follows = _attribute_subject(process, file, flags)
+    names = (os.fsencode(name) + b"\0" for name in os.listxattr(target, follow_symlinks=follows))
+    return _give_attribute(process, b"".join(names), address, size)
+
+
+@outside()
+def llistxattr(process: Process, path: Path, address: int, size: int) -> int:
+    return listxattr(process, path, address, size, NO_FOLLOW)
+
+
+@outside("fsetxattr")
+def setxattr(
+    process: Process, file: int | Path, name: Path, address: int, size: int, how: int
+) -> None:
+    target, _ = _attribute_subject(process, file, 0)
+    os.setxattr(target, name or b"", process.memory.read(address, size), how)
