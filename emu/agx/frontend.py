@@ -1,18 +1,110 @@
-"""Apple GPU shaders as a guest."""
+"""Apple GPU shaders as a guest. The tables are imported only when they are needed."""
 
-from emu.errors import InputError
-from emu.instrument.guest import Program
+from __future__ import annotations
 
-_CONTAINER_MAGICS = (b"\xcb\xfe\xba\xbe", b"\xbe\xba\xfe\xcb", b"\xcf\xfa\xed\xfe", b"MTLB")
+import re
+from typing import TYPE_CHECKING
+
+from emu.errors import InputError, UsageError
+from emu.loaders import metal
+from emu.loaders.hex_text import looks_like_hex, parse_hex
+
+if TYPE_CHECKING:
+    from emu.instrument.guest import Program
+
+MAX_CODE_BYTES = 16 << 20
+
+_DIRECTIVE = re.compile(r"^[ \t]*\.isa[ \t]+(apple\d+|m\d|a1\d\w*)", re.MULTILINE | re.IGNORECASE)
+_CONTROL_CHARACTERS = re.compile(r"[\0-\x08\x0e-\x1f]")
+_ASSEMBLY_SUFFIXES = (".s", ".asm", ".agx")
+_OLDER_GPUS = ("g13", "g14")
+_GPU_ENCODINGS = dict.fromkeys(("g15g", "g15s", "g16p"), "apple9")
 
 
 def recognises(data: bytes, name: str) -> bool:
-    return data.startswith(_CONTAINER_MAGICS)
+    if metal.is_container(data) or _DIRECTIVE.search(_text(data)):
+        return True
+    from emu.agx.stream import is_plausible
+
+    try:
+        return is_plausible(parse_hex(_text(data)) if looks_like_hex(data) else data)
+    except InputError:
+        return False
 
 
 def load(data: bytes, name: str, isa: str | None) -> Program:
-    raise InputError(f"{name}: Apple GPU code cannot be loaded yet")
+    from emu.agx import stream
+    from emu.agx.program import ShaderProgram
+
+    chosen, notes = stream.encoding_for(isa), []
+    if isa in ("a19", "a19pro"):
+        notes.append("that A19 uses apple10, the encoding of M5, is unconfirmed")
+    if metal.is_container(data):
+        stages, chosen = _from_archive(data, name, chosen, notes)
+    else:
+        code, chosen = _from_stream(data, name, chosen)
+        stages = [metal.Stage("main", code, ())]
+    code = b"".join(stage.code for stage in stages)
+    if not code:
+        raise InputError(f"{name}: holds no code")
+    if len(code) > MAX_CODE_BYTES:
+        raise InputError(f"{name}: has more than the limit of {MAX_CODE_BYTES >> 20} MiB of code")
+    if chosen is None:
+        encoding = stream.detect(code, name)
+        notes.append(f"read as {encoding.name} ({encoding.chips}), which its bytes fit best")
+    else:
+        stream.refuse_older(code, name)
+        encoding = stream.encoding_named(chosen)
+    return ShaderProgram(data, name, stages, encoding, notes)
 
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:
-    raise InputError(f"{name}: Apple GPU code cannot be assembled yet")
+    from emu.agx import assembler
+
+    return assembler.assemble(text, name, isa)
+
+
+def _text(data: bytes) -> str:
+    """The file as text, or nothing if it is binary."""
+    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    return "" if _CONTROL_CHARACTERS.search(text) else text
+
+
+def _from_stream(data: bytes, name: str, chosen: str | None) -> tuple[bytes, str | None]:
+    """The code in a file of bytes, hex or assembly, and its encoding if that is settled."""
+    from emu.agx.stream import encoding_for
+
+    text = _text(data)
+    if directive := _DIRECTIVE.search(text):
+        return assemble(text, name, chosen), chosen or encoding_for(directive[1].lower())
+    if looks_like_hex(data):
+        try:
+            return parse_hex(text), chosen
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    if text and name.lower().endswith(_ASSEMBLY_SUFFIXES):
+        return assemble(text, name, chosen), chosen
+    return data, chosen
+
+
+def _from_archive(
+    data: bytes, name: str, chosen: str | None, notes: list[str]
+) -> tuple[list[metal.Stage], str | None]:
+    """The stages for one GPU, and their encoding if the archive's name for that GPU settles it."""
+    from emu.agx.stream import older_refusal
+
+    slices = metal.read_archive(data, name)
+    readable = [one for one in slices if not one.gpu.startswith(_OLDER_GPUS)]
+    if not readable:
+        raise InputError(f"{name}: {older_refusal(f'its code for {slices[0].gpu}')}")
+    named = [one for one in readable if chosen and _GPU_ENCODINGS.get(one.gpu) == chosen]
+    unnamed = [one for one in readable if not chosen or one.gpu not in _GPU_ENCODINGS]
+    if not named and not unnamed:
+        raise UsageError(f"{name}: holds code for {readable[0].gpu}, which is not {chosen}")
+    taken = (named or unnamed)[0]
+    if len(slices) > 1:
+        notes.append(f"holds code for {', '.join(one.gpu for one in slices)}; took {taken.gpu}")
+    if not chosen and (chosen := _GPU_ENCODINGS.get(taken.gpu)):
+        notes.append(f"read as {chosen}, the encoding of {taken.gpu}")
+    return taken.stages, chosen

@@ -1,0 +1,603 @@
+"""The table for M5. Bits are written `byte.bit`.
+
+The long forms share a header with the result and the wait mask, and scatter the rest.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from emu.agx import compact, lengths
+from emu.agx.bits import field, pattern
+from emu.agx.compact import STAGED, STATE, ZERO
+from emu.agx.forms import LONGEST, Encoding, Evidence, Form, Kind
+from emu.agx.operands import (
+    Choice,
+    Either,
+    Number,
+    Operand,
+    Registers,
+    Size,
+    SmallFloat,
+    Target,
+    Wait,
+    by_bit,
+    fixed,
+    flag,
+    one_wait,
+    result,
+    slot,
+)
+
+DECODER, SIBLING = Evidence.DECODER, Evidence.SIBLING
+INFERRED, NAME_ONLY = Evidence.INFERRED, Evidence.NAME_ONLY
+
+_RESULT = "3.0 0.4 7.3-7.4 0.7 7.5 2.7 2.3-2.4"
+_WHOLE_RESULT = _RESULT.replace("3.0", "_")
+_WAIT = Wait("1.2-1.6 7.7 2.6 0.3")
+_SOME_CONDITION = fixed("cc?")  # where the bits of the condition are not established
+_HINTS = "0.5 4.5 6.5 6.7 7.1"
+
+# The first source has one of two layouts, by whether bit 3.4 is taken; the second nearly always
+# has the same.
+_FIRST = "1.0-1.1 3.5-3.7 5.7 8.0-8.2"
+_FIRST_DENSE = "1.0-1.1 3.4-3.5 3.7 3.6 8.0-8.2"
+_SECOND = "8.6-9.6"
+
+
+def _long(
+    mnemonic: str,
+    when: str,
+    operands: Sequence[Operand],
+    evidence: Evidence = DECODER,
+    *,
+    usual: str = "",
+    wait: Operand = _WAIT,
+    kind: Kind = Kind.COMPUTE,
+    space: str | None = None,
+    reads: tuple[str, ...] = (),
+) -> Form:
+    """A form with the long header, whose fixed bits give its length."""
+    size = lengths.apple10(pattern(when).value.to_bytes(LONGEST, "little"), 0)
+    assert size is not None
+    return Form(
+        mnemonic,
+        size,
+        when,
+        [*operands, wait],
+        evidence,
+        usual=f"{_HINTS} {usual}",
+        kind=kind,
+        space=space,
+        reads=reads,
+    )
+
+
+def _opcode(operation: int, extension: int, selector: int) -> str:
+    return f"0.0-0.2=7 2.0-2.2={operation} 4.0-4.1={extension} 6.0-6.3={selector}"
+
+
+def _to(size: Size, when: str = "", uniform: str = "4.4", index: str = _RESULT) -> Operand:
+    return result(
+        Registers("r", index, size, f"{when} !{uniform}", keep="4.3"),
+        Registers("u", index, size, f"{when} {uniform}"),
+    )
+
+
+def _from(
+    index: str,
+    size: Size,
+    other: str,
+    immediate: str,
+    integer: str | bool = True,
+    **marks: str,
+) -> Operand:
+    """With `other` set it is a uniform or, if the `immediate` bit is set too, an immediate."""
+    low_byte = " ".join(str(field(index).place(1 << n).bit_length() - 1) for n in range(8))
+    lasting = {name: bit for name, bit in marks.items() if name not in ("keep", "last")}
+    return Either(
+        Registers("r", index, size, f"!{other}", **marks),
+        Registers("u", index, size, f"{other} !{immediate}", **lasting),
+        *compact.immediates(low_byte, f"{other} {immediate}", integer),
+    )
+
+
+def _float_size(is_half: str, is_single: str) -> Size:
+    """With neither bit, a bfloat."""
+    return f"{is_half} {is_single}", {1: 1, 2: 2, 0: 1}
+
+
+def _up_to_64(is_32: str, is_64: str) -> Size:
+    return f"{is_32} {is_64}", {0: 1, 1: 2, 2: 4}
+
+
+def _floats() -> Iterator[Form]:
+    def first(index: str, is_single: str, **marks: str) -> Operand:
+        size = _float_size("6.2", is_single)
+        return _from(index, size, "6.3", "6.2", False, **marks, neg="11.2", keep="1.7")
+
+    to = _to(("3.1 5.4", {1: 2, 2: 1, 0: 1}), "3.3 5.5")
+    a = first("1.0-1.1 3.4-3.5 3.7 3.6 10.0 6.0-6.1", "10.1", abs="9.7", last="8.2")
+    marks = {"abs": "11.6", "neg": "2.5", "keep": "9.2", "last": "9.3"}
+    b = _from("10.2-10.3 8.1 8.3-9.0", _float_size("10.6", "10.4"), "9.1", "9.2", False, **marks)
+    yield _long("fadd", "0.0-0.2=1 2.0-2.2=4 4.0-4.1=2", [to, a, b, flag("9.4", "sat")])
+
+    marks = {"abs": "11.3", "neg": "2.5", "keep": "10.4", "last": "10.5"}
+    b = _from(_SECOND, _float_size("9.7", "8.3"), "10.3", "10.4", False, **marks)
+    a = first(_FIRST_DENSE, "8.4", abs="12.6", last="8.5")
+    index, size = "10.2 12.1-12.5 10.0-10.1 13.0", _float_size("10.6", "10.7")
+    c = _from(index, size, "13.1", "13.2", False, abs="11.6", neg="15.6", keep="13.2", last="13.3")
+    saturate = flag("11.1", "sat")
+    yield _long("ffma", "0.0-0.2=1 2.0-2.2=7 6.0-6.1=3 15.7", [to, a, b, c, saturate])
+
+    to = _to(("3.1 3.3", {0: 2, 2: 1, 1: 1}), "3.4 5.7")
+    a = first("1.0-1.1 3.5-3.7 12.1 8.0 6.0-6.1", "8.4", abs="10.2", last="8.2")
+    yield _long("fmul", "0.0-0.2=1 2.0-2.2=5 4.0-4.1=2 13.4", [to, a, b, saturate])
+
+
+def _float_functions() -> Iterator[Form]:
+    def source(index: str) -> Operand:
+        return _from(index, _float_size("8.3", "8.4"), "4.2", "1.7", False, keep="1.7", last="8.5")
+
+    unary = _to(("3.1 3.3", {2: 2, 1: 1, 0: 1}), "3.4 5.5"), source(_FIRST)
+    for code, name in enumerate(("rint", "floor", "ceil", "trunc")):
+        yield _long(name, f"{_opcode(4, 2, 0)} 8.6-8.7={code}", unary, INFERRED)
+    for code, name in ((1, "rcp"), (2, "rsqrt.step"), (3, "rsqrt"), (6, "sinc")):
+        yield _long(name, _opcode(4, 2, code), unary, INFERRED)
+    unary = _to(("3.1 5.4", {1: 2, 2: 1, 0: 1}), "3.3 5.5"), source(_FIRST_DENSE)
+    for code, name in ((4, "log2"), (5, "exp2")):
+        yield _long(name, _opcode(4, 2, code), unary, INFERRED)
+
+    operands = [_to(by_bit("3.1"), "3.3 3.4"), source(_FIRST), Number("8.6-9.1", name="mode")]
+    yield _long("cvt.f2i", _opcode(0, 2, 14), operands, INFERRED)
+    integer = _from(_FIRST_DENSE, by_bit("8.3"), "4.2", "8.5", keep="1.7", last="8.5")
+    operands = [_to(by_bit("3.1"), "5.7"), integer, flag("8.6", "signed")]
+    yield _long("cvt.i2f", _opcode(0, 2, 15), operands, INFERRED)
+
+
+def _integers() -> Iterator[Form]:
+    to, wide_to = _to(by_bit("3.1"), "3.3 3.4"), _to(4, "3.1 !3.3", index=_WHOLE_RESULT)
+
+    def first(index: str, size: Size, subtracts: bool = False, **marks: str) -> Operand:
+        other, last = ("2.5", "4.2") if subtracts else ("4.2", "8.5")
+        return _from(index, size, other, last, **marks, keep="1.7", last=last)
+
+    def second(size: Size, immediate: str = "10.3", **marks: str) -> Operand:
+        return _from(_SECOND, size, "10.1", immediate, **marks, keep="10.4", last="10.5")
+
+    shift = Choice("10.0 10.2 11.0", {1: "", 2: "lsl=1", 3: "lsl=2", 4: "lsl=3", 0: "lsl=4"})
+    for name, code, subtracts in (("iadd", 3, False), ("isub", 2, True)):
+        operands = [to, first(_FIRST, by_bit("8.3"), subtracts), second(by_bit("9.7"))]
+        yield _long(name, f"{_opcode(4, 1, code)} !8.4", [*operands, shift])
+        yield _long(name, f"{_opcode(4, 1, code)} 8.4", [*operands, flag("8.4", "sat")], INFERRED)
+        a = first(_FIRST_DENSE, _up_to_64("8.3", "8.4"), subtracts)
+        operands = [wide_to, a, second(_up_to_64("9.7", "5.7"))]
+        yield _long(name, _opcode(4, 1, code + 8), operands, INFERRED)
+
+    factors = to, first(_FIRST, by_bit("8.3"), sx="11.6"), second(by_bit("9.7"), sx="11.7")
+    index, marks = "10.2 12.1-12.3 8.4 12.5 10.0 12.7-13.0", {"sx": "11.0", "keep": "13.2"}
+    addend = _from(index, by_bit("10.6"), "13.1", "12.0", **marks, last="10.7")
+    no_addend = "13.1 12.0-12.3=1 !10.2 !8.4 !12.5 !10.0 !12.7"
+    saturate = flag("12.4", "sat")
+    yield _long("imul", f"{_opcode(4, 1, 1)} {no_addend}", [*factors, saturate])
+    yield _long("imad", _opcode(4, 1, 1), [*factors, addend, saturate])
+    yield _long("imsub", _opcode(4, 1, 0), [*factors, addend, saturate])
+
+    a = first(_FIRST_DENSE, by_bit("8.3"), sx="11.7")
+    factors = wide_to, a, second(by_bit("9.7"), "5.7", sx="5.3")
+    index, marks = "10.2-10.3 3.0 10.0 8.4 10.6-11.1", {"sx": "2.5", "keep": "11.5", "last": "11.6"}
+    addend = _from(index, _up_to_64("11.2", "11.3"), "11.4", "11.5", **marks)
+    no_addend = "11.4-11.5=3 10.2-10.3=0 !3.0 !10.0 !8.4 10.6-11.0=0"
+    yield _long("imul", f"{_opcode(4, 1, 9)} {no_addend}", factors)
+    yield _long("imad", _opcode(4, 1, 9), [*factors, addend])
+
+    value = first(_FIRST, by_bit("8.3"), True)
+    shifted = to, value, _from(_SECOND, by_bit("9.7"), "8.4", "8.5", keep="8.5", last="10.5")
+    index = "10.2-10.3 12.2 10.0 12.4 10.6-10.7 10.1 11.1"
+    into = _from(index, by_bit("11.2"), "11.4", "11.5", keep="11.5", last="11.6")
+    nothing = "11.4-11.5=3 10.0-10.3=0 10.6-10.7=0 !12.2 !12.4"
+    for name, code in (("shl", 0), ("shr", 1)):
+        yield _long(name, f"{_opcode(0, 2, code)} {nothing}", shifted, usual="9.7 11.2")
+    for name, code in (("bfi", 0), ("bfx", 1), ("shl.hi", 4)):
+        yield _long(name, _opcode(0, 2, code), [*shifted, into])
+    yield _long("asr", _opcode(0, 2, 3), shifted, INFERRED, usual="10.6")
+    yield _long("asr.hi", _opcode(0, 2, 7), shifted, INFERRED)
+    yield _long("funnel", _opcode(0, 2, 2), [], NAME_ONLY)
+    for name, code in (("bitrev", 9), ("msb", 11)):
+        yield _long(name, _opcode(0, 2, code), [to, value], INFERRED)
+
+    # Tests four consecutive indices against a range, for a masked load or store.
+    bounds = (
+        _to(1, "3.1 5.5"),
+        _from("1.0-1.1 3.3-3.7 10.0", ("8.0", {0: 2, 1: 1}), "4.2", "8.0", keep="1.7", last="8.2"),
+        _from(_SECOND, by_bit("9.7"), "10.3", "10.4", keep="10.4", last="10.5"),
+        _from(
+            "5.7 8.1 10.6 8.3-8.5 10.7-11.1",
+            by_bit("11.2"),
+            "11.3",
+            "11.4",
+            keep="11.4",
+            last="11.5",
+        ),
+    )
+    yield _long("in.range", _opcode(0, 1, 1), bounds, usual="10.2")
+
+
+def _bitwise() -> Iterator[Form]:
+    def table(truth: int) -> str:
+        return f"0.0-0.2=3 2.1-2.2=3 4.0-4.1={truth & 3} 5.3={truth >> 2 & 1} 2.0={truth >> 3}"
+
+    to = _to(by_bit("5.4"), "4.4 5.5", "7.6")
+    a = _from("1.0-1.1 5.6-5.7 3.1 3.3-3.6", by_bit("3.7"), "8.0", "8.1", keep="8.1", last="8.2")
+    b = _from(_SECOND, by_bit("9.7"), "6.0", "6.1", keep="6.1", last="6.2")
+    for truth, name in compact.BITWISE.items():
+        yield _long(name, table(truth), [to, a, b], usual="9.7")
+    yield _long("popcount", _opcode(0, 2, 10), [to, a], INFERRED)
+
+    index, size = "1.0-1.1 3.3-3.7 6.0-6.1", by_bit("5.7")
+    to = result(
+        Registers("r", _RESULT, size, "3.1 !4.4 5.5", keep="4.3"),
+        Registers("u", _RESULT, size, "3.1 !4.4 !5.5"),
+        Registers("u", _RESULT, size, "3.1 4.4 5.5"),
+    )
+    origin = _from(index, by_bit("6.2"), "6.3", "1.7", keep="1.7", last="4.2")
+    yield _long("mov", table(0b1010), [to, origin], INFERRED)
+    yield _long("mov", table(0b0000), [to, ZERO], INFERRED)
+    yield _long("not", table(0b0101), [], NAME_ONLY)
+
+
+def _compares() -> Iterator[Form]:
+    """Of the long compares, only those against a constant are established."""
+    family = "0.0-0.3=10 2.0-2.2=3 2.5 4.0-4.1=3"
+    index, constant = "1.0-1.1 3.3-3.4 3.1 3.6-3.7 3.5 5.0", "8.6-8.7 4.7 9.1-9.4 5.2"
+    for when, size, bound, last_slot in (
+        ("6.0-6.2=5 5.7", by_bit("7.3"), Number(constant), "3.2"),
+        ("6.0-6.2=3", _float_size("7.3", "7.4"), SmallFloat(constant), "9.0"),
+    ):
+        value = Registers("r", index, size, keep="1.7", last="2.3")
+        operands = [compact.flag_result("7.5 2.7 0.7"), _SOME_CONDITION, value, bound]
+        yield _long("cmp", f"{family} {when}", operands, wait=Wait(f"1.2-1.6 7.7 8.4 {last_slot}"))
+
+
+def _selects() -> Iterator[Form]:
+    """The long selects of 32 bits on a float compare, and of constants on an integer one."""
+    family = "0.0-0.3=2 2.0 4.0-4.1=3"
+    marks = {"abs": "13.4", "neg": "5.3", "keep": "1.7", "last": "8.2"}
+    index = "1.0-1.1 3.5-3.7 5.7 8.0 6.0-6.1"
+    a = _from(index, _float_size("8.3", "8.4"), "4.2", "6.3", False, **marks)
+    marks = {"abs": "13.5", "neg": "2.5", "keep": "10.4", "last": "10.5"}
+    b = _from(_SECOND, _float_size("9.7", "10.0"), "10.1", "10.3", False, **marks)
+    index = "12.1 8.1 12.3-12.4 8.5 12.6-12.7"
+    x = Either(
+        Registers("r", f"_ {index} 10.2", 2, "!10.6", keep="12.0", last="10.7"),
+        Registers("u", f"_ {index} 10.2", 2, "10.6 12.0"),
+        *compact.immediates(f"10.2 {index}", "10.6 !12.0", "2.2"),
+    )
+    index = "_ 3.0 12.5 12.2 13.0 13.2-13.3 11.0-11.1"
+    y = Either(
+        Registers("r", index, 2, "!11.3", keep="11.4", last="11.5"),
+        Registers("u", index, 2, "11.3 11.4"),
+        *compact.immediates("12.2 3.0 12.5 13.0-13.3 11.0", "11.3 !11.4", "2.2"),
+    )
+    operands = [_to(2, "3.1 3.3 !3.4", index=_WHOLE_RESULT), _SOME_CONDITION, a, b, x, y]
+    for when, waits in (("2.2", "11.7 13.6"), ("!2.2", "14.0 14.7")):
+        wait, when = Wait(f"1.2-1.6 7.7 {waits}"), f"{family} 2.1 !6.2 {when}"
+        yield _long("sel", when, [*operands, compact.SELECTS_FLOATS], wait=wait, kind=Kind.SELECT)
+
+    index = "1.0-1.1 3.5-3.7 5.7 6.0-6.1 8.2"
+    operands = [
+        _to(by_bit("2.1"), "3.1 3.3 !3.4"),
+        _SOME_CONDITION,
+        _from(index, by_bit("6.3"), "2.5", "4.2", keep="1.7", last="4.2"),
+        _from(_SECOND, by_bit("9.7"), "8.0", "10.1", keep="10.4", last="10.5"),
+        Number("10.2-10.3 8.1 8.3-8.5 10.0 11.0", "10.6 !10.7"),
+        Number("12.0 12.3 12.5 12.2 13.0 13.2 12.1 12.4", "11.3"),
+    ]
+    wait = Wait("1.2-1.6 7.7 11.7 13.4")
+    for when in ("!2.1 13.3", "2.1 13.5"):
+        yield _long(
+            "sel", f"{family} 2.2 6.2 {when}", operands, INFERRED, wait=wait, kind=Kind.SELECT
+        )
+
+
+def _masks(extension: str, third: int) -> Operand:
+    """A load's or store's wait: one slot in three bits, which `extension` can widen."""
+    masks = {code: 1 << code >> 1 for code in range(8)}
+    return Wait(f"{third}.5-{third}.7 {extension}", masks | {8: 1 << 7})
+
+
+def _memory() -> Iterator[Form]:
+    """The masked forms are the plain ones with two more bytes after the fourth."""
+    for is_masked in (False, True):
+        b4, b5, b6, b7, b8, b9, b13 = (n + 2 * is_masked for n in (4, 5, 6, 7, 8, 9, 13))
+        counts = {0: 1, 1: 1, 2: 1, 3: 1, 5: 2, 6: 3, 7: 4}
+        index, elements = f"{b4}.2 0.4-0.7 2.6-2.7 {b5}.4", f"{b4}.5-{b4}.6 {b5}.3"
+        data = Either(
+            Registers("r", index, (elements, {c: 2 * n for c, n in counts.items()}), "0.3"),
+            Registers("r", index, (elements, counts), "!0.3", packed=True),
+        )
+        constant = Number("3.0-3.7", f"!{b5}.1")
+        marks = {"keep": "2.4", "last": f"{b5}.2"}
+        offset32, offset16 = (
+            Either(Registers("r", f"{b6}.0 3.1-3.7", size, f"{b5}.1", **marks), constant)
+            for size in (("3.0", {0: 2, 1: 1}), ("3.0", {0: 1}))
+        )
+        pointer = Either(
+            Registers("r", "1.0-1.7", 4, f"{b4}.7", last=f"{b5}.0"),
+            Registers("u", "1.0-1.7", 4, f"!{b4}.7 !{b5}.0"),
+        )
+        local = Either(
+            Registers("r", "1.0-1.7", 1, f"{b4}.7", last=f"{b5}.0"),
+            Registers("u", "1.0-1.7", 1, f"!{b4}.7 !{b5}.0"),
+            Number("1.0-1.7", f"!{b4}.7 {b5}.0"),
+        )
+        spaces = (
+            ("dev", "device", f"!{b4}.1 !{b6}.1", [pointer, offset32]),
+            ("tg", "threadgroup", f"{b4}.1 !{b6}.1", [local, offset16]),
+            ("stack", "stack", f"!{b4}.1 {b6}.1", [offset32]),
+        )
+        displacement, scale = f"{b6}.5-{b7}.4", f"{b7}.5-{b7}.6"
+        extended = [
+            compact.scale(f"{scale} {b8}.7", (16, 1, 4, 8, 2)),
+            _masks(f"{b9}.5-{b9}.7", b5),
+        ]
+        sizes = (
+            (8, f"!{b7}.7", [compact.scale(scale, (16, 1, 4, 8)), one_wait(f"{b5}.5-{b5}.7")]),
+            (10, f"{b7}.7 !{b8}.0", extended),
+            (14, f"{b7}.7 {b8}.0", extended),
+        )
+        family = f"0.0-0.2=7 2.0-2.2={7 if is_masked else 3} !{b6}.2"
+        enabled = [Registers("r", "5.0-5.7", 1, last="4.7")]
+        variants = (("!4.5", []), ("4.5", enabled)) if is_masked else (("", []),)
+        common = [Choice("0.3", {1: "", 0: "i16"})]
+        signal = slot(f"{b4}.3-{b4}.4 {b6}.4")
+        for size, length, options in sizes:
+            high = f"{b13}.0-{b13}.7" if size == 14 else ""
+            offset = Number(f"{displacement} {high}", name="offset", signed=size == 14)
+            for suffix, space, where, address in spaces:
+                for masking, mask in variants:
+                    when = f"{family} {where} {length} {masking}"
+                    rest = [*address, *mask, *common, offset, *options]
+                    yield Form(
+                        f"ld.{suffix}",
+                        size + 2 * is_masked,
+                        f"{when} !{b4}.0",
+                        [result(data), *rest, signal],
+                        DECODER,
+                        usual="4.3 11.3" if is_masked else "",
+                        kind=Kind.LOAD,
+                        space=space,
+                        merges=bool(mask),
+                    )
+                    yield Form(
+                        f"st.{suffix}",
+                        size + 2 * is_masked,
+                        f"{when} {b4}.0",
+                        [data, *rest],
+                        DECODER,
+                        usual="4.3 7.2 8.3-8.4=3" if is_masked else "5.2 6.4",
+                        kind=Kind.STORE,
+                        space=space,
+                    )
+        if not is_masked:
+            yield from _atomics(
+                [(space, where, address) for _, space, where, address in spaces[:2]]
+            )
+
+
+def _atomics(spaces: Sequence[tuple[str, str, Sequence[Operand]]]) -> Iterator[Form]:
+    # By bits 4.5, 5.3, 6.3 and 11.4, as numbers of the operations.
+    codes = {0: 0, 11: 1, 14: 2, 2: 3, 13: 4, 5: 5, 12: 6, 4: 7, 1: 8, 6: 9, 15: 10, 3: 12}
+    old = result(Registers("r", "_ 0.4-0.7 2.6-2.7 5.4", 2, keep="2.5"))
+    for size, length, bits, wait in (
+        (10, "!7.7", "4.5 5.3 6.3", one_wait("5.5-5.7")),
+        (12, "7.7", "4.5 5.3 6.3 11.4", _masks("11.5-11.7", 5)),
+    ):
+        usable = {code: n for code, n in codes.items() if size == 12 or code < 8}
+        operation = Choice(bits, {code: compact.ATOMICS[n] for code, n in usable.items()})
+        sizes = {code: 4 if n == 3 else 2 for code, n in usable.items()}
+        data = Registers("r", "_ 9.1-9.7", (bits, sizes), last="8.7")
+        options = Number("6.5-7.4", name="offset"), compact.scale("7.5-7.6", (16, 1, 4, 8)), wait
+        for space, where, address in spaces:
+            operands = [operation, *address, data, *options]
+            for fetches, some in (
+                ("4.0", [old, *operands, slot("4.3-4.4 6.4")]),
+                ("!4.0", operands),
+            ):
+                when = f"0.0-0.2=7 2.0-2.2=3 6.2 {where} {length} {fetches}"
+                yield Form(
+                    "atom",
+                    size,
+                    when,
+                    some,
+                    DECODER,
+                    usual="0.3 8.4",
+                    kind=Kind.ATOMIC,
+                    space=space,
+                )
+
+
+def _special_memory() -> Iterator[Form]:
+    """The memory of ray tracing, the tile (image block) and textures."""
+
+    def data(bits: str, counts: dict[int, int]) -> Operand:
+        return Either(
+            Registers("r", _RESULT, (bits, {code: 2 * n for code, n in counts.items()}), "3.1"),
+            Registers("r", _RESULT, (bits, counts), "!3.1", packed=True),
+        )
+
+    wait, signal = Wait("1.2-1.6 7.7 1.7 0.3"), slot("5.0-5.2")
+    halves = Choice("3.1", {1: "", 0: "i16"})
+    base = "5.4-5.7 7.6 3.2 3.7 1.0"
+    index = "10.4-10.5 10.7-11.3 11.5"
+    address = (
+        Either(
+            Registers("r", base, 2, "!4.4 !12.1"),
+            Registers("u", f"{base} 1.1", 2, "4.4 !12.1"),
+            Number(base, "4.4 12.1"),
+        ),
+        Either(
+            Registers("r", index, by_bit("8.1"), "9.3", keep="8.3", last="8.6"),
+            Number(f"{index} 8.0-8.3 8.6-9.0", "!9.3"),
+        ),
+    )
+    loaded = data("10.0-10.3", {0: 1, 8: 2, 2: 3, 6: 4, 1: 2, 5: 3, 3: 2, 9: 1, 10: 2})
+    stored = data("10.1-10.3 11.6", {0: 1, 4: 2, 1: 3, 12: 3, 9: 4})
+    for name, code, kind, operands in (
+        ("ld.ray", 8, Kind.LOAD, [result(loaded), *address, halves, signal]),
+        ("st.ray", 9, Kind.STORE, [stored, *address, halves]),
+    ):
+        yield _long(
+            name, f"{_opcode(1, 2, code)} !3.4", operands, wait=wait, kind=kind, space="ray"
+        )
+
+    pixel = data("11.2 11.6-11.7", {0: 1, 3: 4})
+    position = Registers("r", "_ 8.7 4.7 9.1-9.2 3.5-3.6 9.5", 2, "!5.7")
+    for name, code, kind, when, operands in (
+        ("ld.tile", 12, Kind.LOAD, "!10.0", [result(pixel), position, halves, signal]),
+        ("st.tile", 13, Kind.STORE, "", [pixel, position, halves]),
+    ):
+        when = f"{_opcode(5, 1, code)} 10.6 11.3 {when}"
+        yield _long(name, when, operands, wait=wait, kind=kind, space="tile")
+
+    def texels(counts: dict[int, int]) -> Operand:
+        index, bits = "_ 0.4-0.7 2.6-2.7 7.4", "6.5-6.6 7.3"
+        return result(
+            Registers("r", index, (bits, {code: 2 * n for code, n in counts.items()}), "0.3"),
+            Registers("r", index, (bits, counts), "!0.3"),
+        )
+
+    some, gathered = texels({0: 1, 1: 1, 2: 1, 3: 1, 5: 2, 6: 3, 7: 4}), texels({0: 4})
+    options = Choice("0.3", {1: "", 0: "i16"}), flag("2.3", "read"), slot("4.3-4.4 6.4")
+    waits = "7.5-7.7", "9.5-9.7", "11.6-11.7"
+    for size, when, operands in (
+        (8, "!4.0", [some, Wait(waits[0])]),
+        (10, "4.0 !8.0", [some, Wait(" ".join(waits[:2]))]),
+        (14, "4.0 8.0 !10.0 !10.4", [some, Wait(" ".join(waits))]),
+        (14, "4.0 8.0 !10.0 10.4", [gathered, flag("10.4", "gather"), Wait(" ".join(waits))]),
+        (22, "4.0 8.0 10.0 !10.4", [some, Wait(" ".join(waits))]),
+    ):
+        when = f"0.0-0.2=7 2.0-2.2=2 !4.5 4.6 !6.7 7.0 {when}"
+        yield Form(
+            "tex",
+            size,
+            when,
+            [*operands, *options],
+            DECODER,
+            usual="2.4 5.7",
+            kind=Kind.LOAD,
+            space="texture",
+            reads=STAGED,
+        )
+    yield Form("st.tex", 18, "0.0-0.2=5 2.0-2.2=1", [], NAME_ONLY, kind=Kind.STORE, space="texture")
+
+
+def _across_lanes() -> Iterator[Form]:
+    def reduced(size: Size) -> list[Operand]:
+        value = Registers("r", _FIRST_DENSE, size, keep="1.7", last="4.2")
+        return [_to(size, "3.3"), value, Choice("9.1", {1: "", 0: "prefix"})]
+
+    any_size, half, single = reduced(by_bit("3.1")), reduced(1), reduced(2)
+    for scope, operation in (("quad", 0), ("simd", 4)):
+        for code, name, operands in (
+            *((0, "and", any_size), (1, "or", any_size), (2, "xor", any_size)),
+            *((3, "iadd", any_size), (4, "smin", any_size), (5, "smax", any_size)),
+            *((6, "umin", any_size), (7, "umax", any_size), (11, "fmin", any_size)),
+            *((15, "fmax", any_size), (8, "fadd", half), (9, "fmul", half)),
+            *((12, "fadd", single), (13, "fmul", single)),
+        ):
+            yield _long(
+                f"{scope}.{name}", _opcode(operation, 3, code), operands, INFERRED, usual="5.7"
+            )
+
+    shuffled = (
+        _to(by_bit("3.1"), "3.3 3.4"),
+        Registers("r", _FIRST, by_bit("8.3"), keep="1.7", last="2.5"),
+        _from(_SECOND, 1, "8.4", "8.5", keep="8.5", last="9.7"),
+    )
+    for scope, first in (("quad", 0), ("simd", 8)):
+        for code, name in enumerate(("", ".xor", ".up", ".down"), first):
+            yield _long(f"{scope}.shuffle{name}", _opcode(1, 0, code), shuffled, INFERRED)
+    yield _long("simd.rotate.up", _opcode(1, 0, 12), [], NAME_ONLY)
+    yield _long("simd.rotate.down", _opcode(1, 0, 13), [], NAME_ONLY)
+    yield _long("simd.ballot", _opcode(0, 1, 14), [], NAME_ONLY)
+    yield _long("simd.mma", "0.0-0.2=7 2.0-2.2=5 4.0-4.1=0", [], NAME_ONLY)
+
+    index = "_ _ _ _ 0.7 7.5 2.7 2.3"
+    total = result(Registers("r", index, 16, keep="4.3"))
+    a = Registers("r", "_ _ _ 3.4 3.1 3.0 3.7 3.5", 8, keep="1.7", last="2.5")
+    b = Registers("r", "_ _ _ 9.1-9.4 5.2", ("5.7", {0: 8, 1: 16}), keep="8.0", last="5.1")
+    options = flag("8.2", "transpose.a"), flag("8.3", "transpose.b")
+    when = "0.0-0.2=7 2.0-2.2=5 4.0-4.1=2 6.0-6.1=0 !3.3 !4.7 !0.4 7.3-7.4=0 !2.4 !3.6 !9.6"
+    old = Registers("r", index, 16)
+    yield _long("tensor.mac", f"{when} !8.1", [total, a, b, old, *options], usual="6.2 7.6")
+    yield _long("tensor.mul", f"{when} 8.1", [total, a, b, *options], usual="6.2 7.6")
+
+
+def _control() -> Iterator[Form]:
+    count = compact.levels("0.7 2.3", (1, 2, 0, 3))
+    lanes = compact.lane_condition("1.4-1.6 2.1"), count
+    wait = Wait("5.5", {0: 0, 1: 1 << 7})
+    for size, when, options in ((4, "!2.0 !2.2", ()), (6, "2.0 !2.2 !2.4", (wait,))):
+        for code, name, kind, operands, usual in (
+            (0, "push", Kind.PUSH, lanes, ""),
+            (1, "pop", Kind.POP, (count,), "1.0-1.1=3 2.6"),
+            (2, "else", Kind.ELSE, lanes, "1.0-1.1=3 2.6"),
+            (3, "while", Kind.WHILE, lanes, ""),
+        ):
+            bits = f"0.0-0.4=0x1e 0.5-0.6={code} {when}"
+            yield Form(
+                name,
+                size,
+                bits,
+                [*operands, *options],
+                DECODER,
+                usual=f"3.0-3.3=14 {usual}",
+                kind=kind,
+            )
+    target = Target("_ 0.7 1.4-1.6 2.1 2.3 2.5-2.7 1.0-1.3 3.4 4.0-4.4 6.0-7.2 7.6-9.6")
+    for code, name, kind in ((0x3E, "jmp.none", Kind.JUMP_NONE), (0x5E, "jmp.any", Kind.JUMP_ANY)):
+        yield Form(
+            name, 10, f"0.0-0.6={code} 2.0 2.4", [target], DECODER, usual="3.0-3.3=14", kind=kind
+        )
+    yield Form("end", 4, "0.0-0.4=0x0e !2.0", [], DECODER, kind=Kind.END)
+    yield Form("nop", 2, "0.0-0.3=6", [], DECODER)
+    yield Form("nop", 4, "0.0-0.7=0x1e 2.0-2.2=4", [], DECODER)
+    for name, when, usual in (("barrier", "0.5", "1.0-1.7=0x51"), ("fence", "!0.5", "")):
+        bits = f"0.0-0.2=7 2.0-2.2=0 3.0-3.7=6 4.0-4.1=0 {when}"
+        yield Form(name, 6, bits, [], INFERRED, usual=usual, kind=Kind.BARRIER)
+
+
+def _compact() -> Iterator[Form]:
+    yield from compact.floats(1, DECODER, without={("fadd", 10), ("fmul", 12)})
+    yield from compact.floats(0, SIBLING, without={("fadd", 10), ("fmul", 12), ("ffma", 12)})
+    yield from compact.selects(DECODER)
+    yield from compact.moves(SIBLING)
+    short = result(Registers("r", "_ 4-7", 2, "!3"))
+    yield Form("mov", 2, "0-2=4 !15", [short, Number("8-14")], SIBLING)
+    to = result(Registers("r", _RESULT, by_bit("3.1"), "!4.4", keep="4.3"))
+    register = Number("1.0-1.1 3.3-3.7")
+    family = "0.0-0.2=4 1.7 2.0-2.1=1"
+    yield _long("get.sr", f"{family} !2.5", [to, register, slot("5.0-5.2")], INFERRED)
+    to = result(Registers("r", _RESULT, by_bit("4.2"), "!4.4", keep="4.3"))
+    yield _long(
+        "get.state", f"{family} 2.5", [to, register, slot("5.0-5.2")], INFERRED, reads=STATE
+    )
+
+
+ENCODING = Encoding(
+    "apple10",
+    "M5",
+    [
+        *_compact(),
+        *_floats(),
+        *_float_functions(),
+        *_integers(),
+        *_bitwise(),
+        *_compares(),
+        *_selects(),
+        *_memory(),
+        *_special_memory(),
+        *_across_lanes(),
+        *_control(),
+    ],
+    lengths.apple10,
+)

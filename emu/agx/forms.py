@@ -1,0 +1,195 @@
+"""A form is one row of an encoding's table: it drives decoding, text, assembly and effects."""
+
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from emu.agx.bits import pattern
+from emu.agx.operands import Operand, Role, Value
+
+LONGEST = 22
+
+
+class Evidence(Enum):
+    """Why a row is believed. docs/agx.md names the publications."""
+
+    DECODER = "bit positions published from probing Apple's decoder"
+    HARDWARE = "layout published by a project that ran it on hardware"
+    SIBLING = "the other encoding's published layout, which compiler output agrees with"
+    INFERRED = "inferred from compiler output, and checked by its data flow"
+    NAME_ONLY = "its purpose is published, but not its operands"
+
+
+class Kind(Enum):
+    COMPUTE = auto()
+    SELECT = auto()
+    LOAD = auto()
+    STORE = auto()
+    ATOMIC = auto()
+    BARRIER = auto()
+    PUSH = auto()
+    ELSE = auto()
+    WHILE = auto()  # retires lanes from a loop
+    POP = auto()
+    JUMP_ANY = auto()
+    JUMP_NONE = auto()
+    CALL = auto()
+    RETURN = auto()
+    END = auto()
+    DATA = auto()
+
+
+MASK_KINDS = frozenset({Kind.PUSH, Kind.ELSE, Kind.WHILE, Kind.POP})
+JUMP_KINDS = frozenset({Kind.JUMP_ANY, Kind.JUMP_NONE})
+
+
+class Form:
+    """`fixed` bits tell the form from others. `usual` bits have no known meaning, but Apple's
+    compiler sets them, so the assembler does too.
+
+    A form that `merges` may leave part of its result as it was.
+    """
+
+    def __init__(
+        self,
+        mnemonic: str,
+        size: int,
+        fixed: str,
+        operands: Sequence[Operand],
+        evidence: Evidence,
+        *,
+        usual: str = "",
+        kind: Kind = Kind.COMPUTE,
+        space: str | None = None,
+        reads: tuple[str, ...] = (),
+        writes: tuple[str, ...] = (),
+        merges: bool = False,
+    ) -> None:
+        self.mnemonic, self.size, self.evidence = mnemonic, size, evidence
+        self.fixed, self.usual = pattern(fixed), pattern(usual).value
+        self.operands = sorted(operands, key=lambda operand: operand.is_option)
+        self.positional = sum(not operand.is_option for operand in operands)
+        self.kind, self.space, self.merges = kind, space, merges
+        self.reads = reads + (("exec",) if kind in MASK_KINDS | JUMP_KINDS else ())
+        self.writes = writes + (("exec",) if kind in MASK_KINDS else ())
+        self.known = evidence is not Evidence.NAME_ONLY
+        self.place_of = {operand.role: n for n, operand in enumerate(self.operands)}
+
+    def decode(self, word: int) -> list[Value] | None:
+        values = []
+        for operand in self.operands:
+            if (value := operand.values[word & operand.mask]) is None:
+                return None
+            values.append(value)
+        return values
+
+    def arrange(self, texts: Sequence[str]) -> list[str] | None:
+        """One text for each operand, from those that were written, if their number fits."""
+        arranged, options = list(texts[: self.positional]), list(texts[self.positional :])
+        if len(arranged) < self.positional:
+            return None
+        for operand in self.operands[self.positional :]:
+            text = next((text for text in options if operand.encodings[text]), "")
+            arranged.append(text)
+            if text:
+                options.remove(text)
+        return None if options else arranged
+
+    def encode(self, texts: Iterable[str]) -> int | None:
+        """The word for arranged texts. Operands that share bits must agree on them."""
+        partial: list[tuple[int, int]] = [self.fixed]
+        for operand, text in zip(self.operands, texts, strict=True):
+            partial = [
+                (word | value, decided | mask)
+                for word, decided in partial
+                for value, mask in operand.encodings[text]
+                if not (word ^ value) & decided & mask
+            ]
+            if not partial:
+                return None
+        word, decided = partial[0]
+        return word | self.usual & ~decided
+
+
+class Decoded(NamedTuple):
+    form: Form
+    word: int
+    values: Sequence[Value]
+
+    def number(self, role: Role) -> int | None:
+        place = self.form.place_of.get(role)
+        return None if place is None else self.values[place].number
+
+    def storage(self, role: Role) -> list[str]:
+        pairs = zip(self.form.operands, self.values, strict=True)
+        return [name for operand, value in pairs if operand.role is role for name in value.storage]
+
+    def unexplained(self) -> int:
+        """The bits in which the word differs from what its form and operands say."""
+        return self.word ^ (self.form.encode([value.text for value in self.values]) or 0)
+
+
+# The length of the instruction at an offset, or None for a pattern that no source gives one for.
+# It raises IndexError where the code ends too soon.
+LengthRule = Callable[[bytes, int], int | None]
+
+UNKNOWN = {
+    size: Form("unknown", size, "", (), Evidence.NAME_ONLY) for size in range(2, LONGEST + 2, 2)
+}
+
+
+class Encoding:
+    """Where sources disagree on some lengths, `rival_length` is the other opinion."""
+
+    def __init__(
+        self,
+        name: str,
+        chips: str,
+        forms: Iterable[Form],
+        length: LengthRule,
+        rival_length: LengthRule | None = None,
+    ) -> None:
+        self.name, self.chips, self.length, self.rival_length = name, chips, length, rival_length
+        self.forms = list(forms)
+        self.by_mnemonic: dict[str, list[Form]] = {"unknown": list(UNKNOWN.values())}
+        groups: dict[tuple[int, int], list[Form]] = {}
+        for form in sorted(self.forms, key=lambda form: form.size):
+            self.by_mnemonic.setdefault(form.mnemonic, []).append(form)
+            groups.setdefault((form.size, form.fixed.value & 7), []).append(form)
+        self._groups = {key: _Group(members) for key, members in groups.items()}
+
+    def decode(self, raw: bytes) -> Decoded:
+        """One whole instruction. The first row that fits decides."""
+        word = int.from_bytes(raw, "little")
+        if (group := self._groups.get((len(raw), word & 7))) is not None:
+            for form in group[word & group.mask]:
+                if (values := form.decode(word)) is not None:
+                    return Decoded(form, word, values)
+        return Decoded(UNKNOWN[len(raw)], word, ())
+
+    def encode(
+        self, mnemonic: str, texts: Sequence[str], size: int | None = None
+    ) -> tuple[Form, int] | None:
+        """The shortest form that can say this, or the first of the given size, and its word."""
+        for form in self.by_mnemonic[mnemonic]:
+            if size in (None, form.size) and (arranged := form.arrange(texts)) is not None:
+                word = form.encode(arranged)
+                if word is not None:
+                    return form, word
+        return None
+
+
+class _Group(dict[int, list[Form]]):
+    """The forms of one size and family, by the values of the bits that any of them fixes."""
+
+    def __init__(self, forms: Sequence[Form]) -> None:
+        self.forms = forms
+        self.mask = reduce(or_, (form.fixed.mask for form in forms))
+
+    def __missing__(self, word: int) -> list[Form]:
+        matching = [form for form in self.forms if form.fixed.match(word)]
+        if matching and len(self) < 1 << 16:
+            self[word] = matching
+        return matching

@@ -1,0 +1,242 @@
+"""The structural executor: it walks a shader as a SIMD group would, and computes no values.
+
+Some lanes take each side of every condition, so a jump that needs an empty mask is never taken,
+and one that needs an active lane always is, until its loop has had its rounds.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from emu.agx.forms import JUMP_KINDS, Kind
+from emu.agx.operands import Role, slots_in
+from emu.agx.routines import ShaderRoutine
+from emu.errors import Fault, InputError, UsageError
+from emu.instrument.args import Arg, ArgKind
+from emu.instrument.context import Frame
+from emu.instrument.guest import Host, Machine
+from emu.instrument.image import Image
+from emu.instrument.instruction import Instruction
+from emu.instrument.journal import Step
+from emu.instrument.probes import Probe, ProbeTable
+from emu.instrument.runs import Run
+
+DEFAULT_LOOP_TRIPS = 2
+DEFAULT_BUDGET = 5_000_000
+
+
+class Tally:
+    """What the walks of a machine have met."""
+
+    def __init__(self) -> None:
+        self.instructions = self.known = self.deepest_mask = 0
+        self.loads = self.waits = self.most_outstanding = 0
+
+
+class ShaderMachine(Machine):
+    def __init__(
+        self,
+        host: Host,
+        image: Image,
+        walks: Mapping[str, Sequence[ShaderRoutine]],
+        loop_trips: int = DEFAULT_LOOP_TRIPS,
+        max_instructions: int = DEFAULT_BUDGET,
+    ) -> None:
+        super().__init__(host)
+        self.settings = {"loop_trips": loop_trips, "max_instructions": max_instructions}
+        for name, value in self.settings.items():
+            _check_count(name, value)
+        self._walks, self._tally = walks, Tally()
+        host.instrumentation.add_image(image)
+
+    def run(self, entry_point: str, **inputs: Any) -> Run:
+        for name in inputs:
+            raise UsageError(f"a shader's walk computes no values, so it takes no {name}")
+        return cast(Run, self.do({"do": "walk", "entry_point": entry_point}))
+
+    def run_job(self, entry_point: str, **flags: Any) -> None:
+        repeat = flags.pop("repeat", 1)
+        _check_count("repeat", repeat)
+        for done in range(repeat):
+            self.run(entry_point, **flags)
+            if done % 256 == 255:
+                self.host.progress(done / repeat)
+
+    def perform(self, step: Step) -> Run:
+        entry_point = step.get("entry_point")
+        if (
+            step.get("do") != "walk"
+            or not isinstance(entry_point, str)
+            or entry_point not in self._walks
+        ):
+            raise InputError("a saved step is not a walk of this shader")
+        instrumentation = self.host.instrumentation
+        run = Run(instrumentation.invocations, entry_point)
+        probes = instrumentation.probes if instrumentation.watches(run.index) else ProbeTable()
+        walk = _Walk(run, probes, self._tally, **self.settings)
+        instrumentation.start(run)
+        try:
+            for routine in self._walks[entry_point]:
+                walk.through(routine)
+        except Fault as fault:
+            run.fault, fault.invocation = fault, run.index
+        self._tally.instructions += run.instructions
+        instrumentation.end(run)
+        if run.fault:
+            raise run.fault
+        return run
+
+    def summary(self) -> dict[str, Any]:
+        tally, trips = self._tally, self.settings["loop_trips"]
+        return {
+            "counts": f"structural: both sides of each condition, and {trips} rounds of each loop",
+            "known_share": round(tally.known / tally.instructions, 4)
+            if tally.instructions
+            else None,
+            "deepest_mask": tally.deepest_mask,
+            "scoreboard": {
+                "loads": tally.loads,
+                "waits": tally.waits,
+                "most_outstanding": tally.most_outstanding,
+            },
+        }
+
+
+def _check_count(name: str, value: object) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}")
+
+
+class _Caller(NamedTuple):
+    routine: ShaderRoutine
+    call: int  # the index of the call
+    masks: int  # how many regions its own callers have open
+
+
+class _Walk:
+    """One invocation."""
+
+    def __init__(
+        self, run: Run, probes: ProbeTable, tally: Tally, loop_trips: int, max_instructions: int
+    ) -> None:
+        self.run, self.probes, self.tally = run, probes, tally
+        self.loop_trips, self.budget = loop_trips, max_instructions
+        self.rounds: dict[int, int] = {}  # by the pc of a back edge or of a call under way
+        self.callers: list[_Caller] = []
+        self.outstanding: dict[int, int] = {}  # loads, by scoreboard slot
+        self.masks = 0
+        self.pc = self.target = self.taken = 0
+
+    def through(self, routine: ShaderRoutine) -> None:
+        """From the start of a program to its end."""
+        self.routine, self.index = routine, 0
+        self._fire(self.probes.entry, routine.pc, routine.pc)
+        try:
+            while self._step():
+                pass
+        except Fault as fault:
+            frames = [(self.routine, self.index), *(c[:2] for c in reversed(self.callers))]
+            fault.call_stack = [Frame(r.name, r.starts[index]) for r, index in frames]
+            fault.instruction = self.routine.instructions[self.index].text
+            self._close()
+            raise
+        self._close()
+
+    def _close(self) -> None:
+        while True:
+            self._fire(self.probes.exit, self.routine.pc, self.routine.starts[self.index])
+            if not self.callers:
+                return
+            self.routine, self.index, self.masks = self.callers.pop()
+
+    def _step(self) -> bool:
+        """Run one instruction, and say whether the walk goes on."""
+        routine, index, probes = self.routine, self.index, self.probes
+        ins, kind = routine.instructions[index], routine.code[index].form.kind
+        if self.run.instructions == self.budget:
+            raise Fault(
+                f"the budget of {self.budget:,} instructions is used up",
+                kind="budget",
+                hint="lower --loop-trips, or raise --max-instructions",
+            )
+        self.run.instructions += 1
+        self._account(ins)
+        self.taken, self.target = self._decide(ins, kind), ins.target or 0
+        if kind is Kind.RETURN and self.callers:
+            self.target = self.callers[-1].routine.starts[self.callers[-1].call + 1]
+        self._fire(probes.before, ins.pc, ins.pc)
+        if kind is Kind.DATA:
+            raise Fault("this is not code", kind="instruction")
+        if kind in JUMP_KINDS and ins.target is None:
+            where = routine.distant(index)
+            raise Fault(
+                f"a jump to {where:#x}, where {routine.name} has no instruction", kind="jump"
+            )
+        if self.taken:
+            self._fire(probes.taken, ins.pc, ins.pc)
+            self._transfer(ins, kind)
+        elif kind in (Kind.END, Kind.RETURN):
+            return False
+        else:
+            self._fire(probes.after, ins.pc, ins.pc)
+            self._advance()
+        return True
+
+    def _account(self, ins: Instruction) -> None:
+        routine, tally, decoded = self.routine, self.tally, self.routine.code[self.index]
+        tally.known += ins.operation.known
+        depth = self.masks + routine.masks.depths[self.index] - routine.is_called
+        tally.deepest_mask = max(tally.deepest_mask, depth)
+        if waits := decoded.number(Role.WAIT):
+            tally.waits += 1
+            for slot in slots_in(waits):
+                self.outstanding.pop(slot, None)
+        if (signal := decoded.number(Role.SLOT)) is not None and ins.is_load:
+            tally.loads += 1
+            self.outstanding[signal] = self.outstanding.get(signal, 0) + 1
+            tally.most_outstanding = max(tally.most_outstanding, sum(self.outstanding.values()))
+
+    def _decide(self, ins: Instruction, kind: Kind) -> bool:
+        """Whether control leaves the straight path. Recursion goes as deep as a loop goes round."""
+        if kind is Kind.RETURN:
+            return bool(self.callers)
+        if ins.target is None or kind is Kind.JUMP_NONE:
+            return False
+        if kind is Kind.JUMP_ANY and ins.target > ins.pc:
+            return True
+        rounds = self.rounds.get(ins.pc, 0) + 1
+        again = rounds < self.loop_trips + (kind is Kind.CALL)
+        if again or kind is not Kind.CALL:
+            self.rounds[ins.pc] = rounds if again else 0
+        return again
+
+    def _transfer(self, ins: Instruction, kind: Kind) -> None:
+        routine = self.routine
+        if kind is Kind.CALL:
+            self.callers.append(_Caller(routine, self.index, self.masks))
+            self.masks += routine.masks.depths[self.index] - routine.is_called
+            self.routine = cast(ShaderRoutine, routine.image.routine_at(self.target))
+            self.index = 0
+            self._fire(self.probes.entry, self.target, self.target)
+        elif kind is Kind.RETURN:
+            self._fire(self.probes.exit, routine.pc, ins.pc)
+            self.routine, self.index, self.masks = self.callers.pop()
+            self.rounds[self.routine.starts[self.index]] -= 1
+            self._advance()
+        else:
+            self.index = routine.targets[self.index]
+
+    def _advance(self) -> None:
+        if self.index + 1 == len(self.routine.code):
+            raise Fault(f"control runs off the end of {self.routine.name}", kind="jump")
+        self.index += 1
+
+    def _fire(self, place: Mapping[int, Sequence[Probe]], key: int, pc: int) -> None:
+        if key in place:
+            self.pc = pc
+            for probe in place[key]:
+                probe.fire(self._read)
+
+    def _read(self, arg: Arg) -> int:
+        if arg.kind is ArgKind.PC:
+            return self.pc
+        return int(self.taken) if arg.kind is ArgKind.BRANCH_TAKEN else self.target

@@ -1,0 +1,138 @@
+"""A loaded shader, or an archive's shaders."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from emu.agx.compact import FLAGS
+from emu.agx.forms import Encoding, Kind
+from emu.agx.layout import lay_out
+from emu.agx.machine import ShaderMachine
+from emu.agx.operands import GENERAL_REGISTERS
+from emu.agx.routines import ShaderRoutine, Storage
+from emu.errors import InputError
+from emu.instrument.guest import Host, Machine, Program
+from emu.instrument.image import Architecture, Image, Section
+from emu.loaders.metal import Stage
+
+_GENERAL = [f"r{number}" for number in range(GENERAL_REGISTERS)]
+_REGISTERS = (
+    *(whole + half for whole in _GENERAL for half in ("", "l", "h")),
+    *(f"flag{number}" for number in range(FLAGS)),
+)
+
+
+class ShaderProgram(Program):
+    """Stages lie end to end. Each is an entry point, whose walk takes in its constant program."""
+
+    kind = "an Apple GPU shader"
+    setting_names = frozenset({"loop_trips", "max_instructions"})
+    job_names = frozenset({"repeat"})
+
+    def __init__(
+        self,
+        data: bytes,
+        name: str,
+        stages: Sequence[Stage],
+        encoding: Encoding,
+        notes: Sequence[str],
+    ) -> None:
+        self.data, self.isa, self.encoding = data, encoding.name, encoding
+        self.listing_header = (f".isa {encoding.name}",)
+        self.routines: list[ShaderRoutine] = []
+        self.walks: dict[str, list[ShaderRoutine]] = {}
+        self.problems: dict[str, str] = {}
+        sections, pc, doubts = [], 0, []
+        for stage in stages:
+            sections.append(Section(stage.name, pc, len(stage.code)))
+            pc += len(stage.code)
+        architecture = Architecture(encoding.name, _REGISTERS, has_values=False)
+        self.image, storage = Image(name, architecture, sections), Storage()
+        for stage, section in zip(stages, sections, strict=True):
+            layout = lay_out(stage.code, section.pc, stage.symbols, encoding)
+            prefix = f"{stage.name}." if len(stages) > 1 else ""
+            routines = [
+                ShaderRoutine(self.image, prefix + piece.name, piece, encoding, storage)
+                for piece in layout.pieces
+            ]
+            programs = [
+                r for r, p in zip(routines, layout.pieces, strict=True) if not p.is_function
+            ]
+            self.walks[stage.name] = programs or routines[:1]
+            self.routines += routines
+            doubts += layout.doubts
+            if layout.problem:
+                self.problems[stage.name] = f"{layout.problem}, as {encoding.name}"
+        self.image.set_routines(self.routines)
+        self.entry_points = list(self.walks)
+        self.notes = [*notes, *self._warnings(doubts)]
+
+    def _warnings(self, doubts: Sequence[int]) -> Iterator[str]:
+        for problem in self.problems.values():
+            yield f"{problem}; the rest is shown as data"
+        if doubts:
+            yield (
+                f"sources disagree on the length of the instruction at {doubts[0]:#x}"
+                + (f" and {len(doubts) - 1} more" if doubts[1:] else "")
+                + "; what follows is unknown until they agree again"
+            )
+
+    def find_entry_point(self, name: str | None) -> str:
+        """A stage can also be named by its main routine."""
+        by_routine = {walk[-1].name: stage for stage, walk in self.walks.items()}
+        return super().find_entry_point(by_routine.get(name or "", name))
+
+    def start(self, host: Host, **settings: Any) -> Machine:
+        for problem in self.problems.values():
+            raise InputError(f"{self.image.name}: {problem}")
+        return ShaderMachine(host, self.image, self.walks, **settings)
+
+    def describe(self) -> dict[str, Any]:
+        forms = [one.form for routine in self.routines for one in routine.code]
+        forms = [form for form in forms if form.kind is not Kind.DATA]
+        return {
+            "encoding": self.encoding.name,
+            "chips": self.encoding.chips,
+            "instructions": len(forms),
+            "known": sum(form.known for form in forms),
+            "evidence": dict(Counter(f.evidence.name.lower() for f in forms if f.known)),
+            "memory_accesses": dict(Counter(form.space for form in forms if form.space)),
+            "stages": [{"name": s.name, "pc": s.pc, "bytes": s.size} for s in self.image.sections],
+        }
+
+    def analyses(self) -> dict[str, dict[str, Any]]:
+        return {routine.name: _analyse(routine) for routine in self.routines}
+
+
+def _analyse(routine: ShaderRoutine) -> dict[str, Any]:
+    regions = [region for some in routine.regions.values() for region in some]
+    styles = Counter(region["style"] for region in regions)
+    clauses = []
+    for number, members in groupby(routine.instructions, lambda ins: ins.details["clause"]):
+        first, *rest = members
+        clauses.append(
+            {
+                "clause": number,
+                "pc": first.pc,
+                "instructions": 1 + len(rest),
+                "mask_depth": first.details["mask_depth"],
+                "waits": first.details["waits"],
+                "last": (first, *rest)[-1].mnemonic,
+            }
+        )
+    return {
+        "known_share": round(sum(ins.known for ins in routine.instructions) / len(routine.code), 4),
+        "clauses": clauses,
+        "mask_regions": regions,
+        "control_flow": {
+            "selects": sum(one.form.kind is Kind.SELECT for one in routine.code),
+            "predicated_regions": styles["predicated"],
+            "branching_regions": styles["branching"],
+        },
+        "dependencies": [
+            {"from": writer, "to": ins.pc, "register": register}
+            for ins in routine.instructions
+            for writer, register in ins.details["depends_on"]
+        ],
+    }

@@ -1,0 +1,151 @@
+"""Cutting a stream of bytes into instructions, and telling which encoding it is in."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from itertools import pairwise
+from typing import NamedTuple
+
+from emu.agx.forms import LONGEST, UNKNOWN, Decoded, Encoding, Evidence, Form, Kind, LengthRule
+from emu.errors import InputError, UsageError
+
+ENCODINGS = ("apple9", "apple10")
+_CHIPS = {
+    **dict.fromkeys(("m3", "m4", "a17pro", "a18", "a18pro"), "apple9"),
+    **dict.fromkeys(("m5", "a19", "a19pro"), "apple10"),
+}
+_DATA_BYTES = 16
+_DATA = {
+    size: Form(".byte", size, "", (), Evidence.NAME_ONLY, kind=Kind.DATA)
+    for size in range(1, _DATA_BYTES + 1)
+}
+
+_SAMPLE_BYTES = 1 << 12
+_TELLING_BITS = 12  # so many unexplained bits make an instruction no evidence at all
+_PLAUSIBLE_SHARE = 0.35
+_CLEAR_LEAD = 0.1
+_OLDER_ENDING = re.compile(rb"\x88\x00(?:\x08\x00)*\Z")  # stop, then traps
+
+
+class Framing(NamedTuple):
+    """Instructions, then as data whatever follows the last of them."""
+
+    starts: list[int]  # with the end of the code
+    decoded: list[Decoded]
+    problem: str | None = None  # why the instructions stop short
+    doubts: Sequence[int] = ()  # where the sources' length rules part
+
+
+def encoding_named(name: str) -> Encoding:
+    encoding: Encoding = import_module(f"emu.agx.{name}").ENCODING
+    return encoding
+
+
+def encoding_for(isa: str | None) -> str | None:
+    """The encoding that an `--isa` name stands for; None if it leaves that to the bytes."""
+    if isa in ("m1", "m2"):
+        raise UsageError(older_refusal(f"{isa.upper()} code"))
+    return isa if isa in ENCODINGS else _CHIPS.get(isa or "")
+
+
+def older_refusal(what: str) -> str:
+    return f"{what} uses the encoding of M1 and M2, which emu does not read; it reads M3 to M5"
+
+
+def frame(code: bytes, encoding: Encoding, pc: int = 0) -> Framing:
+    """Cut up `code`, which starts at `pc`."""
+    starts, stopped = _cut(code, encoding.length)
+    rival_starts = starts
+    if encoding.rival_length is not None:
+        rival_starts, rival_stopped = _cut(code, encoding.rival_length)
+        if stopped and not rival_stopped:
+            starts, stopped = rival_starts, None
+    remembered: dict[bytes, Decoded] = {}
+    decoded = []
+    for start, end in pairwise(starts):
+        raw = code[start:end]
+        if (one := remembered.get(raw)) is None:
+            one = remembered[raw] = encoding.decode(raw)
+        decoded.append(one)
+    doubts = _disown_disputed(starts, rival_starts, decoded) if starts != rival_starts else []
+    last = starts[-1]
+    problem = stopped and f"{stopped} at {pc + last:#x} ({code[last : last + 8].hex(' ')})"
+    for start in range(last, len(code), _DATA_BYTES):
+        raw = code[start : start + _DATA_BYTES]
+        starts.append(start + len(raw))
+        decoded.append(Decoded(_DATA[len(raw)], int.from_bytes(raw, "little"), ()))
+    return Framing([pc + at for at in starts], decoded, problem, [pc + at for at in doubts])
+
+
+def _cut(code: bytes, length: LengthRule) -> tuple[list[int], str | None]:
+    """Zeros after the last instruction, as in a dump of a whole buffer, are not code."""
+    starts, at, end = [0], 0, len(code.rstrip(b"\0"))
+    with suppress(IndexError):
+        while at < end:
+            if (size := length(code, at)) is None:
+                return starts, "no length is known for the instruction"
+            if (at := at + size) > len(code):
+                break
+            starts.append(at)
+    return starts, "the code ends inside the instruction" if starts[-1] < end else None
+
+
+def _disown_disputed(
+    starts: list[int], rival_starts: list[int], decoded: list[Decoded]
+) -> list[int]:
+    """Mark as unknown what only one rule takes for an instruction; return where the rules part."""
+    agreed, doubts = set(rival_starts), []
+    for index, (start, end) in enumerate(pairwise(starts)):
+        if start not in agreed:
+            decoded[index] = Decoded(UNKNOWN[end - start], decoded[index].word, ())
+        elif end not in agreed:
+            doubts.append(start)
+    return doubts
+
+
+def _score(code: bytes, encoding: Encoding) -> float:
+    """From 0 to 1: how much of its beginning the table explains, and a third of that if it ends badly."""
+    sample = code[:_SAMPLE_BYTES]
+    starts, _ = _cut(sample, encoding.rival_length or encoding.length)
+    instructions = [encoding.decode(sample[start:end]) for start, end in pairwise(starts)]
+    explained = sum(
+        one.form.size * max(0, 1 - one.unexplained().bit_count() / _TELLING_BITS)
+        for one in instructions
+        if one.form.known
+    )
+    share = explained / max(len(sample.rstrip(b"\0")), starts[-1], 1)
+    kinds = (one.form.kind for one in reversed(instructions) if one.form.mnemonic != "nop")
+    ends_well = next(kinds, None) in (Kind.END, Kind.RETURN)
+    return share if ends_well or starts[-1] > _SAMPLE_BYTES - LONGEST else share / 3
+
+
+def is_plausible(code: bytes) -> bool:
+    return _ends_as_older(code) or _scores(code)[-1][0] >= _PLAUSIBLE_SHARE
+
+
+def _scores(code: bytes) -> list[tuple[float, str]]:
+    return sorted((_score(code, encoding_named(name)), name) for name in ENCODINGS)
+
+
+def _ends_as_older(code: bytes) -> bool:
+    last = len(code.rstrip(b"\0")) + 1
+    return last % 2 == 0 and bool(_OLDER_ENDING.search(code, max(last - 256, 0), last))
+
+
+def refuse_older(code: bytes, name: str) -> None:
+    """Code for M1 and M2 shows only in how it ends."""
+    if _ends_as_older(code) and _scores(code)[-1][0] < _PLAUSIBLE_SHARE:
+        raise InputError(f"{name}: {older_refusal('by its ending, this code')}")
+
+
+def detect(code: bytes, name: str) -> Encoding:
+    """The encoding that fits clearly better."""
+    refuse_older(code, name)
+    (worse, _), (better, choice) = _scores(code)
+    if better - worse < _CLEAR_LEAD:
+        raise UsageError(
+            f"{name}: cannot tell the encoding from these bytes; give --isa apple9 "
+            "(M3, M4, A17 Pro, A18) or --isa apple10 (M5)"
+        )
+    return encoding_named(choice)
