@@ -1,0 +1,178 @@
+"""Register effects as bit masks, with the calling convention and each callee's code added."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from emu.instrument.flow import digraph
+from emu.instrument.image import Block, Image, Routine
+from emu.instrument.instruction import Flow, Instruction
+
+if TYPE_CHECKING:
+    from emu.instrument.flow.graph import ControlFlowGraph
+
+EVERYTHING = -1
+
+
+class Effect(NamedTuple):
+    """Of an instruction or a stretch of code. Each kind of read includes the one before it."""
+
+    reads: int = 0  # named by an instruction, and not yet written in any part
+    expects: int = 0  # with what the convention hands to a callee or to the caller
+    may_read: int = 0  # with all that unknown code could look at
+    writes: int = 0
+    kills: int = 0  # the old value is surely gone: overwritten or clobbered
+
+    def then(self, later: Effect) -> Effect:
+        return Effect(
+            self.reads | later.reads & ~(self.kills | self.writes),
+            self.expects | later.expects & ~self.kills,
+            self.may_read | later.may_read & ~self.kills,
+            self.writes & ~later.kills | later.writes,
+            self.kills | later.kills,
+        )
+
+
+NOTHING = Effect()
+
+
+def solve(neighbours: digraph.Adjacency, gen: Sequence[int], kill: Sequence[int]) -> list[int]:
+    """The least masks with `mask[n] = gen[n] | (the union of n's neighbours') & ~kill[n]`."""
+    masks, dependants = list(gen), digraph.reverse(neighbours)
+    pending = digraph.postorder(neighbours, range(len(masks)))
+    queued = [True] * len(masks)
+    for node in pending:  # a node comes back at most once for each bit that it gains
+        queued[node] = False
+        for dependant in dependants[node]:
+            if gained := masks[node] & ~kill[dependant] & ~masks[dependant]:
+                masks[dependant] |= gained
+                if not queued[dependant]:
+                    queued[dependant] = True
+                    pending.append(dependant)
+    return masks
+
+
+class Convention:
+    """Numbers one image's registers, and knows what calls and returns do to them."""
+
+    def __init__(self, image: Image) -> None:
+        self._image, self._bits = image, dict[str, int]()
+        self._summaries: dict[Routine, Effect] = {}
+        self.mask, self.names = cache(self._mask), cache(self._names)
+
+        architecture = image.architecture
+        self.allocatable = self.mask(architecture.registers)
+        stack = self.mask((architecture.stack_pointer,) if architecture.stack_pointer else ())
+        arguments = self.mask(architecture.argument_registers) | stack
+        saved = self.mask(architecture.saved_registers) | stack
+        results = self.mask(architecture.return_registers)
+        restored = 0 if architecture.calls_save_registers else saved
+
+        self._saved = saved
+        self._departure = Effect(0, arguments | restored, EVERYTHING)
+        if results:
+            self._results = results
+            self._return = Effect(0, results | restored, results | restored)
+            self._unknown_callee = Effect(0, arguments, EVERYTHING, results, ~saved)
+        else:  # with no convention, any register may carry a result
+            self._results = EVERYTHING
+            self._return = self._unknown_callee = Effect(may_read=EVERYTHING)
+
+    @classmethod
+    def of(cls, image: Image) -> Convention:
+        """The image keeps it, so that its routines share their callees' summaries."""
+        if "convention" not in vars(image):
+            vars(image)["convention"] = cls(image)
+        convention: Convention = vars(image)["convention"]
+        return convention
+
+    def effects(self, cfg: ControlFlowGraph) -> list[list[Effect]]:
+        """Of each instruction of each block."""
+        self._summarise(self._callees(cfg.routine))
+        return self._effects(cfg)
+
+    def after(self, cfg: ControlFlowGraph, block: Block) -> Effect:
+        """Of whatever runs outside the routine when `block` ends."""
+        if block.instructions[-1].is_return:
+            return self._return
+        return self._departure if block in cfg.departures else NOTHING
+
+    def _mask(self, names: tuple[str, ...]) -> int:
+        return sum({self._bits.setdefault(name, 1 << len(self._bits)) for name in names})
+
+    def _names(self, mask: int) -> tuple[str, ...]:
+        return tuple(name for name, bit in self._bits.items() if mask & bit)
+
+    def _effects(self, cfg: ControlFlowGraph) -> list[list[Effect]]:
+        return [[self._effect(ins) for ins in block.instructions] for block in cfg.blocks]
+
+    def _effect(self, ins: Instruction) -> Effect:
+        mask, flow = self.mask, ins.flow
+        reads = mask(ins.reads)
+        may_read = reads if ins.known and flow is not Flow.TAIL_CALL else EVERYTHING
+        own = Effect(reads, reads, may_read, mask(ins.writes), mask(ins.kills) | mask(ins.clobbers))
+        if flow is not Flow.CALL:
+            return own
+        callee = self._callee(ins)
+        summary = self._summaries.get(callee) if callee else None
+        return own.then(summary or self._unknown_callee)
+
+    def _callee(self, call: Instruction) -> Routine | None:
+        routine = None if call.target is None else self._image.routine_at(call.target)
+        return routine if routine and routine.pc == call.target and routine.size else None
+
+    def _callees(self, routine: Routine) -> list[Routine]:
+        """Those that have no summary yet."""
+        callees = (self._callee(ins) for ins in routine.instructions if ins.flow is Flow.CALL)
+        return [c for c in dict.fromkeys(callees) if c and c not in self._summaries]
+
+    def _summarise(self, wanted: Iterable[Routine]) -> None:
+        """Callees before callers. Within a cycle of calls, each is unknown to the others."""
+        routines = list(wanted)
+        numbers = {routine: number for number, routine in enumerate(routines)}
+        calls = []
+        for routine in routines:
+            callees = self._callees(routine)
+            for callee in callees:
+                if numbers.setdefault(callee, len(routines)) == len(routines):
+                    routines.append(callee)
+            calls.append([numbers[callee] for callee in callees])
+        for cycle in digraph.components(calls):
+            self._summaries |= {routines[n]: self._summary(routines[n].cfg) for n in cycle}
+
+    def _summary(self, cfg: ControlFlowGraph) -> Effect:
+        """What a caller sees. What it needs afterwards is its own business."""
+        blocks, kept, writes = [], [], 0
+        for block, effects in zip(cfg.blocks, self._effects(cfg), strict=True):
+            effect = in_sequence(effects)
+            if block in cfg.departures:
+                blocks.append(effect.then(self._departure))
+                effect = effect.then(self._unknown_callee)
+            else:
+                blocks.append(effect)
+            returns = block in cfg.departures or block.instructions[-1].is_return
+            kept.append(~effect.kills if returns else 0)
+            writes |= effect.writes
+        kills = [effect.kills for effect in blocks]
+        return Effect(
+            exposed_reads(cfg, blocks),
+            solve(cfg.adjacency, [effect.expects for effect in blocks], kills)[0],
+            solve(cfg.adjacency, [effect.may_read for effect in blocks], kills)[0],
+            writes & self._results & ~self._saved,
+            ~solve(cfg.adjacency, kept, kills)[0] & ~self._saved,
+        )
+
+
+def in_sequence(effects: Iterable[Effect]) -> Effect:
+    total = NOTHING
+    for effect in effects:
+        total = total.then(effect)
+    return total
+
+
+def exposed_reads(cfg: ControlFlowGraph, blocks: Sequence[Effect]) -> int:
+    """The registers that some path from the entry reads before it writes them at all."""
+    touched = [effect.kills | effect.writes for effect in blocks]
+    return solve(cfg.adjacency, [effect.reads for effect in blocks], touched)[0] if blocks else 0
