@@ -1,0 +1,61 @@
+"""The examples in the README and the docs run, and their links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from needs import EXAMPLES, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def run_commands(block):
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for part in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.M)[1:]:
+        command, *shown = part.splitlines()
+        if not command.startswith("emu "):
+            continue
+        done = subprocess.run(
+            command, shell=True, env=environment, text=True, capture_output=True, errors="replace"
+        )
+        printed = done.stdout + done.stderr
+        faults = any(line.startswith("fault:") for line in shown)
+        assert done.returncode == faults, f"{command}\n{printed}"
+        for line in shown:
+            pattern = ".*".join(re.escape(piece) for piece in line.strip().split("..."))
+            assert re.search(pattern, printed), f"{command} did not print {line!r}:\n{printed}"
+
+
+@each_page
+def test_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "example"}
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if named := re.match(r"(?:#|;|//) file: (\S+)", block):
+            Path(named[1]).write_text(block)
+        elif language == "python":
+            exec(compile(block, page.name, "exec"), namespace)
+        elif language == "console":
+            run_commands(block)
+
+
+@each_page
+def test_links_resolve(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
