@@ -4,19 +4,37 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from emu.errors import Fault, UsageError, unknown_name
-from emu.files import StrPath
+from emu.files import StrPath, protecting
 from emu.guests import load
 from emu.instrument.events import EventCallback, EventSink
 from emu.instrument.guest import Host, Program
-from emu.instrument.instrumentation import Instrumentation
+from emu.instrument.instrumentation import CallWrapper, Instrumentation
 from emu.instrument.journal import Journal
 from emu.instrument.runs import Run, Runs
+from emu.instrument.tool import Tool
 from emu.toolbox import ToolSpec, make_tools
 
+if TYPE_CHECKING:
+    from emu.recording import Recorder
+    from emu.recording_file import TraceFile
+
 ENGINES = ("auto", "python", "llvm")
+
+_FAULTED, _INTERRUPTED = 1, 130
+
+
+class Wiring(NamedTuple):
+    """What a machine is started with. Replay and recording each put themselves in between."""
+
+    tools: Mapping[str, Tool]
+    events: EventSink
+    journal: Journal
+    wrap: CallWrapper | None = None
+    only: int | None = None
+    hidden: Mapping[str, str | None] = {}  # tools of emu's own, and whose effects each repeats
 
 
 class Session:
@@ -24,6 +42,7 @@ class Session:
 
     What is particular to the guest, such as `maps`, `globals` and `mock`, is its machine's and
     shows through. `settings` are the guest's too: `seed`, `max_instructions`, `btf` and so on.
+    With `trace`, the session is saved to that file, which is complete once it has finished.
     """
 
     def __init__(
@@ -35,6 +54,7 @@ class Session:
         isa: str | None = None,
         on_event: Callable[[dict[str, Any]], object] | None = None,
         progress: Callable[[float | None], object] = lambda share: None,
+        trace: StrPath | TraceFile | None = None,
         **settings: Any,
     ) -> None:
         if engine not in ENGINES:
@@ -42,16 +62,35 @@ class Session:
         self.program = source if isinstance(source, Program) else load(source, isa)
         self.image = self.program.image
         self._check_names(settings, self.program.setting_names)
-        self._events = EventCallback(on_event) if on_event else EventSink()
-        self._instrumentation = Instrumentation(make_tools(tools), self._events)
-        self._instrumentation.listeners.append(self._count_returns)
-        self.tools = self._instrumentation.tools
+        self.tools = make_tools(tools)
         self._returns: Counter[int] = Counter()
         self._entry_point: str | None = None
         self._fault: Fault | None = None
+        self.interrupted = False
         self._results: dict[str, Any] | None = None
-        host = Host(self._instrumentation, Journal(), engine, progress)
-        self.machine = self.program.start(host, **settings)
+        self._rendered: dict[str, str] | None = None
+        self._recorder: Recorder | None = None
+        self._own_trace: TraceFile | None = None
+        events = EventCallback(on_event) if on_event else EventSink()
+        wiring = self._wire(Wiring(self.tools, events, Journal()))
+        try:
+            if trace is not None:
+                wiring = self._record(trace, wiring)
+            self._instrumentation = Instrumentation(
+                wiring.tools,
+                wiring.events,
+                only=wiring.only,
+                wrap_context_call=wiring.wrap,
+                unlimited=wiring.hidden,
+            )
+            self._instrumentation.listeners.append(self._count_returns)
+            host = Host(self._instrumentation, wiring.journal, engine, progress)
+            self.machine = self.program.start(host, **settings)
+            if self._recorder:
+                self._recorder.begin(self.machine)
+        except BaseException as error:
+            self._close_trace(error)
+            raise
 
     def __getattr__(self, name: str) -> Any:
         if name == "machine":  # construction failed
@@ -61,11 +100,19 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if exception[0] is None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or (self._recorder and isinstance(error, Fault)):
             self.finish()
         else:
             self.machine.close()
+            self._close_trace(error)
+
+    @property
+    def status(self) -> int:
+        """The exit status of `emu run`."""
+        if self.interrupted:
+            return _INTERRUPTED
+        return _FAULTED if self._fault else self.machine.exit_status or 0
 
     def run(self, program: str | None = None, **inputs: Any) -> Run:
         """One invocation. A guest's fault is raised; the session can go on afterwards."""
@@ -81,18 +128,22 @@ class Session:
         """End the session and return each tool's result, by name."""
         if self._results is None:
             try:
-                self._results = self._instrumentation.finish()
-            finally:
-                self.machine.close()
+                self._results = self._finish_tools()
+                if self._recorder:
+                    self._recorder.save_report(self.report(), self.rendered(), self.status)
+            except BaseException as error:
+                self._close_trace(error)
+                raise
+            self._close_trace(None)
         return self._results
 
     def report(self) -> dict[str, Any]:
         """End the session and return what `emu run --json` prints."""
         results = self.finish()
         notes = [*self.program.notes, *self.machine.notes]
-        if self._events.dropped:
+        if dropped := self._instrumentation.events.dropped:
             notes.append(
-                f"tools emitted {self._events.dropped:,} events that were not kept; "
+                f"tools emitted {dropped:,} events that were not kept; "
                 "save them with -o TRACE or print them with --events"
             )
         return {
@@ -108,19 +159,64 @@ class Session:
 
     def rendered(self) -> dict[str, str]:
         """End the session and return each tool's result as text for a terminal."""
-        return {name: self.tools[name].render(result) for name, result in self.finish().items()}
+        results = self.finish()
+        if self._rendered is None:
+            self._rendered = {name: self.tools[name].render(results[name]) for name in results}
+        return self._rendered
+
+    def _wire(self, wiring: Wiring) -> Wiring:
+        return wiring
+
+    def _record(self, trace: StrPath | TraceFile, wiring: Wiring) -> Wiring:
+        from emu.recording import Recorder
+        from emu.recording_file import TraceFile
+
+        if not isinstance(trace, TraceFile):
+            with protecting([self.image.name]):
+                trace = TraceFile(trace, private=self.program.owns_standard_streams)
+            self._own_trace = trace
+        self._recorder = Recorder(trace, self.program, wiring)
+        return self._recorder.wiring
+
+    def _close_trace(self, error: BaseException | None) -> None:
+        if self._own_trace:
+            self._own_trace.close(error)
+
+    def _finish_tools(self) -> dict[str, Any]:
+        try:
+            if self._recorder:
+                self._recorder.end_steps()
+            results = self._instrumentation.finish()
+        finally:
+            self.machine.close()
+        return {name: results[name] for name in self.tools}
 
     def _invoke(
         self, method: Callable[..., Any], program: str | None, inputs: Mapping[str, Any]
     ) -> Any:
         if self._results is not None:
             raise UsageError("this session has finished; start a new one")
-        self._entry_point = self.program.find_entry_point(program)
+        self._enter(self.program.find_entry_point(program))
         try:
             return method(self._entry_point, **inputs)
         except Fault as fault:
             self._fault = fault
             raise
+        except KeyboardInterrupt:
+            self._interrupt()
+            raise
+
+    def _enter(self, entry_point: str) -> None:
+        if self._recorder and entry_point != self._entry_point:
+            self._recorder.enter(entry_point)
+        self._entry_point = entry_point
+
+    def _interrupt(self, note: str = "interrupted; this report is partial") -> None:
+        if not self.interrupted:
+            self.interrupted = True
+            self.machine.notes.append(note)
+        if self._recorder:
+            self._recorder.interrupt()
 
     def _count_returns(self, runs: Runs) -> None:
         self._returns.update(runs.values)

@@ -29,6 +29,9 @@ class Journal:
     def step(self, step: Step) -> None:
         """Note a step, just before the machine performs it."""
 
+    def failed(self, error: BaseException) -> None:
+        """Note that the last step raised."""
+
     def ask(self, question: str, answer: Callable[[], Answer]) -> Answer:
         """Something from outside the guest, as plain data (tuples come back as lists).
 

@@ -1,14 +1,36 @@
 """Printing what `run` and `replay` found."""
 
+import os
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any
 
+from emu import files
+from emu.errors import UsageError
 from emu.instrument.table import outline
+from emu.session import Session
 from emu.terminal import json_line, printable
 
 _MOST_RETURNS = 8
 _SHOWN_APART = {"program", "invocations", "returns", "fault", "fault_details", "tools", "notes"}
+
+
+def check_outputs(paths: Iterable[str | None]) -> None:
+    seen = set()
+    for path in filter(None, paths):
+        files.check_output(path)
+        real = os.path.realpath(path)
+        if real in seen and (os.path.isfile(path) or not os.path.exists(path)):
+            raise UsageError(f"{path}: is named for two outputs")
+        seen.add(real)
+
+
+def event_printer(out: IO[str]) -> Callable[[dict[str, Any]], object]:
+    return lambda event: out.write(json_line(event) + "\n")
+
+
+def print_session(session: Session, out: IO[str], as_json: bool) -> None:
+    print_report(session.report(), {} if as_json else session.rendered(), out, as_json)
 
 
 def print_report(

@@ -2,25 +2,26 @@
 
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
 
 from emu import files, guests
-from emu.cli.main import FAULTED, INTERRUPTED
-from emu.cli.reporting import print_report
+from emu.cli.main import INTERRUPTED
+from emu.cli.progress import Progress
+from emu.cli.reporting import check_outputs, event_printer, print_session
 from emu.errors import Fault, UsageError
 from emu.instrument.guest import Program
 from emu.session import ENGINES, Session
-from emu.terminal import json_line
+from emu.terminal import printable
 from emu.toolbox import split_spec
 
 _INPUT_FILES = ("pcap", "mem", "maps", "btf")
 _OUTPUT_FILES = ("maps_out", "results", "pcap_out")
 
 
-class _Number(click.ParamType[int]):
+class Number(click.ParamType[int]):
     """A count as people type it: 1000000, 1_000_000, 1e6 or 0x100."""
 
     name = "N"
@@ -46,6 +47,9 @@ class _Number(click.ParamType[int]):
 @click.option(
     "-t", "--tool", "tools", multiple=True, metavar="TOOL[:k=v,...]", help="Name or file."
 )
+@click.option(
+    "-o", "--output", metavar="TRACE", type=click.Path(), help="Save a trace; .zst packs it."
+)
 @click.option("--prog", metavar="NAME", help="Function or section; default: each in turn.")
 @click.option("--type", metavar="TYPE", help="Program type, where the object does not tell.")
 @click.option("--isa", metavar="ISA", help="For a raw stream: ebpf, agx, apple9, apple10, m3...")
@@ -53,29 +57,30 @@ class _Number(click.ParamType[int]):
 @click.option("--pcap", type=click.Path(), help="Input packets; - reads standard input.")
 @click.option("--mem", type=click.Path(), help="Input memory: r1 for raw code, else the context.")
 @click.option("--ctx", multiple=True, metavar="FIELD=VALUE", help="Set a context field.")
-@click.option("--repeat", type=_Number(1), help="Run each input N times.")
+@click.option("--repeat", type=Number(1), help="Run each input N times.")
 @click.option("--maps", type=click.Path(), help="Start state of the maps, as JSON.")
 @click.option("--set", multiple=True, metavar="GLOBAL=VALUE", help="Set a global variable.")
 @click.option("--mock", multiple=True, metavar="HELPER=VALUE", help="Fix a helper's result.")
 @click.option("--btf", type=click.Path(), help="Kernel types for CO-RE, raw or ELF.")
-@click.option("--seed", type=_Number(0), help="Seed of the guest's random numbers.")
+@click.option("--seed", type=Number(0), help="Seed of the guest's random numbers.")
 @click.option("--maps-out", type=click.Path(), help="Write the maps' end state.")
 @click.option("--results", type=click.Path(), help="Write each input's return value and packet.")
 @click.option("--pcap-out", type=click.Path(), help="Write the output packets.")
 @click.option("--show-maps", is_flag=True, default=None, help="Report maps and globals by field.")
-@click.option("--loop-trips", type=_Number(1), help="Rounds of each shader loop; default 2.")
+@click.option("--loop-trips", type=Number(1), help="Rounds of each shader loop; default 2.")
 @click.option("--sysroot", type=click.Path(), help="Where a foreign program's libraries are.")
 @click.option(
     "--env", multiple=True, metavar="NAME[=VALUE]", help="Add to a process's environment."
 )
 @click.option("--engine", type=click.Choice(ENGINES, case_sensitive=False), default="auto")
-@click.option("--max-instructions", type=_Number(1), help="Budget for one invocation.")
+@click.option("--max-instructions", type=Number(1), help="Budget for one invocation.")
 @click.option("--events", is_flag=True, help="Print tools' events as JSON lines.")
 @click.option("--json", "as_json", is_flag=True, help="Report as a line of JSON for each program.")
 @click.option("--report", type=click.Path(), help="Write the report to a file.")
 def command(
     file: str,
     tools: tuple[str, ...],
+    output: str | None,
     prog: str | None,
     isa: str | None,
     engine: str,
@@ -90,6 +95,7 @@ def command(
     Examples:
       emu run -t inscount firewall.o --pcap traffic.pcap
       emu run -t taken.py:top=3 firewall.o --prog filter --packet "02 00 00 ..."
+      emu run -t itrace -o run.trace firewall.o --pcap traffic.pcap
       emu run -t reglife --isa m4 shader.bin
       emu run -t inscount -- /bin/ls -l
     """
@@ -105,24 +111,29 @@ def command(
 
     with ExitStack() as stack:
         stack.enter_context(files.protecting(inputs))
-        _check_outputs([report, *map(flags.get, _OUTPUT_FILES)])
+        check_outputs([report, output, *map(flags.get, _OUTPUT_FILES)])
         console = sys.stderr if program.owns_standard_streams else sys.stdout
         out = stack.enter_context(files.open_output(report)) if report else console
-        on_event = (lambda event: print(json_line(event), file=console)) if events else None
+        trace = None
+        if output is not None:
+            from emu.recording_file import TraceFile
+
+            trace = stack.enter_context(TraceFile(output, private=program.owns_standard_streams))
+        progress = Progress(shares_output=events or program.owns_standard_streams)
+        settings |= {"on_event": event_printer(console) if events else None, "progress": progress}
         status = 0
         for entry_point in entry_points:
-            session = Session(program, tools, engine, on_event=on_event, **settings)
-            try:
-                session.run_job(entry_point, **flags)
-                status = status or session.machine.exit_status or 0
-            except Fault:
-                status = FAULTED
-            except KeyboardInterrupt:
-                session.machine.notes.append("interrupted; this report is partial")
-                status = INTERRUPTED
-            print_report(session.report(), {} if as_json else session.rendered(), out, as_json)
-            if status == INTERRUPTED:
-                break
+            with Session(program, tools, engine, trace=trace, **settings) as session:
+                with suppress(Fault, KeyboardInterrupt), progress.showing(entry_point):
+                    session.run_job(entry_point, **flags)
+            if trace and entry_point == entry_points[-1]:
+                trace.close()  # first, since whoever reads the report may not stay for all of it
+            print_session(session, out, as_json)
+            if session.interrupted:
+                if trace:
+                    print(printable(f"emu: {trace.cut_note}"), file=sys.stderr)
+                return INTERRUPTED
+            status = status or session.status
     return status
 
 
@@ -149,13 +160,3 @@ def _entry_points(program: Program, name: str | None, flags: dict[str, Any]) -> 
             f"choose with --prog: {', '.join(program.entry_points)}"
         )
     return list(program.entry_points)
-
-
-def _check_outputs(paths: list[str | None]) -> None:
-    seen = set()
-    for path in filter(None, paths):
-        files.check_output(path)
-        real = os.path.realpath(path)
-        if real in seen and (os.path.isfile(path) or not os.path.exists(path)):
-            raise UsageError(f"{path}: is named for two outputs")
-        seen.add(real)

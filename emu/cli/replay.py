@@ -1,0 +1,97 @@
+"""`emu replay`."""
+
+import sys
+from contextlib import ExitStack, suppress
+from typing import IO, Any
+
+import click
+
+from emu import files
+from emu.cli.progress import Progress
+from emu.cli.reporting import check_outputs, event_printer, print_report, print_session
+from emu.cli.run import Number
+from emu.errors import UsageError
+from emu.instrument.tracefile.chunks import TraceCut
+from emu.instrument.tracefile.export import write_jsonl
+from emu.instrument.tracefile.reader import TraceReader, open_trace
+from emu.replaying import replay, select_runs
+from emu.session import ENGINES
+from emu.toolbox import split_spec
+
+
+@click.command("replay")
+@click.argument("trace", type=click.Path())
+@click.option(
+    "-t", "--tool", "tools", multiple=True, metavar="TOOL[:k=v,...]", help="Name or file."
+)
+@click.option("--only", type=Number(0), help="Let the tools watch invocation N alone, from 0.")
+@click.option("--prog", metavar="NAME", help="One program's run; default: each in turn.")
+@click.option("--engine", type=click.Choice(ENGINES, case_sensitive=False), default="auto")
+@click.option("-o", "--output", metavar="TRACE", type=click.Path(), help="Save a new trace.")
+@click.option("--events", is_flag=True, help="Print tools' events as JSON lines.")
+@click.option("--json", "as_json", is_flag=True, help="Report as a line of JSON for each program.")
+@click.option("--report", type=click.Path(), help="Write the report to a file.")
+def command(
+    trace: str,
+    tools: tuple[str, ...],
+    only: int | None,
+    prog: str | None,
+    engine: str,
+    output: str | None,
+    events: bool,
+    as_json: bool,
+    report: str | None,
+) -> int:
+    """Show a trace's saved results, or with -t run new tools over the saved run.
+
+    \b
+    Examples:
+      emu replay run.trace
+      emu replay -t coverage -t deadwrites run.trace
+      emu replay -t itrace --only 412 --events run.trace
+    """
+    if not tools and (only is not None or output is not None):
+        flag = "--output" if only is None else "--only"
+        raise UsageError(f"{flag} is for new tools; name one with -t")
+    reader = open_trace(trace)
+    with ExitStack() as stack:
+        stack.enter_context(files.protecting([trace, *(split_spec(tool)[0] for tool in tools)]))
+        check_outputs([report, output])
+        out = stack.enter_context(files.open_output(report)) if report else sys.stdout
+        with suppress(TraceCut):  # what there is goes into the report all the same
+            if tools:
+                options = {"engine": engine, "only": only, "program": prog, "trace": output}
+                status = _run_tools(reader, out, as_json, events, tools=tools, **options)
+            else:
+                status = _show_saved(reader, out, as_json, events, prog)
+    reader.check_complete()
+    return status
+
+
+def _run_tools(
+    trace: TraceReader, out: IO[str], as_json: bool, events: bool, /, **given: Any
+) -> int:
+    status, progress = 0, Progress(shares_output=events)
+    on_event = event_printer(sys.stdout) if events else None
+    sessions = replay(trace, on_event=on_event, progress=progress, **given)
+    while True:
+        with progress.showing(trace.path):
+            session = next(sessions, None)
+        if session is None:
+            return status
+        print_session(session, out, as_json)
+        status = status or session.status
+
+
+def _show_saved(
+    trace: TraceReader, out: IO[str], as_json: bool, events: bool, program: str | None
+) -> int:
+    status = 0
+    for run in select_runs(trace, program, None):
+        if events:
+            with suppress(TraceCut):
+                write_jsonl((item for at, item in trace.batches() if at == run.index), sys.stdout)
+        if run.report:
+            print_report(run.report, run.rendered, out, as_json)
+        status = status or run.status or 0
+    return status

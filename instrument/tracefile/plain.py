@@ -1,0 +1,62 @@
+"""Plain data to and from msgpack."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+
+_BIG_INTEGER = 1  # an extension type: two's complement, the most significant byte first
+_MAX_INTEGER_BYTES = 1024
+
+# What packing raises for data that is not plain.
+NOT_PLAIN = (TypeError, ValueError, RecursionError)
+
+
+def new_packer() -> Any:
+    return msgpack.Packer(default=_simplify, unicode_errors="surrogatepass")
+
+
+def unpack(data: bytes) -> Any:
+    """The one value in `data`. Anything else is a ValueError."""
+    options = {"strict_map_key": False, "unicode_errors": "surrogatepass", "ext_hook": _extension}
+    try:
+        # Skipping allocates nothing, so an array that only claims to be long is refused cheaply.
+        walker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+        walker.feed(data)
+        walker.skip()
+        del walker
+        try:
+            return msgpack.unpackb(data, **options)
+        except TypeError:  # a tuple was a key
+            return msgpack.unpackb(data, object_pairs_hook=_with_tuple_keys, **options)
+    except (msgpack.UnpackException, TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
+def _simplify(value: Any) -> Any:
+    if isinstance(value, int):
+        size = value.bit_length() // 8 + 1
+        if size > _MAX_INTEGER_BYTES:
+            raise ValueError(f"an integer is longer than {_MAX_INTEGER_BYTES} bytes")
+        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(size, "big", signed=True))
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    raise TypeError(f"{type(value).__name__} is not")
+
+
+def _extension(code: int, data: bytes) -> int:
+    if code != _BIG_INTEGER or len(data) > _MAX_INTEGER_BYTES:
+        raise ValueError(f"unknown extension type {code}")
+    return int.from_bytes(data, "big", signed=True)
+
+
+def _with_tuple_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    return {_hashable(key): value for key, value in pairs}
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key

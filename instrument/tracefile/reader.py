@@ -1,0 +1,240 @@
+"""Reading a trace. It needs no engine, imports nothing that the trace names, and streams."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from emu.instrument.tracefile.chunks import VERSION, Record, TraceCut, check_header, read_records
+from emu.instrument.tracefile.events import EventBatch, read_entry
+
+_DESCRIPTIONS = frozenset({"program", "start", "settings", "sites", "checks", "report"})
+
+
+class SavedProgram(NamedTuple):
+    name: str
+    isa: str | None
+    data: bytes
+
+
+class Site(NamedTuple):
+    """A probe through which a tool changed the run."""
+
+    tool: str
+    place: str
+    pc: int
+
+
+class SavedRun:
+    """One session: for `emu run`, one program with its tools."""
+
+    def __init__(self, index: int, program: SavedProgram, tools: list[str]) -> None:
+        self.index, self.program, self.tools = index, program, tools
+        self.settings: dict[str, Any] | None = None
+        self.sites: list[Site] = []
+        self.invocations = 0  # how many a replay can check
+        self.report: dict[str, Any] | None = None  # what `emu run --json` printed
+        self.rendered: dict[str, str] = {}
+        self.status: int | None = None
+        self.complete = False
+
+
+class _Contents(NamedTuple):
+    runs: list[SavedRun]
+    sizes: Counter[str]
+    cut: TraceCut | None
+
+
+def open_trace(path: str | os.PathLike[str]) -> "TraceReader":
+    """Open a file that `emu run -o` or `Session(trace=...)` wrote."""
+    return TraceReader(os.fspath(path))
+
+
+class TraceReader:
+    """Iterating gives the events. Each pass opens the file anew, so there is nothing to close."""
+
+    def __init__(self, path: str) -> None:
+        check_header(path)
+        self.path = path
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self.events()
+
+    @property
+    def runs(self) -> list[SavedRun]:
+        return self._contents.runs
+
+    @property
+    def reports(self) -> list[dict[str, Any]]:
+        """What `emu run --json` printed for each run that lasted to its report."""
+        return [run.report for run in self.runs if run.report is not None]
+
+    @property
+    def complete(self) -> bool:
+        return self._contents.cut is None
+
+    def check_complete(self) -> None:
+        """Raise TraceCut, which says where the trace ends, if it is cut short."""
+        if self._contents.cut:
+            raise self._contents.cut
+
+    def events(self, tool: str | None = None, kind: str | None = None) -> Iterator[dict[str, Any]]:
+        """Each event, with `tool`, `kind` and its fields. A cut trace ends in TraceCut."""
+        for _, item in self.batches(tool, kind):
+            if isinstance(item, dict):
+                yield item
+            else:
+                yield from item.events()
+
+    def batches(
+        self, tool: str | None = None, kind: str | None = None
+    ) -> Iterator[tuple[int, dict[str, Any] | EventBatch]]:
+        """Like `events`, but with the run's index, and with what `emit_rows` gave kept whole."""
+        try:
+            for run, record in self.records("events"):
+                for entry in record.entries():
+                    if (item := read_entry(entry)) is None:
+                        raise record.malformed()
+                    if tool in (None, entry[0]) and kind in (None, entry[1]):
+                        yield run, item
+        except TraceCut:
+            self.check_complete()
+            raise
+
+    def records(self, type: str, *, check_all: bool = True) -> Iterator[tuple[int, Record]]:
+        """The records of one type, each with the index of its run."""
+        run = -1
+        for record in read_records(self.path, (type,), check_all=check_all):
+            run += record.type == "start"
+            if record.type == type:
+                if run < 0:
+                    raise record.malformed()
+                yield run, record
+
+    def info(self) -> dict[str, Any]:
+        """What `emu trace info --json` prints."""
+        runs, sizes, cut = self._contents
+        counts: list[dict[str, Counter[str]]] = [{} for _ in runs]
+        try:
+            for run, item in self.batches():
+                if isinstance(item, dict):
+                    tool, kind, size = item["tool"], item["kind"], 1
+                else:
+                    tool, kind, size, _ = item
+                if run < len(runs):  # the file may still be growing
+                    counts[run].setdefault(tool, Counter())[kind] += size
+        except TraceCut:
+            pass
+        return {
+            "version": VERSION,
+            "complete": cut is None,
+            "bytes": os.path.getsize(self.path),
+            "bytes_by_type": dict(sizes),
+            "events": sum(kinds.total() for tools in counts for kinds in tools.values()),
+            "runs": [_describe(run, events) for run, events in zip(runs, counts, strict=True)],
+        }
+
+    @cached_property
+    def _contents(self) -> _Contents:
+        """One pass that checks every chunk, and keeps all but the streams."""
+        scan, cut = _Scan(), None
+        try:
+            for record in read_records(self.path, _DESCRIPTIONS):
+                scan.take(record)
+        except TraceCut as error:
+            cut = TraceCut(f"{error}{scan.position()}")
+        return _Contents(scan.runs, scan.sizes, cut)
+
+
+def _describe(run: SavedRun, events: dict[str, Counter[str]]) -> dict[str, Any]:
+    report = run.report or {}
+    return {
+        "file": run.program.name,
+        "isa": run.program.isa,
+        "program": report.get("program"),
+        "invocations": report.get("invocations", run.invocations),
+        "fault": report.get("fault"),
+        "status": run.status,
+        "tools": run.tools,
+        "changed_by": list(dict.fromkeys(site.tool for site in run.sites)),
+        "events": {tool: dict(kinds) for tool, kinds in events.items()},
+    }
+
+
+class _Scan:
+    def __init__(self) -> None:
+        self.runs: list[SavedRun] = []
+        self.sizes: Counter[str] = Counter()
+        self._program: SavedProgram | None = None
+        self._settings: dict[str, Any] | None = None
+
+    def take(self, record: Record) -> None:
+        self.sizes[record.type] += record.size
+        if record.type not in _DESCRIPTIONS:
+            return
+        run = self.runs[-1] if self.runs else None
+        match record.type, record.value():
+            case "program", {"name": str(name), "isa": str() | None as isa, "data": bytes(data)}:
+                self._program = SavedProgram(name, isa, data)
+            case "start", {"tools": list(tools)} if self._program and _all_text(tools):
+                self.runs.append(SavedRun(len(self.runs), self._program, tools))
+                self.runs[-1].settings = self._settings
+            case "settings", dict(settings) if run and _all_text(settings):
+                run.settings = self._settings = settings
+            case "sites", list(sites) if run and all(_is_site(site, run) for site in sites):
+                run.sites += (Site(*site) for site in sites)
+            case "checks", [*_, [int(invocations), *_]] if run:
+                run.invocations = invocations
+            case "report", {
+                "report": report,
+                "rendered": dict(rendered),
+                "status": int(status),
+                "complete": bool(complete),
+            } if run and _is_report(report) and _all_text([*rendered, *rendered.values()]):
+                run.report, run.rendered = report, rendered
+                run.status, run.complete = status & 0xFF, complete
+            case _:
+                raise record.malformed()
+
+    def position(self) -> str:
+        if not self.runs:
+            return ", before its first run"
+        run = self.runs[-1]
+        which = f" of run {len(self.runs)}" if run.index else ""
+        count = f"{run.invocations:,} whole invocation{'' if run.invocations == 1 else 's'}"
+        return f", after {count}{which}"
+
+
+def _all_text(values: Any) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+def _is_site(site: Any, run: SavedRun) -> bool:
+    match site:
+        case [str(tool), "before" | "after" | "taken" | "entry" | "exit", int()]:
+            return tool in run.tools
+    return False
+
+
+def _is_report(report: Any) -> bool:
+    match report:
+        case {
+            "program": str() | None,
+            "invocations": int(),
+            "returns": dict(returns),
+            "fault": str() | None,
+            "tools": dict(),
+        }:
+            return (
+                _all_text(returns)
+                and all(isinstance(count, int) for count in returns.values())
+                and isinstance(report.get("notes", []), list)
+            )
+    return False

@@ -1,0 +1,133 @@
+"""Streaming records into a trace."""
+
+import threading
+from collections import deque
+from queue import Empty, SimpleQueue
+from typing import IO, Any
+
+from emu.errors import Error, InputError
+from emu.instrument.tracefile.chunks import HEADER, MAX_RECORD_BYTES, Framer
+from emu.instrument.tracefile.plain import new_packer
+
+# Records that are lists of entries. They are written in this order, so that wherever a trace is
+# cut, what it holds of each is backed by the ones before.
+STREAMS = ("sites", "effects", "journal", "checks", "events")
+
+_FLUSH_BYTES = 1 << 19
+_FLUSH_SECONDS = 0.2
+_ZSTD_LEVEL = 1
+
+_Record = tuple[str, bytes]
+
+
+class TraceWriter:
+    """Gathers entries, and has a thread write them out when they are many or have waited.
+
+    The thread keeps the file current while the guest is busy or blocked, and Ctrl-C, which only
+    the main thread sees, cannot tear a chunk.
+    """
+
+    def __init__(self, file: IO[bytes], name: str, *, compress: bool = False) -> None:
+        """`file` is unbuffered, and stays the caller's to close."""
+        self._file, self._name, self._framer = file, name, Framer()
+        self.failure: OSError | None = None
+        self._pack = new_packer().pack
+        self._pending: dict[str, deque[bytes]] = {stream: deque() for stream in STREAMS}
+        self._pending_bytes = 0
+        self._compressor: Any = None
+        if compress:
+            import zstandard
+
+            self._compressor = zstandard.ZstdCompressor(
+                _ZSTD_LEVEL, write_checksum=True
+            ).compressobj()
+        self._started = False
+        self._requests: SimpleQueue[tuple[_Record | None, SimpleQueue[None]] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="emu trace writer", daemon=True)
+        self._thread.start()
+
+    def add(self, stream: str, entry: Any) -> None:
+        """Append an entry to one of `STREAMS`."""
+        packed = self._pack(entry)
+        if len(packed) > _FLUSH_BYTES:
+            self._check_size(stream, packed)
+        self._pending[stream].append(packed)
+        self._pending_bytes += len(packed)
+        if self._pending_bytes > _FLUSH_BYTES or self.failure:
+            self._flush(None)
+
+    def write(self, type: str, value: Any) -> None:
+        """Write a record now, after all the entries so far."""
+        packed = self._pack(value)
+        self._check_size(type, packed)
+        self._flush((type, packed))
+
+    def stop(self) -> None:
+        """Write what is pending and take no more. `failure` tells whether all was written."""
+        self._requests.put(None)
+        self._thread.join()
+
+    def check(self) -> None:
+        if self.failure:
+            raise Error(f"{self._name}: {self.failure.strerror}; the trace is cut short")
+
+    def _check_size(self, type: str, packed: bytes) -> None:
+        if len(packed) > MAX_RECORD_BYTES - 2 * _FLUSH_BYTES:
+            raise InputError(
+                f"{self._name}: a {type!r} record is past the limit of {MAX_RECORD_BYTES >> 20} MiB"
+            )
+
+    def _flush(self, record: _Record | None) -> None:
+        if not self._thread.is_alive():
+            raise Error(f"{self._name}: the trace is closed")
+        done: SimpleQueue[None] = SimpleQueue()
+        self._pending_bytes = 0
+        self._requests.put((record, done))
+        done.get()
+        self.check()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                request = self._requests.get(timeout=_FLUSH_SECONDS)
+            except Empty:
+                self._write_out(None)
+                continue
+            if request is None:
+                return self._write_out(None, last=True)
+            try:
+                self._write_out(request[0])
+            finally:
+                request[1].put(None)
+
+    def _write_out(self, record: _Record | None, *, last: bool = False) -> None:
+        records = [*self._gather(), *filter(None, [record])]
+        if self.failure or not (records or last):
+            return
+        pieces: list[bytes | memoryview] = [] if self._started else [HEADER]
+        self._started = True
+        for type, data in records:
+            pieces += self._framer.frame(type, data)
+        if self._compressor:
+            import zstandard
+
+            mode = zstandard.COMPRESSOBJ_FLUSH_FINISH if last else zstandard.COMPRESSOBJ_FLUSH_BLOCK
+            pieces = [*map(self._compressor.compress, pieces), self._compressor.flush(mode)]
+        try:
+            for piece in pieces:
+                rest = memoryview(piece)
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            self.failure = error
+
+    def _gather(self) -> list[_Record]:
+        # Counted in reverse, since entries may be arriving: see STREAMS.
+        counts = {stream: len(self._pending[stream]) for stream in reversed(STREAMS)}
+        records = []
+        for stream, entries in self._pending.items():
+            if count := counts[stream]:
+                array_header = b"\xdd" + count.to_bytes(4, "big")
+                taken = [entries.popleft() for _ in range(count)]
+                records.append((stream, b"".join([array_header, *taken])))
+        return records
