@@ -36,8 +36,12 @@ class Field(NamedTuple):
     def size(self) -> int:
         return self.width * self.elements
 
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.size)
+
     def read(self, buffer: Buffer) -> Any:
-        data = bytes(buffer[self.offset : self.offset + self.size])
+        data = bytes(buffer[self.span])
         if self.kind == "char":
             return data.partition(b"\0")[0].decode(errors="replace")
         if self.kind == "ip":
@@ -56,7 +60,7 @@ class Field(NamedTuple):
         data = self._encode(value)
         if len(data) > self.size or (len(data) < self.size and self.elements == 1):
             raise InputError(f"{self.name} has {self.size} bytes, not {len(data)}")
-        buffer[self.offset : self.offset + self.size] = data.ljust(self.size, b"\0")
+        buffer[self.span] = data.ljust(self.size, b"\0")
 
     def element(self, index: int) -> Field:
         if not 0 <= index < self.elements:

@@ -1,36 +1,101 @@
-"""`struct xdp_md`."""
+"""`struct xdp_md`, over a page that is laid out as in the kernel's test run."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from emu.ebpf.contexts.base import NativeLayout, ProgramContext
+from emu.ebpf.contexts.base import NativeLayout
+from emu.ebpf.contexts.fields import Layout
+from emu.ebpf.contexts.structs import PacketContext, Redirect, Shape
+from emu.errors import InputError
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
     from emu.ebpf.program_types import ProgramType
     from emu.loaders.bpf_types import Function
 
+PAGE = 4096
 HEADROOM = 256
-POINTERS = struct.Struct("<3I")  # data, data_end, data_meta
+PAGE_END = PAGE - 320  # the kernel keeps the list of fragments behind this
+MAX_METADATA = 216  # the headroom, less the kernel's own record of the frame
+_LINEAR = PAGE_END - HEADROOM
+
+XDP_MD = Layout.parse(
+    "xdp_md", "u32 data data_end data_meta ingress_ifindex rx_queue_index egress_ifindex _ _"
+)
+# Words of the struct. The last two are hidden from the program; the native loop clears them.
+_DATA, _DATA_END, _DATA_META, _FRAGMENT_BYTES, _REDIRECTED = 0, 1, 2, 6, 7
 
 
-class Xdp(ProgramContext):
+def metadata_size(size: int) -> int:
+    """What the user's `data_meta=N` asks for: the packet's first N bytes are metadata."""
+    if size % 4 or size > MAX_METADATA:
+        raise InputError(
+            f"data_meta is the size of the metadata: a multiple of 4, up to {MAX_METADATA}"
+        )
+    return size
+
+
+class Xdp(PacketContext):
+    """The window holds the metadata and the linear part; the fragments lie just behind it."""
+
+    shape = Shape(XDP_MD, 24)
+    defaults: ClassVar = {"ingress_ifindex": 1}
+    pointers = ("data", "data_end")
+    _redirect: Redirect | None = None
+
     def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
         super().__init__(machine, function, program_type)
-        self.space = machine.memory.allocate("the context, xdp_md", 24, writable=False)
-        self.address, self._template = self.space.first, bytearray(24)
-        self.native_layout = NativeLayout(range(3521), HEADROOM, self.space, self._template, (4,))
+        self._packet, self._words = machine.packet, self.struct.words
+        self.native_layout = NativeLayout(
+            range(_LINEAR + 1), HEADROOM, self.struct.space, self.struct.template, (4 * _DATA_END,)
+        )
 
-    def configure(self, fields: Mapping[str, Any], mem: bytes | None) -> None:
-        start = self.machine.packet.address
-        self._template[:] = struct.pack("<6I", start, start, start, 1, 0, 0)
-        self.set_arguments(self.address)
+    def make_templates(self, given: Mapping[str, Any]) -> None:
+        super().make_templates(given)
+        words, start = memoryview(self.struct.template).cast("I"), self._packet.address
+        words[_DATA] = start + metadata_size(words[_DATA_META])
+        words[_DATA_END] = words[_DATA_META] = start
 
     def load(self, frame: bytes) -> None:
-        packet = self.machine.packet
-        packet.load(frame, HEADROOM)
-        self.space.storage[:] = self._template
-        struct.pack_into("<I", self.space.storage, 4, packet.address + len(frame))
+        self.struct.reset()
+        self._packet.load(frame, HEADROOM)
+        if len(frame) > _LINEAR:
+            self.place(HEADROOM, self.metadata, _LINEAR, len(frame) - _LINEAR)
+        else:
+            self._words[_DATA_END] += len(frame)
+
+    @property
+    def redirect(self) -> Redirect | None:
+        return self._redirect if self._words[_REDIRECTED] else None
+
+    @redirect.setter
+    def redirect(self, where: Redirect | None) -> None:
+        self._redirect, self._words[_REDIRECTED] = where, 1
+
+    @property
+    def metadata(self) -> int:
+        return self._words[_DATA] - self._packet.address
+
+    @property
+    def fragment_bytes(self) -> int:
+        return self._words[_FRAGMENT_BYTES]
+
+    def place(self, start: int, metadata: int, size: int, fragment_bytes: int) -> None:
+        """Show `size` bytes from `start` of the page, of which the first are `metadata`."""
+        packet, words = self._packet, self._words
+        packet.move(start, size)
+        words[_DATA], words[_DATA_END] = packet.address + metadata, packet.address + size
+        words[_FRAGMENT_BYTES] = fragment_bytes
+
+    def data(self) -> memoryview:
+        return self._with_metadata()[self.metadata :]
+
+    def output(self) -> bytes:
+        return self._with_metadata().tobytes()
+
+    def _with_metadata(self) -> memoryview:
+        packet = self._packet
+        start = packet.start
+        return packet.storage[start : start + packet.size + self._words[_FRAGMENT_BYTES]]

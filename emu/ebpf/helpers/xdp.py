@@ -1,28 +1,110 @@
-"""Helpers that move an XDP packet's ends."""
+"""Helpers that move an XDP packet's ends and reach into its fragments."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from emu.ebpf.contexts.xdp import POINTERS, Xdp
-from emu.ebpf.errno import EINVAL
+from emu.ebpf.contexts.xdp import HEADROOM, MAX_METADATA, PAGE, PAGE_END, Xdp
+from emu.ebpf.errno import EACCES, EFAULT, EINVAL, EOPNOTSUPP
 from emu.ebpf.helpers.registry import helper
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
-_XDP_FRAME_BYTES = 40
-_ETHERNET_BYTES = 14
+U32 = 0xFFFFFFFF
+_PAGE_START = HEADROOM - MAX_METADATA
+_SHORTEST = 14  # an Ethernet header
+
+
+def s32(register: int) -> int:
+    return (register & U32 ^ 1 << 31) - (1 << 31)
 
 
 @helper("bpf_xdp_adjust_head")
-def xdp_adjust_head(machine: BpfMachine, ctx: int, delta: int) -> int:
-    context, packet = machine.context_at(ctx, Xdp), machine.packet
-    delta = (delta & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)
-    start, size = packet.start + delta, packet.size - delta
-    if start < _XDP_FRAME_BYTES or size < _ETHERNET_BYTES:
+def adjust_head(machine: BpfMachine, ctx: int, delta: int) -> int:
+    context, packet, delta = machine.context_at(ctx, Xdp), machine.packet, s32(delta)
+    old, metadata = packet.start, context.metadata
+    start, size = old + delta, packet.size - delta
+    if start < _PAGE_START or size - metadata < _SHORTEST:
         return -EINVAL
-    packet.move(start, size)
-    data = packet.address
-    POINTERS.pack_into(context.space.storage, 0, data, data + size, data)
+    if metadata:
+        packet.storage[start : start + metadata] = packet.storage[old : old + metadata]
+    context.place(start, metadata, size, context.fragment_bytes)
     return 0
+
+
+@helper("bpf_xdp_adjust_tail")
+def adjust_tail(machine: BpfMachine, ctx: int, delta: int) -> int:
+    context, packet, delta = machine.context_at(ctx, Xdp), machine.packet, s32(delta)
+    start, size, fragments = packet.start, packet.size, context.fragment_bytes
+    # Each fragment but the last fills a page, and only the last piece of a packet can grow.
+    room = -fragments % PAGE if fragments else PAGE_END - start - size
+    if delta > room or size + fragments + delta - context.metadata < _SHORTEST:
+        return -EINVAL
+    if delta > 0:
+        end = start + size + fragments
+        packet.storage[end : end + delta] = bytes(delta)
+    left = max(fragments + delta, 0) if fragments else 0
+    context.place(start, context.metadata, size + fragments + delta - left, left)
+    return 0
+
+
+@helper("bpf_xdp_adjust_meta")
+def adjust_meta(machine: BpfMachine, ctx: int, delta: int) -> int:
+    context, packet, delta = machine.context_at(ctx, Xdp), machine.packet, s32(delta)
+    start, metadata = packet.start + delta, context.metadata - delta
+    if start < _PAGE_START or metadata < 0 or delta > packet.size:
+        return -EINVAL
+    if metadata % 4 or metadata > 255:
+        return -EACCES
+    context.place(start, metadata, packet.size - delta, context.fragment_bytes)
+    return 0
+
+
+@helper("bpf_xdp_pull_data")
+def pull_data(machine: BpfMachine, ctx: int, wanted: int) -> int:
+    context, packet = machine.context_at(ctx, Xdp), machine.packet
+    old, metadata, size = packet.start, context.metadata, packet.size
+    missing = metadata + (wanted & U32) - size
+    if missing <= 0:
+        return 0
+    if missing > context.fragment_bytes or size + missing > PAGE_END - _PAGE_START:
+        return -EINVAL
+    start, whole = min(old, PAGE_END - size - missing), context.output()
+    packet.storage[start : start + len(whole)] = whole
+    context.place(start, metadata, size + missing, context.fragment_bytes - missing)
+    return 0
+
+
+@helper("bpf_xdp_get_buff_len")
+def buffer_length(machine: BpfMachine, ctx: int) -> int:
+    return len(machine.context_at(ctx, Xdp).data())
+
+
+def _refusal(data: memoryview, offset: int, size: int) -> int:
+    if offset > 0xFFFF or size > 0xFFFF:
+        return -EFAULT
+    return -EINVAL if offset + size > len(data) else 0
+
+
+@helper("bpf_xdp_load_bytes")
+def load_bytes(machine: BpfMachine, ctx: int, offset: int, buffer: int, size: int) -> int:
+    data, offset, size = machine.context_at(ctx, Xdp).data(), offset & U32, size & U32
+    if not (error := _refusal(data, offset, size)):
+        machine.memory.write(buffer, data[offset : offset + size])
+    return error
+
+
+@helper("bpf_xdp_store_bytes")
+def store_bytes(machine: BpfMachine, ctx: int, offset: int, buffer: int, size: int) -> int:
+    data, offset, size = machine.context_at(ctx, Xdp).data(), offset & U32, size & U32
+    if not (error := _refusal(data, offset, size)):
+        data[offset : offset + size] = machine.memory.read(buffer, size)
+    return error
+
+
+@helper("bpf_xdp_metadata_rx_timestamp", "bpf_xdp_metadata_rx_hash", "bpf_xdp_metadata_rx_vlan_tag")
+def hardware_hint(machine: BpfMachine, ctx: int) -> int:
+    """The loopback device's driver gives no hints."""
+    machine.context_at(ctx, Xdp)
+    return -EOPNOTSUPP
