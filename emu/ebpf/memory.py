@@ -43,8 +43,10 @@ def host_address(buffer: Any) -> int:
 
 def zeroed(size: int) -> memoryview:
     """Large blocks cost nothing until they are touched."""
+    if size < 1 << 16:
+        return memoryview(bytearray(size or 1))
     try:
-        return memoryview(mmap.mmap(-1, size) if size >= 1 << 16 else bytearray(size or 1))
+        return memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
     except OSError as error:
         raise InputError(f"cannot reserve {size:,} bytes for the guest: {error.strerror}") from None
 

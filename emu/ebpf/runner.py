@@ -40,11 +40,13 @@ class Runner:
         expected = int(total / batch.progress) if batch.progress and not first else total
         self.executor = self.tiers.choose(routine, expected, watched=watchers.only is None)
         each = watched and (watchers.watches_each_run or watchers.only is not None)
+        shows_packets = keep or each or self.on_result is not None
+        has_timers = self._machine.map_table.has_timers  # they fire between invocations
         self._running = True
         try:
-            if self.executor.drives and total > 1 and not (each or keep or self.on_result):
+            if self.executor.drives and total > 1 and not (shows_packets or has_timers):
                 return self._in_bulk(routine, batch, repeat)
-            return self._one_by_one(routine, batch, repeat, keep or each or bool(self.on_result))
+            return self._one_by_one(routine, batch, repeat, shows_packets)
         finally:
             self._running = False
             watchers.flush()
@@ -81,7 +83,10 @@ class Runner:
                 self._reset()
                 arguments = (state[cells.ARGUMENT_1], state[cells.ARGUMENT_2], 0, 0, 0)
                 try:
-                    value, run.instructions = self.executor.call(routine.pc, arguments, 0, 0)
+                    count = 0
+                    for pc, given in machine.map_table.due_callbacks():
+                        count = self.executor.call(pc, given, 0, count)[1]
+                    value, run.instructions = self.executor.call(routine.pc, arguments, 0, count)
                 except BaseException as error:
                     self._end_early(run, error)
                     return run

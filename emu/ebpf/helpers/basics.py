@@ -30,7 +30,7 @@ def prandom(machine: BpfMachine) -> int:
 
 @helper("bpf_get_smp_processor_id", "bpf_get_numa_node_id")
 def processor(machine: BpfMachine) -> int:
-    """The machine has one CPU, in one node."""
+    """Programs run on the first CPU of the only node."""
     return 0
 
 
