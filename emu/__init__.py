@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from emu.errors import InputError as InputError
     from emu.errors import ToolError as ToolError
     from emu.errors import UsageError as UsageError
+    from emu.errors import unknown_name as unknown_name
     from emu.files import check_output as check_output
     from emu.files import open_output as open_output
     from emu.guests import load as load
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 # Exports load on first use: it keeps start-up short and breaks the cycle with `emu.instrument`.
 _EXPORTS = {
-    "errors": ("Error", "Fault", "InputError", "ToolError", "UsageError"),
+    "errors": ("Error", "Fault", "InputError", "ToolError", "UsageError", "unknown_name"),
     "files": ("check_output", "open_output"),
     "guests": ("load",),
     "instrument.args": ("Arg",),

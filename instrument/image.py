@@ -187,6 +187,11 @@ class Image:
     def saved_registers(self) -> tuple[str, ...]:
         return self.architecture.saved_registers
 
+    @cached_property
+    def addresses(self) -> range:
+        """Where the file lies in the guest."""
+        return range(max((section.pc + section.size for section in self.sections), default=0))
+
     @property
     def instructions(self) -> Iterator[Instruction]:
         return (ins for routine in self.routines for ins in routine.instructions)

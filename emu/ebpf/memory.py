@@ -8,7 +8,6 @@ Space 0 is NULL, and the first sixteen lie below 4 GiB, where 32-bit context fie
 import ctypes
 import mmap
 from array import array
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +26,6 @@ MAX_GUEST_BYTES = 2 << 30
 BASE, STRIDE, COUNT, SIZE, WRITABLE = range(5)
 ROW = 8
 
-_BOOKKEEPING_BYTES = 128  # what Python spends on each object of a pool
 _NEARBY = 1 << 16
 _NOTHING = memoryview(b"")
 
@@ -177,40 +175,3 @@ class Memory:
             f"out-of-bounds {access} at offset {offset} of {name}, which has {length} bytes",
             kind="memory",
         )
-
-
-class Pool:
-    """Objects of one size, made on demand.
-
-    As in Linux, a freed one stays readable until the invocation ends: `invocation` tells which one
-    is running, and an object is reused only in a later one.
-    """
-
-    def __init__(self, memory: Memory, name: str, size: int, invocation: Callable[[], int]) -> None:
-        self._memory, self._name, self._size, self._invocation = memory, name, size, invocation
-        self._space: Space | None = None
-        self._used = 0
-        self._freed: deque[tuple[int, int]] = deque()
-
-    def allocate(self, content: bytes | None = None) -> int:
-        """The address of an object that holds `content`, or zeros."""
-        if self._freed and self._freed[0][0] < self._invocation():
-            address = self._freed.popleft()[1]
-            self._memory.write(address, bytes(self._size) if content is None else content)
-            return address
-        if self._space is None or self._used == self._space.count:
-            self._space, self._used = self._grow(), 0
-        start = self._used * self._space.stride
-        if content:
-            self._space.storage[start : start + self._size] = content
-        self._used += 1
-        return self._space.address(self._used - 1)
-
-    def free(self, address: int) -> None:
-        self._freed.append((self._invocation(), address))
-
-    def _grow(self) -> Space:
-        wanted = 4 * self._space.count if self._space else 16
-        count = max(1, min(wanted, MAX_OBJECTS_IN_SPACE, (32 << 20) // (self._size or 1)))
-        self._memory.charge(count * _BOOKKEEPING_BYTES, self._name)
-        return self._memory.allocate(self._name, self._size, count)
