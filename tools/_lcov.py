@@ -1,0 +1,109 @@
+"""Coverage by source file: gathering it, merging it, and writing it as an lcov tracefile."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import itemgetter
+from typing import IO
+
+from emu import Routine
+from emu.tools._report import Data, one_line
+
+# For each list in a file's entry: the keys that identify an item, and those that add up.
+_LISTS = {
+    "lines": (("line",), ("count",)),
+    "functions": (("name",), ("count",)),
+    "branches": (("line", "routine", "offset"), ("taken", "not_taken")),
+}
+
+
+def tally(counts: Iterable[int]) -> Data:
+    seen = Counter(map(bool, counts))
+    return {"total": seen.total(), "covered": seen[True]}
+
+
+def routine_files(
+    routine: Routine,
+    calls: int,
+    counts: Mapping[int, int],
+    outcomes: Mapping[int, tuple[int, int]],
+    rename: Callable[[str], str],
+) -> Data:
+    """One routine's share, for `merge`. A line ran as often as its most executed instruction."""
+    files: dict[str, Data] = {}
+    lines: dict[tuple[str, int], Data] = {}
+    for ins in routine.instructions:
+        if not (source := ins.source) or not source.line:
+            continue
+        path, line = source.file, source.line
+        if path not in files:
+            functions = [] if files else [{"name": routine.name, "line": line, "count": calls}]
+            files[path] = {
+                "file": rename(path),
+                "lines": [],
+                "functions": functions,
+                "branches": [],
+            }
+        if (path, line) not in lines:
+            lines[path, line] = {"line": line, "count": 0, "text": source.text.strip()}
+            files[path]["lines"].append(lines[path, line])
+        lines[path, line]["count"] = max(lines[path, line]["count"], counts.get(ins.pc, 0))
+        if ins.is_conditional:
+            taken, not_taken = outcomes.get(ins.pc, (0, 0))
+            place = {"line": line, "routine": routine.name, "offset": ins.pc - routine.pc}
+            files[path]["branches"].append({**place, "taken": taken, "not_taken": not_taken})
+    return {"files": list(files.values())}
+
+
+def merge(results: Iterable[Data]) -> Data:
+    """Add up the `files` of coverage results, which may come from different programs."""
+    merged: dict[str, dict[str, dict[object, Data]]] = {}
+    for file in (file for result in results for file in result["files"]):
+        lists = merged.setdefault(file["file"], {name: {} for name in _LISTS})
+        for name, (identity, sums) in _LISTS.items():
+            for item in file[name]:
+                blank = {**item, **dict.fromkeys(sums, 0)}
+                total = lists[name].setdefault(itemgetter(*identity)(item), blank)
+                for key in sums:
+                    total[key] += item[key]
+    files: list[Data] = [
+        {
+            "file": path,
+            **{
+                name: sorted(lists[name].values(), key=itemgetter("line", *identity))
+                for name, (identity, _) in _LISTS.items()
+            },
+        }
+        for path, lists in sorted(merged.items())
+    ]
+    return {**{name: _totals(files, name) for name in _LISTS}, "files": files}
+
+
+def write_lcov(result: Data, file: IO[str]) -> None:
+    """Write a coverage result, or what `merge` gave."""
+    for entry in result["files"]:
+        file.writelines(f"{one_line(record)}\n" for record in _records(entry))
+
+
+def _totals(files: Iterable[Data], name: str) -> Data:
+    return tally(item[key] for file in files for item in file[name] for key in _LISTS[name][1])
+
+
+def _records(file: Data) -> Iterator[str]:
+    def totals(name: str, prefix: str) -> list[str]:
+        counts = _totals([file], name)
+        return [f"{prefix}F:{counts['total']}", f"{prefix}H:{counts['covered']}"]
+
+    yield from ("TN:", f"SF:{file['file']}")
+    yield from (f"FN:{entry['line']},{entry['name']}" for entry in file["functions"])
+    yield from (f"FNDA:{entry['count']},{entry['name']}" for entry in file["functions"])
+    yield from totals("functions", "FN")
+    for line, branches in groupby(file["branches"], key=itemgetter("line")):
+        for block, branch in enumerate(branches):
+            ways = branch["taken"], branch["not_taken"]
+            for way, count in enumerate(ways):
+                yield f"BRDA:{line},{block},{way},{count if any(ways) else '-'}"
+    yield from totals("branches", "BR")
+    yield from (f"DA:{entry['line']},{entry['count']}" for entry in file["lines"])
+    yield from totals("lines", "L")
+    yield "end_of_record"

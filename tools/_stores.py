@@ -1,0 +1,110 @@
+"""Dead stores: those whose every byte is overwritten, or goes out of scope, before a load."""
+
+from collections import Counter
+
+from emu import Arg, Image, Instruction, IPoint, Rows, Tool
+from emu.tools._report import Data, site
+
+# A row's `what` is MEM_IS_WRITE for an access, or else one of these.
+_LOAD, _STORE, _RETURN, _EXIT, _ESCAPE = range(5)
+_FRAME_BYTES = 512  # how far below the stack pointer a return is sure to free
+
+
+class _Store:
+    __slots__ = ("pc", "unread_words")
+
+    def __init__(self, pc: int) -> None:
+        self.pc, self.unread_words = pc, 0
+
+
+class DeadStores:
+    """Helpers and system calls read memory unseen, so no store that is pending at one is dead."""
+
+    def __init__(self, tool: Tool) -> None:
+        self._buffer = tool.buffer(self._take, ["what", "pc", "address", "size"])
+        self._instructions: dict[int, Instruction] = {}
+        self._is_returning = False
+        # For each 8-byte word, the stores that it still holds bytes of, with a mask of those.
+        self._words: dict[int, list[tuple[_Store, int]]] = {}
+        self._executed: Counter[int] = Counter()
+        self._killed: Counter[tuple[int, int]] = Counter()  # by the store's pc and its killer's
+
+    def watch_image(self, image: Image) -> None:
+        if image.architecture.calls_save_registers:
+            for routine in image.routines:
+                routine.insert_record(IPoint.AFTER, self._buffer, _EXIT, Arg.PC, 0, 0)
+
+    def watch(self, ins: Instruction) -> None:
+        buffer = self._buffer
+        if ins.is_load or ins.is_store:
+            self._instructions[ins.pc] = ins
+            for point in (IPoint.AFTER, IPoint.TAKEN_BRANCH)[: 1 + ins.can_be_taken]:
+                ins.insert_record(
+                    point, buffer, Arg.MEM_IS_WRITE, Arg.PC, Arg.MEM_ADDRESS, Arg.MEM_SIZE
+                )
+        stack_pointer = ins.routine.image.architecture.stack_pointer
+        if ins.is_return and stack_pointer:
+            self._instructions[ins.pc] = ins
+            top = Arg.reg(stack_pointer)
+            ins.insert_record(IPoint.BEFORE, buffer, _RETURN, Arg.PC, top, Arg.BRANCH_TAKEN)
+        elif (ins.is_syscall and ins.reads) or not ins.known:
+            ins.insert_record(IPoint.BEFORE, buffer, _ESCAPE, 0, 0, 0)
+
+    def result(self) -> Data:
+        killers: dict[int, list[Data]] = {}
+        for (pc, killer), count in sorted(self._killed.items(), key=lambda e: (-e[1], e[0])):
+            killers.setdefault(pc, []).append({**site(self._instructions[killer]), "count": count})
+        sites = [
+            {
+                **site(self._instructions[pc]),
+                "executed": self._executed[pc],
+                "dead": sum(killer["count"] for killer in killed_by),
+                "killed_by": killed_by,
+            }
+            for pc, killed_by in killers.items()
+        ]
+        sites.sort(key=lambda entry: (-entry["dead"], entry["pc"]))
+        return {"stores": self._executed.total(), "dead": self._killed.total(), "sites": sites}
+
+    def _take(self, rows: Rows) -> None:
+        for what, pc, address, size in rows.tolist():
+            if what <= _STORE:
+                self._access(pc, address, size, _Store(pc) if what == _STORE else None)
+            elif what == _RETURN:
+                self._free_frame(pc, address)
+                if not size:  # it returns to the host, which may read anything
+                    self._words.clear()
+            elif what == _ESCAPE or not self._is_returning:  # or a fault ended the routine
+                self._words.clear()
+            self._is_returning = what == _RETURN
+
+    def _access(self, pc: int, address: int, size: int, store: _Store | None) -> None:
+        words, word, rest = self._words, address >> 3, (1 << size) - 1 << (address & 7)
+        while rest:
+            touched, kept = rest & 0xFF, []
+            for earlier, held in words.pop(word, ()):
+                if not held & touched:
+                    kept.append((earlier, held))
+                elif store and held & ~touched:
+                    kept.append((earlier, held & ~touched))
+                elif store:
+                    self._lose_word(earlier, pc)
+            if store:
+                store.unread_words += 1
+                kept.append((store, touched))
+            if kept:
+                words[word] = kept
+            word, rest = word + 1, rest >> 8
+        if store:
+            self._executed[pc] += 1
+
+    def _free_frame(self, pc: int, top: int) -> None:
+        for word in self._words.keys() & range(top - _FRAME_BYTES >> 3, top >> 3):
+            for store, _ in self._words.pop(word):
+                self._lose_word(store, pc)
+
+    def _lose_word(self, store: _Store, killer: int) -> None:
+        """A word that was read is never lost, so its store never gets down to 0."""
+        store.unread_words -= 1
+        if not store.unread_words:
+            self._killed[store.pc, killer] += 1

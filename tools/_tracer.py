@@ -1,0 +1,47 @@
+"""A base for tools that emit a row for each thing that happens."""
+
+from emu import Image, Instruction, Rows, Tool, UsageError
+from emu.errors import unknown_name
+from emu.tools._report import Data, site
+
+
+class Tracer(Tool):
+    """Subclasses define `watch`, which records rows that start with the pc."""
+
+    event: str
+    fields: tuple[str, ...]
+
+    def __init__(self, routine: str | None = None, last: int = 10) -> None:
+        self.routine, self.kept = routine, max(last, 0)
+        self.rows = self.buffer(self.take, self.fields, capacity=1 << 16)
+        self.count = 0
+        self._instructions: dict[int, Instruction] = {}
+        self._last: list[tuple[int, ...]] = []
+        self._names: set[str] = set()
+
+    def watch(self, ins: Instruction) -> None:
+        raise NotImplementedError
+
+    def on_image(self, image: Image) -> None:
+        if self.routine:
+            self._names.update(name for r in image.routines for name in (r.name, *r.aliases))
+
+    def on_ins(self, ins: Instruction) -> None:
+        if self.routine in (None, ins.routine.name, *ins.routine.aliases):
+            self._instructions[ins.pc] = ins
+            self.watch(ins)
+
+    def take(self, rows: Rows) -> None:
+        self.emit_rows(self.event, rows)
+        self.count += len(rows)
+        if self.kept:
+            self._last = (self._last + rows[-self.kept :].tolist())[-self.kept :]
+
+    def last_events(self) -> list[Data]:
+        # A library may bring the routine at any time, so a wrong name shows only at the end.
+        if self.routine and self.routine not in self._names:
+            raise UsageError(unknown_name("routine", self.routine, self._names))
+        return [
+            {**site(self._instructions[row[0]]), **dict(zip(self.fields, row, strict=True))}
+            for row in self._last
+        ]

@@ -1,0 +1,115 @@
+"""Calls of routines, helpers and system calls, with their arguments and results."""
+
+from collections import Counter
+
+from emu import Arg, Image, Instruction, IPoint, Routine, Tool
+from emu.tools._report import Data, paragraphs, source_cell, top_table
+
+_MOST_REGISTER_ARGS = 6
+
+
+class CallTrace(Tool):
+    """Emit an event for each call of a routine or helper, and for its return.
+
+    first: how many of the first calls the result keeps
+    top: rows in the report's table of totals; 0 for all
+    """
+
+    def __init__(self, first: int = 30, top: int = 20) -> None:
+        self.room, self.top = first, top
+        self.first: list[Data] = []
+        self.counts: Counter[tuple[bool, str]] = Counter()
+        # The calls that are open: a name, whether it is a helper, and its entry in `first`.
+        self.open: list[tuple[str, bool, Data | None]] = []
+        self.returns: set[int] = set()
+
+    def on_image(self, image: Image) -> None:
+        self.architecture = architecture = image.architecture
+        count = min(architecture.function_args, _MOST_REGISTER_ARGS) * architecture.has_values
+        self.args = [Arg.function_arg(position) for position in range(count)]
+        self.result = Arg.RETURN_VALUE if architecture.has_values else None
+
+    def on_routine(self, routine: Routine) -> None:
+        routine.insert_call(IPoint.BEFORE, self.enter, routine, *self.args)
+        routine.insert_call(IPoint.AFTER, self.leave, Arg.PC, self.result)
+
+    def on_ins(self, ins: Instruction) -> None:
+        if ins.is_return:
+            self.returns.add(ins.pc)
+        elif ins.is_syscall and self.architecture.has_values:
+            ins.insert_call(IPoint.BEFORE, self.call_host, ins, Arg.SYSCALL_NUMBER, *self.args)
+            ins.insert_call(IPoint.AFTER, self.close, Arg.PC, self.result)
+
+    def enter(self, routine: Routine, *args: int) -> None:
+        self.begin(routine.name, False, routine, args)
+
+    def call_host(self, ins: Instruction, number: int, *args: int) -> None:
+        if ins.callee:
+            name, count = ins.callee, len(ins.reads)
+        elif known := self.architecture.syscalls(number):
+            name, count = known.name, len(known.parameters)
+        else:
+            name, count = f"syscall_{number}", len(args)
+        self.begin(name, True, ins, args[:count])
+
+    def begin(
+        self, name: str, helper: bool, at: Routine | Instruction, args: tuple[int, ...]
+    ) -> None:
+        call = {
+            "name": name,
+            "helper": helper,
+            "pc": at.pc,
+            "depth": len(self.open),
+            "args": [*args],
+        }
+        self.emit("call", **call)
+        self.counts[helper, name] += 1
+        kept = None
+        if len(self.first) < self.room:
+            kept = {**call, "value": None, "source": str(at.source) if at.source else None}
+            self.first.append(kept)
+        self.open.append((name, helper, kept))
+
+    def leave(self, pc: int, value: int | None) -> None:
+        if self.open and self.open[-1][1]:  # a tail call, an exit or a fault never came back
+            self.close(pc, None)
+        self.close(pc, value if pc in self.returns else None)
+
+    def close(self, pc: int, value: int | None) -> None:
+        name, helper, kept = self.open.pop()
+        self.emit("return", name=name, helper=helper, pc=pc, depth=len(self.open), value=value)
+        if kept:
+            kept["value"] = value
+
+    def finish(self) -> Data:
+        ranked = sorted(self.counts.items(), key=lambda item: (-item[1], item[0]))
+        return {
+            "calls": self.counts.total(),
+            "routines": {name: count for (helper, name), count in ranked if not helper},
+            "helpers": {name: count for (helper, name), count in ranked if helper},
+            "first": self.first,
+        }
+
+    def render(self, result: Data) -> str:
+        first = "\n".join(map(_line, result["first"]))
+        totals = sorted(
+            (
+                (n, kind, name)
+                for kind in ("routine", "helper")
+                for name, n in result[f"{kind}s"].items()
+            ),
+            key=lambda row: -row[0],
+        )
+        return paragraphs(
+            f"{result['calls']:,} calls",
+            first and f"the first:\n{first}",
+            top_table(["calls", "of", "name"], totals, self.top),
+        )
+
+
+def _line(call: Data) -> str:
+    value = "" if call["value"] is None else f" = {call['value']:#x}"
+    source = f"  [{source_cell(call['source'], '')}]" if call["source"] else ""
+    return (
+        f"{'  ' * call['depth']}{call['name']}({', '.join(map(hex, call['args']))}){value}{source}"
+    )

@@ -1,0 +1,154 @@
+"""What ran and what did not."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import PurePosixPath
+
+from emu import (
+    Counter,
+    Image,
+    Instruction,
+    IPoint,
+    Routine,
+    Tool,
+    UsageError,
+    check_output,
+    open_output,
+    table,
+)
+from emu.tools._counts import BranchCounts, InstructionCounts
+from emu.tools._drcov import modules, write_drcov
+from emu.tools._lcov import merge, routine_files, tally, write_lcov
+from emu.tools._report import Data, gathered, paragraphs, percent, source_cell, top_table
+
+__all__ = ["Coverage", "merge", "write_lcov"]
+
+
+class Coverage(Tool):
+    """Report the instructions, lines, functions and branches that ran, and those that did not.
+
+    lcov: write an lcov tracefile, for genhtml
+    drcov: write the blocks that ran as drcov, for Lighthouse
+    remap: OLD=NEW changes the start of source paths; separate several with ;
+    libraries: cover a process's libraries too
+    top: rows in each table of the report; 0 for all
+    """
+
+    def __init__(
+        self,
+        lcov: str | None = None,
+        drcov: str | None = None,
+        remap: str = "",
+        libraries: bool = False,
+        top: int = 20,
+    ) -> None:
+        for path in filter(None, (lcov, drcov)):
+            check_output(path)
+        self.lcov, self.drcov, self.libraries, self.top = lcov, drcov, libraries, top
+        self.prefixes = list(_parse_remap(remap))
+        self.counts, self.branches = InstructionCounts(self), BranchCounts(self)
+        self.entries: dict[Routine, Counter] = {}
+
+    def on_image(self, image: Image) -> None:
+        if image.is_main:
+            self.main = image
+            if self.lcov and not self.libraries and not any(r.source for r in image.routines):
+                raise UsageError(f"coverage: lcov needs source lines; build {image.name} with -g")
+        if image.is_main or self.libraries:
+            for routine in image.routines:
+                self.entries[routine] = entries = self.counter()
+                routine.insert_count(IPoint.BEFORE, entries)
+
+    def on_ins(self, ins: Instruction) -> None:
+        if self.drcov or ins.routine in self.entries:
+            self.counts.watch(ins)
+            self.branches.watch(ins)
+
+    def finish(self) -> Data:
+        counts = {ins.pc: count for ins, count in self.counts}
+        outcomes = {ins.pc: (taken, not_taken) for ins, taken, not_taken in self.branches}
+        routines, files, ran, ways = list[Data](), list[Data](), list[int](), list[int]()
+        for routine, entries in self.entries.items():
+            own = [counts.get(ins.pc, 0) for ins in routine.instructions]
+            calls = entries.value or int(any(own))  # it may have been entered in the middle
+            ran += own
+            for ins in routine.instructions:
+                ways += outcomes.get(ins.pc, (0, 0)) if ins.is_conditional else ()
+            files.append(routine_files(routine, calls, counts, outcomes, self.remapped))
+            routines.append(
+                {
+                    "name": routine.name,
+                    "pc": routine.pc,
+                    "calls": calls,
+                    "instructions": tally(own),
+                    "missed": list(_missed(routine.instructions, counts)),
+                }
+            )
+        by_source = merge(files)
+        result = {
+            "instructions": tally(ran),
+            "lines": by_source["lines"],
+            "functions": tally(entry["calls"] for entry in routines),
+            "branches": tally(ways),
+            "routines": routines,
+            "files": by_source["files"],
+        }
+        self.write_files(result)
+        return result
+
+    def write_files(self, result: Data) -> None:
+        if self.lcov:
+            with open_output(self.lcov) as file:
+                write_lcov(merge(gathered(self.main, self.lcov, result)), file)
+        if self.drcov:
+            ran = modules(ins for ins, _ in self.counts)
+            with open_output(self.drcov, "wb") as file:
+                write_drcov(gathered(self.main, self.drcov, ran), file)
+
+    def remapped(self, path: str) -> str:
+        for old, new in self.prefixes:
+            if PurePosixPath(path).is_relative_to(old):
+                return str(new / PurePosixPath(path).relative_to(old))
+        return path
+
+    def render(self, result: Data) -> str:
+        totals = (
+            [what, *_fraction(result[what])]
+            for what in ("instructions", "lines", "functions", "branches")
+            if result[what]["total"]
+        )
+        routines = (
+            [entry["name"], *_fraction(entry["instructions"]), entry["calls"]]
+            for entry in sorted(result["routines"], key=lambda entry: -entry["calls"])
+        )
+        missed = (
+            [source_cell(f"{file['file']}:{line['line']}", line["text"])]
+            for file in result["files"]
+            for line in file["lines"]
+            if not line["count"]
+        )
+        return paragraphs(
+            table(["", "covered", "total", "%"], totals),
+            top_table(["routine", "covered", "instructions", "%", "calls"], routines, self.top),
+            top_table(["lines that never ran"], missed, self.top),
+        )
+
+
+def _parse_remap(remap: str) -> Iterator[tuple[str, str]]:
+    for rule in filter(None, map(str.strip, remap.split(";"))):
+        old, equals, new = rule.partition("=")
+        if not (old and equals):
+            raise UsageError(f"coverage: remap takes OLD=NEW, not {rule!r}")
+        yield old.strip(), new.strip()
+
+
+def _missed(instructions: Iterable[Instruction], counts: dict[int, int]) -> Iterator[list[int]]:
+    """The ranges of addresses that never ran."""
+    for ran, group in groupby(instructions, key=lambda ins: ins.pc in counts):
+        if not ran:
+            stretch = list(group)
+            yield [stretch[0].pc, stretch[-1].next_pc]
+
+
+def _fraction(counts: Data) -> list[float]:
+    return [counts["covered"], counts["total"], percent(counts["covered"], counts["total"])]

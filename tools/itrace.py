@@ -1,0 +1,25 @@
+"""Pin's itrace."""
+
+from emu import Arg, Instruction, IPoint
+from emu.tools._report import SITE_HEADINGS, Data, paragraphs, site_cells, top_table
+from emu.tools._tracer import Tracer
+
+
+class ITrace(Tracer):
+    """Emit an event for each instruction that runs.
+
+    routine: trace this routine alone
+    last: how many of the newest events the result keeps
+    """
+
+    event, fields = "ins", ("pc",)
+
+    def watch(self, ins: Instruction) -> None:
+        ins.insert_record(IPoint.BEFORE, self.rows, Arg.PC)
+
+    def finish(self) -> Data:
+        return {"instructions": self.count, "last": self.last_events()}
+
+    def render(self, result: Data) -> str:
+        last = top_table(SITE_HEADINGS, map(site_cells, result["last"]), 0)
+        return paragraphs(f"{result['instructions']:,} instructions", last and f"the last:\n{last}")

@@ -1,0 +1,41 @@
+"""Pin's pinatrace, with values."""
+
+from emu import Arg, Instruction, IPoint, Rows
+from emu.tools._report import SITE_HEADINGS, Data, paragraphs, site_cells, top_table
+from emu.tools._tracer import Tracer
+
+_ACCESS = (Arg.PC, Arg.MEM_IS_WRITE, Arg.MEM_ADDRESS, Arg.MEM_SIZE, Arg.MEM_VALUE)
+
+
+class MemTrace(Tracer):
+    """Emit an event for each load and store, with its address and value.
+
+    routine: trace this routine alone
+    last: how many of the newest events the result keeps
+    """
+
+    event, fields = "access", ("pc", "is_write", "address", "size", "value")
+    writes = 0
+
+    def watch(self, ins: Instruction) -> None:
+        if ins.is_load or ins.is_store:
+            ins.insert_record(IPoint.AFTER, self.rows, *_ACCESS)
+            if ins.can_be_taken:  # an x86 call or return uses the stack, and has no AFTER
+                ins.insert_record(IPoint.TAKEN_BRANCH, self.rows, *_ACCESS)
+
+    def take(self, rows: Rows) -> None:
+        super().take(rows)
+        self.writes += int(rows["is_write"].sum())
+
+    def finish(self) -> Data:
+        reads = self.count - self.writes
+        return {"reads": reads, "writes": self.writes, "last": self.last_events()}
+
+    def render(self, result: Data) -> str:
+        rows = (
+            ["RW"[e["is_write"]], hex(e["address"]), e["size"], hex(e["value"]), *site_cells(e)]
+            for e in result["last"]
+        )
+        last = top_table(["", "address", "size", "value", *SITE_HEADINGS], rows, 0)
+        totals = f"{result['reads']:,} reads, {result['writes']:,} writes"
+        return paragraphs(totals, last and f"the last:\n{last}")
