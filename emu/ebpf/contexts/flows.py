@@ -45,11 +45,17 @@ class Flow(NamedTuple):
         return zlib.crc32(b"".join(ends), self.protocol << 8 | self.ip_protocol) or 1
 
 
-def find_flow(protocol: int, packet: Bytes, start: int) -> Flow:
-    """The flow of a packet whose network header, or VLAN tag, is at `start`."""
+def skip_vlan_tags(protocol: int, packet: Bytes, start: int) -> tuple[int, int]:
+    """The protocol behind any tags at `start`, and where its header is."""
     for _ in range(_MAX_NESTED_HEADERS):
         if protocol in VLAN_TYPES:
             protocol, start = protocol_at(packet, start + 2), start + VLAN_BYTES
+    return protocol, start
+
+
+def find_flow(protocol: int, packet: Bytes, start: int) -> Flow:
+    """The flow of a packet whose network header, or VLAN tag, is at `start`."""
+    protocol, start = skip_vlan_tags(protocol, packet, start)
     size = IP_HEADER_BYTES.get(protocol)
     if size is None or len(packet) < start + size:
         return Flow(protocol, transport=start)

@@ -88,6 +88,7 @@ class Skb(sock.SocketContext, PacketContext):
         self._metadata = self._start = self._sockets = 0
         self.length = self.linear = self.link = self.network = self.transport = 0
         self.is_encapsulated = self.has_hash = False
+        self.verified_checksums = 0
         self.tunnel: Tunnel | None = None
 
     def make_templates(self, given: Mapping[str, Any]) -> None:
@@ -107,7 +108,8 @@ class Skb(sock.SocketContext, PacketContext):
             frame = frame[self._metadata :]
         self.redirect = self.tunnel = None
         self.is_encapsulated = self.has_hash = False
-        self.link, self.network, self.transport = -hidden, ETHERNET_BYTES - hidden, 0
+        self.link, self.network = -hidden, ETHERNET_BYTES - hidden
+        self.transport = self.verified_checksums = 0
         size = len(frame)
         if hidden or size > _LINEAR_FRAME or size < ETHERNET_BYTES:
             self.resize(max(size - hidden, 0), max(min(size, _LINEAR_FRAME) - hidden, 0))
@@ -147,9 +149,9 @@ class Skb(sock.SocketContext, PacketContext):
     def data(self) -> memoryview:
         return self._packet.storage[self._start : self._start + self.length]
 
-    def linear_from(self, header: int) -> memoryview:
-        """The linear part from a header's offset on."""
-        return self._packet.storage[self._start + header : self._start + self.linear]
+    def headers(self) -> tuple[memoryview, memoryview]:
+        linear = self._packet.storage[: self._start + self.linear]
+        return linear[self._start + self.link :], linear[self._start + self.network :]
 
     def resize(self, length: int, linear: int) -> None:
         self.length = self.words[LEN] = length

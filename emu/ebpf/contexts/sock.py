@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf.contexts.fields import Layout
 from emu.ebpf.contexts.flows import AF_INET, TCP
-from emu.ebpf.contexts.structs import GuestStruct, Shape, StructContext
-from emu.errors import Fault
+from emu.ebpf.contexts.structs import Shape, StructContext
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
@@ -86,20 +85,8 @@ class SocketContext(StructContext):
         is_socket = self.shape.layout.name == SOCKET.layout.name
         self.socket = self.struct if is_socket else self.attach("sk", SOCKET)
         self.tcp = self.attach("tcp", TCP_SOCKET)
-        self.options: dict[tuple[int, int], bytes] = {}
+        self.options: dict[tuple[int, int], int | str] = {}
 
     def load(self, frame: bytes) -> None:
         super().load(frame)
         self.options.clear()
-
-
-def socket_at(machine: BpfMachine, address: int) -> GuestStruct:
-    """The socket that a helper was passed, by its own address or by its context's."""
-    context = machine.context
-    if isinstance(context, SocketContext) and address in (context.socket.address, context.address):
-        return context.socket
-    raise Fault(f"this helper takes a socket, not {address:#x}", kind="helper")
-
-
-def is_full(socket: GuestStruct) -> bool:
-    return socket["state"] not in (TIME_WAIT, NEW_SYN_RECV)

@@ -233,6 +233,10 @@ class SkReuseport(SocketContext, PacketContext):
             socket["type"], socket["protocol"], socket["state"] = sock.DATAGRAM, UDP, sock.CLOSE
         self.restore_given()
 
-    def output(self) -> bytes:
+    def headers(self) -> tuple[memoryview, memoryview]:
         packet = self.machine.packet
-        return bytes(packet.storage[: packet.start + packet.size])
+        frame = packet.storage[: packet.start + packet.size]
+        return frame, frame[ETHERNET_BYTES:]
+
+    def output(self) -> bytes:
+        return bytes(self.headers()[0])

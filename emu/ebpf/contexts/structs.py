@@ -20,7 +20,7 @@ class Redirect(NamedTuple):
     """Where a program asked for its packet to go."""
 
     kind: str  # device, peer, neighbour, map or socket
-    target: int | bytes  # an interface's index, a map's key or a socket's cookie
+    target: int  # an interface's index, a map's key or a socket's cookie
     flags: int = 0
     map: str | None = None
 
@@ -161,3 +161,7 @@ class PacketContext(StructContext):
     def data(self) -> memoryview:
         """The whole packet from `data` on, with the fragments that only helpers reach."""
         return self.machine.packet.window()
+
+    def headers(self) -> tuple[memoryview, ...]:
+        """The linear part from the link header on, then from the network header on."""
+        return ()
