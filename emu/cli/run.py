@@ -123,9 +123,9 @@ def command(
         settings |= {"on_event": event_printer(console) if events else None, "progress": progress}
         status = 0
         for entry_point in entry_points:
-            with Session(program, tools, engine, trace=trace, **settings) as session:
-                with suppress(Fault, KeyboardInterrupt), progress.showing(entry_point):
-                    session.run_job(entry_point, **flags)
+            session = Session(program, tools, engine, trace=trace, **settings)
+            with session, suppress(Fault, KeyboardInterrupt), progress.showing(entry_point):
+                session.run_job(entry_point, **flags)
             if trace and entry_point == entry_points[-1]:
                 trace.close()  # first, since whoever reads the report may not stay for all of it
             print_session(session, out, as_json)
