@@ -15,9 +15,19 @@ _LIBRARY_MAGIC = b"MTLB"
 _APPLE_GPU, _AIR = 0x1000013, 0x1000017
 _OTHER_GPUS = {0x1000014: "AMD GPUs", 0x1000015: "Intel GPUs"}
 _GPUS = {
-    **{290: "g13p", 322: "g13g", 530: "g13s", 562: "g13c", 594: "g13d"},
-    **{370: "g14p", 402: "g14g", 434: "g14s", 498: "g14d"},
-    **{610: "g15p", 275: "g15g", 419: "g15s", 435: "g16p"},
+    290: "g13p",
+    322: "g13g",
+    530: "g13s",
+    562: "g13c",
+    594: "g13d",
+    370: "g14p",
+    402: "g14g",
+    434: "g14s",
+    498: "g14d",
+    610: "g15p",
+    275: "g15g",
+    419: "g15s",
+    435: "g16p",
 }
 _STAGE_SECTIONS = ("__compute", "__vertex", "__fragment", "__object", "__mesh")
 _MOST_FUNCTIONS_NAMED = 200
@@ -127,7 +137,7 @@ def library_functions(data: memoryview) -> Iterator[str]:
     at += 4
     for _ in range(count):
         at += 4  # the group's size
-        while (tag := macho.part(data, at, 4, "the function list")) != b"ENDT":
+        while (tag := bytes(macho.part(data, at, 4, "the function list"))) != b"ENDT":
             (size,) = macho.unpack("<H", data, at + 4, "the function list")
             if tag == b"NAME":
                 name = bytes(macho.part(data, at + 6, size, "a function's name"))

@@ -12,6 +12,7 @@ from emu.agx.forms import LONGEST, Encoding, Evidence, Form, Kind
 from emu.agx.operands import (
     Choice,
     Either,
+    Halves,
     Number,
     Operand,
     Registers,
@@ -174,7 +175,7 @@ def _integers() -> Iterator[Form]:
 
     factors = to, first(_FIRST, by_bit("8.3"), sx="11.6"), second(by_bit("9.7"), sx="11.7")
     index, marks = "10.2 12.1-12.3 8.4 12.5 10.0 12.7-13.0", {"sx": "11.0", "keep": "13.2"}
-    addend = _from(index, by_bit("10.6"), "13.1", "12.0", **marks, last="10.7")
+    addend = _from(index, by_bit("10.6"), "12.0", "13.1", **marks, last="10.7")
     no_addend = "13.1 12.0-12.3=1 !10.2 !8.4 !12.5 !10.0 !12.7"
     saturate = flag("12.4", "sat")
     yield _long("imul", f"{_opcode(4, 1, 1)} {no_addend}", [*factors, saturate])
@@ -288,7 +289,7 @@ def _selects() -> Iterator[Form]:
         _SOME_CONDITION,
         _from(index, by_bit("6.3"), "2.5", "4.2", keep="1.7", last="4.2"),
         _from(_SECOND, by_bit("9.7"), "8.0", "10.1", keep="10.4", last="10.5"),
-        Number("10.2-10.3 8.1 8.3-8.5 10.0 11.0", "10.6 !10.7"),
+        Number("10.2-10.3 _ 8.3-8.5 10.0 11.0", "10.6 !10.7"),
         Number("12.0 12.3 12.5 12.2 13.0 13.2 12.1 12.4", "11.3"),
     ]
     wait = Wait("1.2-1.6 7.7 11.7 13.4")
@@ -312,7 +313,7 @@ def _memory() -> Iterator[Form]:
         index, elements = f"{b4}.2 0.4-0.7 2.6-2.7 {b5}.4", f"{b4}.5-{b4}.6 {b5}.3"
         data = Either(
             Registers("r", index, (elements, {c: 2 * n for c, n in counts.items()}), "0.3"),
-            Registers("r", index, (elements, counts), "!0.3", packed=True),
+            Halves("r", index, (elements, counts), "!0.3"),
         )
         constant = Number("3.0-3.7", f"!{b5}.1")
         marks = {"keep": "2.4", "last": f"{b5}.2"}
@@ -392,15 +393,15 @@ def _atomics(spaces: Sequence[tuple[str, str, Sequence[Operand]]]) -> Iterator[F
         (12, "7.7", "4.5 5.3 6.3 11.4", _masks("11.5-11.7", 5)),
     ):
         usable = {code: n for code, n in codes.items() if size == 12 or code < 8}
-        operation = Choice(bits, {code: compact.ATOMICS[n] for code, n in usable.items()})
+        names = {code: compact.ATOMICS[n] for code, n in usable.items()}
         sizes = {code: 4 if n == 3 else 2 for code, n in usable.items()}
         data = Registers("r", "_ 9.1-9.7", (bits, sizes), last="8.7")
         options = Number("6.5-7.4", name="offset"), compact.scale("7.5-7.6", (16, 1, 4, 8)), wait
         for space, where, address in spaces:
-            operands = [operation, *address, data, *options]
+            operands = [*address, data, *options]
             for fetches, some in (
-                ("4.0", [old, *operands, slot("4.3-4.4 6.4")]),
-                ("!4.0", operands),
+                ("4.0", [old, Choice(bits, names), *operands, slot("4.3-4.4 6.4")]),
+                ("!4.0", [Choice(bits, names | {2: compact.WIDE_ATOMIC}), *operands]),
             ):
                 when = f"0.0-0.2=7 2.0-2.2=3 6.2 {where} {length} {fetches}"
                 yield Form(
@@ -421,7 +422,7 @@ def _special_memory() -> Iterator[Form]:
     def data(bits: str, counts: dict[int, int]) -> Operand:
         return Either(
             Registers("r", _RESULT, (bits, {code: 2 * n for code, n in counts.items()}), "3.1"),
-            Registers("r", _RESULT, (bits, counts), "!3.1", packed=True),
+            Halves("r", _RESULT, (bits, counts), "!3.1"),
         )
 
     wait, signal = Wait("1.2-1.6 7.7 1.7 0.3"), slot("5.0-5.2")

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from emu.agx import compact, lengths
-from emu.agx.compact import STAGED, STATE, ZERO, destination, first, second, third
+from emu.agx.compact import STAGED, STATE, WIDE_ATOMIC, ZERO, destination, first, second, third
 from emu.agx.forms import Encoding, Evidence, Form, Kind
 from emu.agx.operands import (
     Choice,
     Either,
+    Halves,
     Number,
     Operand,
     Registers,
@@ -204,26 +205,22 @@ def _packing() -> Iterator[Form]:
     yield _long("pack", 0x6A7, [_to(by_bit("77")), *parts, kind], usual="91")
 
 
-_ELEMENTS = ("", "x", "yw", "xyw", "zw", "xzw", "yzw", "xyzw")
-_ELEMENTS += ("y", "xy", "z", "xz", "yz", "xyz", "w", "xw")
+_ELEMENTS = dict(enumerate("x yw xyw zw xzw yzw xyzw y xy z xz yz xyz w xw".split(), 1))  # noqa: SIM905
 
 
 def _data(at: int) -> tuple[Operand, list[Operand]]:
     """The registers that a load or store moves, and its options, from 6 bits that start `at`."""
     bits = f"{at}-{at + 5}"
-    counts = {code: len(elements) for code, elements in enumerate(_ELEMENTS) if elements}
-    halves = {code: n for code, n in counts.items()} | {
-        32 + c: n + 1 >> 1 for c, n in counts.items()
-    }
+    counts = {code: len(elements) for code, elements in _ELEMENTS.items()}
+    halves = counts | {32 + code: n + 1 >> 1 for code, n in counts.items()}
     words = {kind + code: 2 * n for kind in (16, 48) for code, n in counts.items()}
-    data = Either(
-        Registers("r", "24-31", (bits, words)), Registers("r", "24-31", (bits, halves), packed=True)
-    )
-    prefixes = {1: "", 9: "", 13: "", 7: ""}
-    elements = {code: prefixes.get(code, f"elements={_ELEMENTS[code]}") for code in counts}
+    data = Either(Registers("r", "24-31", (bits, words)), Halves("r", "24-31", (bits, halves)))
     kind = Choice(f"{at + 4}-{at + 5}", {1: "", 0: "i16", 2: "i8", 3: ""})
-    ordered = {code: elements[code] for code in (*prefixes, *elements)}
-    return data, [kind, Choice(f"{at}-{at + 3}", ordered)]
+    elements = {
+        code: "" if "xyzw".startswith(names) else f"elements={names}"
+        for code, names in _ELEMENTS.items()
+    }
+    return data, [kind, Choice(f"{at}-{at + 3}", elements)]
 
 
 def _device_address(at: int, last: str, constant_bits: str) -> list[Operand]:
@@ -264,13 +261,23 @@ def _memory() -> Iterator[Form]:
     )
 
     yield from _atomics()
-    yield _long("barrier", 0x407, [Number("24-39", name="scope")], kind=Kind.BARRIER)
+    yield _long("barrier", 0x407, [], kind=Kind.BARRIER, usual="24-39=0x961")
 
 
 def _atomics() -> Iterator[Form]:
     names = {
-        **{16: "add", 17: "and", 18: "cmpxchg", 19: "fadd", 20: "smax", 21: "smin", 22: "or"},
-        **{27: "sub", 28: "umax", 29: "umin", 30: "xchg", 31: "xor"},
+        16: "add",
+        17: "and",
+        18: "cmpxchg",
+        19: "fadd",
+        20: "smax",
+        21: "smin",
+        22: "or",
+        27: "sub",
+        28: "umax",
+        29: "umin",
+        30: "xchg",
+        31: "xor",
     }
 
     def operand(index: str, operation: str) -> Operand:
@@ -281,12 +288,15 @@ def _atomics() -> Iterator[Form]:
         Registers("u", "_ _ 32-38", 4),
         Either(Registers("r", "_ 55-61", 2, "102"), Number("", "!102")),
     )
-    operands = [Choice("97-101", names), *address, operand("_ 47-53", "97-101")]
-    for when, writes, options in (("!73", (), []), ("73", STATE, [flag("73", "fetch")])):
+    data = operand("_ 47-53", "97-101")
+    for when, writes, operands in (
+        ("!73", (), [Choice("97-101", names | {18: WIDE_ATOMIC}), *address, data]),
+        ("73", STATE, [Choice("97-101", names), *address, data, flag("73", "fetch")]),
+    ):
         yield _long(
             "atom",
             0x167,
-            [*operands, *options],
+            operands,
             INFERRED,
             when=when,
             usual="" if writes else "78",
@@ -354,7 +364,7 @@ def _graphics() -> Iterator[Form]:
     yield Form(
         "tex",
         14,
-        "0-2=5 8-11=0 16-23=0x0c",
+        "0-2=5 16-23=0x0c",
         operands,
         INFERRED,
         usual="15 29-31=5 96",

@@ -30,18 +30,49 @@ from emu.agx.operands import (
 
 FLAGS = 6
 CONDITIONS = {
-    **{0: "fgt.nan", 1: "flt.nan", 2: "fgt", 3: "flt", 4: "ugt", 5: "ult", 6: "sgt", 7: "slt"},
-    **{8: "feq", 10: "fge", 11: "fle", 14: "test", 15: "eq"},
+    0: "fgt.nan",
+    1: "flt.nan",
+    2: "fgt",
+    3: "flt",
+    4: "ugt",
+    5: "ult",
+    6: "sgt",
+    7: "slt",
+    8: "feq",
+    10: "fge",
+    11: "fle",
+    14: "test",
+    15: "eq",
 }
 # By truth table: the results for (a, b) = 00, 10, 01 and 11, from the lowest bit up.
 BITWISE = {
-    **{0b1000: "and", 0b1110: "or", 0b0110: "xor", 0b0111: "nand", 0b0001: "nor"},
-    **{0b1001: "xnor", 0b0010: "andn", 0b0100: "andn.a", 0b1011: "orn", 0b1101: "orn.a"},
+    0b1000: "and",
+    0b1110: "or",
+    0b0110: "xor",
+    0b0111: "nand",
+    0b0001: "nor",
+    0b1001: "xnor",
+    0b0010: "andn",
+    0b0100: "andn.a",
+    0b1011: "orn",
+    0b1101: "orn.a",
 }
 ATOMICS = {
-    **{0: "add", 1: "sub", 2: "xchg", 3: "cmpxchg", 4: "umin", 5: "smin", 6: "umax"},
-    **{7: "smax", 8: "and", 9: "or", 10: "xor", 12: "fadd"},
+    0: "add",
+    1: "sub",
+    2: "xchg",
+    3: "cmpxchg",
+    4: "umin",
+    5: "smin",
+    6: "umax",
+    7: "smax",
+    8: "and",
+    9: "or",
+    10: "xor",
+    12: "fadd",
 }
+# What the code of cmpxchg means where nothing is fetched.
+WIDE_ATOMIC = "minmax64"
 _EXTREMES = {
     0: "fmax",
     1: "fmin",
@@ -54,14 +85,15 @@ _EXTREMES = {
 }
 _SPECIAL_REGISTERS = {
     **{number: f"sr{number}" for number in range(128)},
-    **{2: "sr_simd_elem", 93: "sr_vertex_id"},
+    2: "sr_simd_elem",
+    93: "sr_vertex_id",
     **{
         first + n: f"sr_{name}_{axis}"
         for first, name in ((24, "group_size"), (28, "group"), (32, "grid"), (36, "local"))
         for n, axis in enumerate("xyz")
     },
 }
-# What a texture or image instruction takes from the uniforms that were written just before it.
+# Stands for the uniforms that the routine writes, where a texture instruction finds its operands.
 STAGED = ("staged",)
 # The file that holds binding words and, on apple9, a device atomic's result.
 STATE = ("state",)

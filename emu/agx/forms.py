@@ -69,7 +69,7 @@ class Form:
     ) -> None:
         self.mnemonic, self.size, self.evidence = mnemonic, size, evidence
         self.fixed, self.usual = pattern(fixed), pattern(usual).value
-        self.operands = sorted(operands, key=lambda operand: operand.is_option)
+        self.operands = sorted(operands, key=_place_in_text)
         self.positional = sum(not operand.is_option for operand in operands)
         self.kind, self.space, self.merges = kind, space, merges
         self.reads = reads + (("exec",) if kind in MASK_KINDS | JUMP_KINDS else ())
@@ -111,6 +111,10 @@ class Form:
                 return None
         word, decided = partial[0]
         return word | self.usual & ~decided
+
+
+def _place_in_text(operand: Operand) -> tuple[bool, bool, bool]:
+    return operand.is_option, operand.role is Role.SLOT, operand.role is Role.WAIT
 
 
 class Decoded(NamedTuple):

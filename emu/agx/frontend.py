@@ -22,12 +22,12 @@ _GPU_ENCODINGS = dict.fromkeys(("g15g", "g15s", "g16p"), "apple9")
 
 
 def recognises(data: bytes, name: str) -> bool:
-    if metal.is_container(data) or _DIRECTIVE.search(_text(data)):
+    if metal.is_container(data) or _DIRECTIVE.search(text := _text(data)):
         return True
     from emu.agx.stream import is_plausible
 
     try:
-        return is_plausible(parse_hex(_text(data)) if looks_like_hex(data) else data)
+        return is_plausible(parse_hex(text) if looks_like_hex(text.encode()) else data)
     except InputError:
         return False
 
@@ -78,7 +78,7 @@ def _from_stream(data: bytes, name: str, chosen: str | None) -> tuple[bytes, str
     text = _text(data)
     if directive := _DIRECTIVE.search(text):
         return assemble(text, name, chosen), chosen or encoding_for(directive[1].lower())
-    if looks_like_hex(data):
+    if looks_like_hex(text.encode()):
         try:
             return parse_hex(text), chosen
         except InputError as error:

@@ -1,10 +1,18 @@
 """What each name does, in a few words. The names are the same on both encodings."""
 
 _REDUCTIONS = {
-    **{"and": "and", "or": "or", "xor": "xor", "iadd": "sum", "fadd": "float sum"},
-    **{"fmul": "float product", "fmin": "float minimum", "fmax": "float maximum"},
-    **{"smin": "signed minimum", "smax": "signed maximum"},
-    **{"umin": "unsigned minimum", "umax": "unsigned maximum"},
+    "and": "and",
+    "or": "or",
+    "xor": "xor",
+    "iadd": "sum",
+    "fadd": "float sum",
+    "fmul": "float product",
+    "fmin": "float minimum",
+    "fmax": "float maximum",
+    "smin": "signed minimum",
+    "smax": "signed maximum",
+    "umin": "unsigned minimum",
+    "umax": "unsigned maximum",
 }
 _SHUFFLES = {"": "a given", ".xor": "the xor-ed", ".up": "a lower", ".down": "a higher"}
 _GROUPS = {"simd": "SIMD group", "quad": "quad"}

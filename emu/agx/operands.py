@@ -84,8 +84,7 @@ def by_bit(bit: str) -> Size:
 class Registers(Operand):
     """A half, a register or a tuple in the general (`r`) or uniform (`u`) file.
 
-    `index` counts halves. Only a `packed` tuple, of 16-bit elements, can start on a high half.
-    Each mark is a suffix that shows when its bit is set, or always if it has no bit.
+    `index` counts halves. Each mark is a suffix that shows when its bit is set.
     """
 
     def __init__(
@@ -94,11 +93,9 @@ class Registers(Operand):
         index: str,
         size: Size,
         when: str = "",
-        *,
-        packed: bool = False,
         **marks: str,
     ) -> None:
-        self.file, self.index, self.when, self.packed = file, field(index), pattern(when), packed
+        self.file, self.index, self.when = file, field(index), pattern(when)
         size_bits, self.sizes = ("", {0: size}) if isinstance(size, int) else size
         self.size = field(size_bits)
         self.marks = {name: field(bit).mask for name, bit in marks.items()}
@@ -121,7 +118,7 @@ class Registers(Operand):
             text += f"..{_half(self.file, first + count - 1)}" if count > 1 else ""
         elif count > 2:
             text += f"..{storage[-1]}"
-        marks = (f".{name}" for name, bit in self.marks.items() if word & bit == bit)
+        marks = (f".{name}" for name, bit in self.marks.items() if word & bit)
         return Value(text + "".join(marks), storage)
 
     def encode(self, text: str) -> Sequence[Bits]:
@@ -132,8 +129,7 @@ class Registers(Operand):
         last_number, last_half = found.group(4, 5) if found[4] else found.group(2, 3)
         count = 2 * int(last_number) + (last_half != "l") - first + 1
         marks = set(found[6].split(".")[1:])
-        always = {name for name, bit in self.marks.items() if not bit}
-        if not always <= marks <= self.marks.keys() or not self.index.holds(first):
+        if not marks <= self.marks.keys() or not self.index.holds(first):
             return ()
         if self.file == "r" and first + count > 2 * GENERAL_REGISTERS:
             return ()
@@ -148,7 +144,14 @@ class Registers(Operand):
         return [Bits(word | self.size.place(code), mask) for code in codes]
 
     def _is_aligned(self, count: int) -> bool:
-        return count > 1 and not self.packed
+        return count > 1
+
+
+class Halves(Registers):
+    """A tuple of 16-bit elements, which can start on a high half."""
+
+    def _is_aligned(self, count: int) -> bool:
+        return False
 
 
 def _half(file: str, half: int) -> str:
@@ -297,7 +300,7 @@ class Wait(Operand):
         mask = self.masks.get(self.field.get(word))
         if mask is None:
             return None
-        return Value(mask and "wait=" + "+".join(map(str, slots_in(mask))) or "", (), mask)
+        return Value(f"wait={'+'.join(map(str, slots_in(mask)))}" if mask else "", (), mask)
 
     def encode(self, text: str) -> Sequence[Bits]:
         if text and not re.fullmatch(r"wait=\d(\+\d)*", text):

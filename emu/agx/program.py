@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from emu.agx.compact import FLAGS
 from emu.agx.forms import Encoding, Kind
 from emu.agx.layout import lay_out
 from emu.agx.machine import ShaderMachine
@@ -17,10 +16,7 @@ from emu.instrument.image import Architecture, Image, Section
 from emu.loaders.metal import Stage
 
 _GENERAL = [f"r{number}" for number in range(GENERAL_REGISTERS)]
-_REGISTERS = (
-    *(whole + half for whole in _GENERAL for half in ("", "l", "h")),
-    *(f"flag{number}" for number in range(FLAGS)),
-)
+_REGISTERS = tuple(whole + half for whole in _GENERAL for half in ("", "l", "h"))
 
 
 class ShaderProgram(Program):

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from emu.agx import structure, text
+from emu.agx.compact import STAGED
 from emu.agx.forms import JUMP_KINDS, MASK_KINDS, Decoded, Encoding, Kind
 from emu.agx.layout import Piece
 from emu.agx.meanings import MEANINGS
@@ -15,6 +16,7 @@ from emu.agx.operands import Role, slots_in
 from emu.instrument.image import Image, Routine
 from emu.instrument.instruction import Flow, Instruction, Operation
 
+_RESULT_REGISTER = "r10"
 _FLOWS = {
     Kind.JUMP_ANY: Flow.BRANCH,
     Kind.JUMP_NONE: Flow.BRANCH,
@@ -91,6 +93,26 @@ class ShaderRoutine(Routine):
         return structure.dependencies(effects, self.masks.regions)
 
     @cached_property
+    def _written(self) -> dict[str, None]:
+        results = ((*one.storage(Role.RESULT), *one.form.writes) for one in self.code)
+        return dict.fromkeys(name for names in results for name in names)
+
+    @cached_property
+    def uniforms_written(self) -> tuple[str, ...]:
+        return tuple(name for name in self._written if name.startswith("u"))
+
+    @cached_property
+    def handed_on(self) -> dict[Kind, tuple[str, ...]]:
+        """What outlives the routine, and so counts as read by its last instruction."""
+        kept = tuple(name for name in self._written if name in ("exec", "state"))
+        is_staging = any(one.form.reads == STAGED for one in self.code)
+        returned = tuple(name for name in self._written if name.rstrip("lh") == _RESULT_REGISTER)
+        return {
+            Kind.END: kept if is_staging else kept + self.uniforms_written,
+            Kind.RETURN: kept + returned,
+        }
+
+    @cached_property
     def regions(self) -> dict[int, list[dict[str, Any]]]:
         """By the index of their first instruction."""
         found: dict[int, list[dict[str, Any]]] = {}
@@ -138,8 +160,11 @@ class ShaderOperation(Operation):
 
     @cached_property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
-        used = self.decoded.storage(Role.SOURCE)
-        return self.routine.storage.names([*used, *self.decoded.form.reads])
+        form, routine = self.decoded.form, self.routine
+        implied = routine.uniforms_written if form.reads == STAGED else form.reads
+        if form.kind in (Kind.END, Kind.RETURN):
+            implied = routine.handed_on[form.kind]
+        return routine.storage.names([*self.decoded.storage(Role.SOURCE), *implied])
 
     @cached_property
     def writes(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -105,7 +105,7 @@ def _disown_disputed(
 
 
 def _score(code: bytes, encoding: Encoding) -> float:
-    """From 0 to 1: how much of its beginning the table explains, and a third of that if it ends badly."""
+    """The share of its beginning that the table explains; a third of that if it ends badly."""
     sample = code[:_SAMPLE_BYTES]
     starts, _ = _cut(sample, encoding.rival_length or encoding.length)
     instructions = [encoding.decode(sample[start:end]) for start, end in pairwise(starts)]

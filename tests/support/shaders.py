@@ -1,0 +1,105 @@
+"""Real shaders from ../shared, and Metal containers built from their published layout."""
+
+import functools
+import json
+import re
+import struct
+
+import needs
+
+from emu import guests
+
+APPLE_GPU, AMD_GPU, AIR = 0x1000013, 0x1000014, 0x1000017
+G13G, G15G, G16P, UNLISTED = 322, 275, 435, 999
+
+
+def shared_rows(name):
+    return [json.loads(line) for line in needs.shared(f"agx/{name}.jsonl").read_text().splitlines()]
+
+
+@functools.cache
+def real(isa):
+    """Each shared row with its loaded program."""
+    return [(row, guests.load(bytes.fromhex(row["hex"]), isa)) for row in shared_rows(isa)]
+
+
+def assemble(text, isa="apple9"):
+    return guests.frontend_for(isa).assemble(text, "test.s", isa)
+
+
+def program(text, isa="apple9"):
+    return guests.load(assemble(text, isa), isa)
+
+
+def instructions(text, isa="apple9"):
+    return list(program(text, isa).image.instructions)
+
+
+def halves(names, file="r"):
+    """Names such as r3, R3L and R4..R7 as a set of 16-bit halves, leaving out other files."""
+    found = set()
+    for name in names:
+        if parts := re.fullmatch(rf"{file}(\d+)([lh]?)(?:\.\.{file}(\d+))?", name.lower()):
+            numbers = range(int(parts[1]), int(parts[3] or parts[1]) + 1)
+            found |= {f"{file}{number}{half}" for number in numbers for half in parts[2] or "lh"}
+    return found
+
+
+def macho(sections, symbols=(), subtype=G16P, cpu=APPLE_GPU, address=0):
+    """A thin image with one __TEXT segment. Symbols are offsets into its first section."""
+    segment_size = 72 + 80 * len(sections)
+    at, headers, body = 32 + segment_size + 24, b"", b""
+    for name, data in sections:
+        place = (name.encode(), b"__TEXT", address + len(body), len(data), at + len(body))
+        headers += struct.pack("<16s16sQQI28x", *place)
+        body += data
+    table, strings = b"", b"\0"
+    for name, offset in symbols:
+        table += struct.pack("<IBBHQ", len(strings), 0x0F, 1, 0, address + offset)
+        strings += name.encode() + b"\0"
+    end = at + len(body)
+    return b"".join(
+        (
+            struct.pack("<8I", 0xFEEDFACF, cpu, subtype, 13, 2, segment_size + 24, 0, 0),
+            struct.pack(
+                "<II16s4Q4I", 0x19, segment_size, b"__TEXT", 0, 0, 0, 0, 5, 5, len(sections), 0
+            ),
+            headers,
+            struct.pack("<6I", 2, 24, end, len(symbols), end + len(table), len(strings)),
+            body + table + strings,
+        )
+    )
+
+
+def stage(main, prolog=b"\x0e\0\0\0", address=0):
+    """A stage's image: the constant program, padding to 64 bytes, and main."""
+    text = prolog + b"\x06\0" * ((64 - len(prolog)) // 2) + main
+    symbols = [("_agc.main.constant_program", 0), ("_agc.main", 64)]
+    return macho([("__text", text)], symbols, address=address)
+
+
+def fat(slices, order=">"):
+    """`slices` holds a CPU type, a subtype and the bytes of each."""
+    header, body = struct.pack(f"{order}II", 0xCBFEBABE, len(slices)), b""
+    for cpu, subtype, data in slices:
+        header += struct.pack(
+            f"{order}5I", cpu, subtype, 8 + 20 * len(slices) + len(body), len(data), 0
+        )
+        body += data
+    return header + body
+
+
+def library(*names):
+    """A .metallib with no machine code."""
+    functions = struct.pack("<I", len(names))
+    for name in names:
+        tags = b"NAME" + struct.pack("<H", len(name) + 1) + name.encode() + b"\0"
+        tags += b"TYPE\1\0\2ENDT"
+        functions += struct.pack("<I", len(tags) + 4) + tags
+    return struct.pack("<4s12x3Q48x", b"MTLB", 88 + len(functions), 88, len(functions)) + functions
+
+
+def archive(stages, subtype=G16P, order=">"):
+    """`stages` maps section names to their images."""
+    gpu = macho([("__reflection", bytes(16)), *stages.items()], subtype=subtype)
+    return fat([(AIR, 0, library("kernel")), (APPLE_GPU, subtype, gpu)], order)
