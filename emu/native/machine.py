@@ -109,7 +109,7 @@ class NativeMachine(Machine):
                 run.stopped = True
             except Fault as fault:
                 run.fault = fault
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, InputError):  # Ctrl-C, or a trace that ends early
                 run.stopped = True
                 self._end(run, process)
                 raise

@@ -111,7 +111,7 @@ def _form(ins: iced.Instruction) -> _Form:
             flow, kind = Flow.SYSCALL, 0
         elif ins.mnemonic == Mnemonic.HLT:
             flow = Flow.HALT
-        wide_exchange = ins.mnemonic == Mnemonic.CMPXCHG16B
+        wide_exchange = ins.mnemonic in (Mnemonic.CMPXCHG8B, Mnemonic.CMPXCHG16B)
         early = ins.mnemonic in _SAVES_FLAGS_EARLY
         form = _forms[ins.code] = _Form(flow, kind, _refusal(ins), wide_exchange, early)
         if not (form.refusal or form.starts_block):

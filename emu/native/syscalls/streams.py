@@ -220,6 +220,12 @@ def ioctl(process: Process, number: int, request: int, address: int) -> None:
     process.put(address, answer[:given])
 
 
+@outside("getsockname")
+def getpeername(process: Process, number: int, *ignored: int) -> None:
+    """Shells ask this of their input, and take any other error to mean a remote login."""
+    raise failure(errno.ENOTSOCK if number in process.descriptors else errno.EBADF)
+
+
 @outside()
 def flock(process: Process, number: int, operation: int) -> None:
     fcntl.flock(process.descriptors[number].host, operation)

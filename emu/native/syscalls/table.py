@@ -82,8 +82,8 @@ recvmsg 47 212 ?
 shutdown 48 210 ?
 bind 49 200 ?
 listen 50 201 ?
-getsockname 51 204 ?
-getpeername 52 205 ?
+getsockname 51 204 int hex hex
+getpeername 52 205 int hex hex
 socketpair 53 199 ?
 setsockopt 54 208 ?
 getsockopt 55 209 ?
