@@ -396,7 +396,7 @@ def _graphics() -> Iterator[Form]:
     layer = [_to(2), Registers("r", "41-48", 1)]
     yield _long("tex.layer", 0x517, layer, INFERRED, when="49-63=0 64-87=0x4c0f0")
     # The coefficient that it names lets a constant varying skip the multiply. Both lengths of
-    # lengths.apple9_rival have the same operands.
+    # lengths.apple9_disputed have the same operands.
     factors = compact.source(9, 19, by_bit("8")), compact.source(25, 20, by_bit("24"))
     operands = [destination("34", "", 38), *factors, Number("40-44")]
     for size in (6, 8):
@@ -481,5 +481,5 @@ ENCODING = Encoding(
         *_control(),
     ],
     lengths.apple9,
-    lengths.apple9_rival,
+    lengths.apple9_disputed,
 )

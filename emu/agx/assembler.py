@@ -120,7 +120,7 @@ class _Assembler:
         form, word = choice
         word ^= statement.unexplained
         raw = word.to_bytes(32, "little")
-        rules = filter(None, (encoding.length, encoding.rival_length))
+        rules = encoding.length, encoding.rival_length
         if word >> 8 * form.size or all(rule(raw, 0) != form.size for rule in rules):
             self._fail(statement.name, f"these bits are not an instruction of {form.size} bytes")
         return raw[: form.size]

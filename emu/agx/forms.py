@@ -1,8 +1,9 @@
 """A form is one row of an encoding's table: it drives decoding, text, assembly and effects."""
 
 from collections.abc import Callable, Iterable, Sequence
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from functools import reduce
+from itertools import product
 from operator import or_
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Evidence(Enum):
     NAME_ONLY = "its purpose is published, but not its operands"
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     COMPUTE = auto()
     SELECT = auto()
     LOAD = auto()
@@ -68,7 +69,7 @@ class Form:
         merges: bool = False,
     ) -> None:
         self.mnemonic, self.size, self.evidence = mnemonic, size, evidence
-        self.fixed, self.usual = pattern(fixed), pattern(usual).value
+        self.fixed, self.usual = pattern(fixed), pattern(usual).value & (1 << 8 * size) - 1
         self.operands = sorted(operands, key=_place_in_text)
         self.positional = sum(not operand.is_option for operand in operands)
         self.kind, self.space, self.merges = kind, space, merges
@@ -98,19 +99,22 @@ class Form:
         return None if options else arranged
 
     def encode(self, texts: Iterable[str]) -> int | None:
-        """The word for arranged texts. Operands that share bits must agree on them."""
-        partial: list[tuple[int, int]] = [self.fixed]
-        for operand, text in zip(self.operands, texts, strict=True):
-            partial = [
-                (word | value, decided | mask)
-                for word, decided in partial
-                for value, mask in operand.encodings[text]
-                if not (word ^ value) & decided & mask
-            ]
-            if not partial:
-                return None
-        word, decided = partial[0]
-        return word | self.usual & ~decided
+        """The word for arranged texts."""
+        pairs = zip(self.operands, texts, strict=True)
+        return self.combine([operand.encodings[text] for operand, text in pairs])
+
+    def combine(self, ways: Sequence[Sequence[tuple[int, int]]]) -> int | None:
+        """The first choice of a way for each operand in which all agree on the bits they share."""
+        for choice in product(*ways):
+            word, decided = self.fixed
+            for value, mask in choice:
+                if (word ^ value) & decided & mask:
+                    break
+                word |= value
+                decided |= mask
+            else:
+                return word | self.usual & ~decided
+        return None
 
 
 def _place_in_text(operand: Operand) -> tuple[bool, bool, bool]:
@@ -132,7 +136,7 @@ class Decoded(NamedTuple):
 
     def unexplained(self) -> int:
         """The bits in which the word differs from what its form and operands say."""
-        return self.word ^ (self.form.encode([value.text for value in self.values]) or 0)
+        return self.word ^ (self.form.combine([value.ways for value in self.values]) or 0)
 
 
 # The length of the instruction at an offset, or None for a pattern that no source gives one for.
@@ -145,7 +149,7 @@ UNKNOWN = {
 
 
 class Encoding:
-    """Where sources disagree on some lengths, `rival_length` is the other opinion."""
+    """Where sources disagree on a length, `disputed` gives the other opinion, and else None."""
 
     def __init__(
         self,
@@ -153,9 +157,9 @@ class Encoding:
         chips: str,
         forms: Iterable[Form],
         length: LengthRule,
-        rival_length: LengthRule | None = None,
+        disputed: LengthRule | None = None,
     ) -> None:
-        self.name, self.chips, self.length, self.rival_length = name, chips, length, rival_length
+        self.name, self.chips, self.length, self.disputed = name, chips, length, disputed
         self.forms = list(forms)
         self.by_mnemonic: dict[str, list[Form]] = {"unknown": list(UNKNOWN.values())}
         groups: dict[tuple[int, int], list[Form]] = {}
@@ -163,6 +167,9 @@ class Encoding:
             self.by_mnemonic.setdefault(form.mnemonic, []).append(form)
             groups.setdefault((form.size, form.fixed.value & 7), []).append(form)
         self._groups = {key: _Group(members) for key, members in groups.items()}
+
+    def rival_length(self, code: bytes, at: int) -> int | None:
+        return (self.disputed and self.disputed(code, at)) or self.length(code, at)
 
     def decode(self, raw: bytes) -> Decoded:
         """One whole instruction. The first row that fits decides."""

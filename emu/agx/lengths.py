@@ -47,8 +47,8 @@ def apple9(code: bytes, at: int) -> int | None:
     return 12 if operation == 5 and extension >= 2 else 6 + 2 * extension
 
 
-def apple9_rival(code: bytes, at: int) -> int | None:
-    """The same, but for two instructions of graphics code that look 2 bytes longer.
+def apple9_disputed(code: bytes, at: int) -> int | None:
+    """The length of the two instructions of graphics code that look 2 bytes longer than that.
 
     Mesa emits the perspective multiply as 8 bytes. After the cube-face instruction, known
     opcodes line up only if it takes 12.
@@ -58,7 +58,7 @@ def apple9_rival(code: bytes, at: int) -> int | None:
         return 8
     if first == 0x17 and code[at + 1] & 7 == 1:
         return 12
-    return apple9(code, at)
+    return None
 
 
 def _each(size: int, codes: Iterable[int]) -> dict[int, int]:

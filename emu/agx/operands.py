@@ -4,8 +4,8 @@ import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from enum import Enum, auto
-from functools import reduce
+from enum import IntEnum, auto
+from functools import cache, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _MOST_REMEMBERED = 1 << 16
 _REGISTERS = re.compile(r"([ru])(\d{1,3})([lh]?)(?:\.\.\1(\d{1,3})([lh]?))?((?:\.[a-z]+)*)")
 
 
-class Role(Enum):
+class Role(IntEnum):
     SOURCE = auto()
     RESULT = auto()
     TARGET = auto()  # a distance in bytes from the instruction's own address
@@ -31,6 +31,7 @@ class Value(NamedTuple):
     text: str
     storage: tuple[str, ...] = ()
     number: int = 0
+    ways: Sequence[tuple[int, int]] = ()  # the bits that give this text, as `encode` lists them
 
 
 class Operand(ABC):
@@ -99,27 +100,30 @@ class Registers(Operand):
         size_bits, self.sizes = ("", {0: size}) if isinstance(size, int) else size
         self.size = field(size_bits)
         self.marks = {name: field(bit).mask for name, bit in marks.items()}
-        self.others = reduce(or_, self.marks.values(), self.when.mask | self.size.mask)
-        super().__init__(self.index.mask | self.others)
+        self.marked = reduce(or_, self.marks.values(), 0)
+        super().__init__(self.index.mask | self.marked | self.when.mask | self.size.mask)
+        others = self.marked | self.when.mask | self.size.mask
+        self.aligned_mask = self.mask & ~self.index.place(1) | others
+        self._suffixes: dict[int, str] = {}
+        self._codes: dict[int, list[int]] = {}  # by size, the bits that can stand for it
+        for code, count in self.sizes.items():
+            self._codes.setdefault(count, []).append(self.size.place(code))
 
     def decode(self, word: int) -> Value | None:
-        count = self.sizes.get(self.size.get(word))
-        if count is None or not self.when.match(word):
+        if word & self.when.mask != self.when.value:
             return None
-        first = self.index.get(word)
+        if (count := self.sizes.get(self.size.get(word))) is None:
+            return None
+        first, mask = self.index.get(word), self.mask
         if self._is_aligned(count):
-            first &= ~1
-        if self.file == "r" and first + count > 2 * GENERAL_REGISTERS:
+            first, mask = first & ~1, self.aligned_mask
+        if (named := _named(self.file, first, count)) is None:
             return None
-        storage = _storage(self.file, first, count)
-        text = storage[0]
-        if first & 1 or count & 1:
-            text = _half(self.file, first)
-            text += f"..{_half(self.file, first + count - 1)}" if count > 1 else ""
-        elif count > 2:
-            text += f"..{storage[-1]}"
-        marks = (f".{name}" for name, bit in self.marks.items() if word & bit)
-        return Value(text + "".join(marks), storage)
+        if (suffix := self._suffixes.get(word & self.marked)) is None:
+            suffix = "".join(f".{name}" for name, bit in self.marks.items() if word & bit)
+            self._suffixes[word & self.marked] = suffix
+        rest = word & mask & ~self.size.mask | self.when.value
+        return Value(named[0] + suffix, named[1], 0, [(rest | c, mask) for c in self._codes[count]])
 
     def encode(self, text: str) -> Sequence[Bits]:
         found = _REGISTERS.fullmatch(text)
@@ -131,17 +135,15 @@ class Registers(Operand):
         marks = set(found[6].split(".")[1:])
         if not marks <= self.marks.keys() or not self.index.holds(first):
             return ()
-        if self.file == "r" and first + count > 2 * GENERAL_REGISTERS:
+        is_aligned = self._is_aligned(count)
+        if count not in self._codes or (is_aligned and first & 1):
             return ()
-        mask = self.mask
-        if self._is_aligned(count):
-            if first & 1:
-                return ()
-            mask = mask & ~self.index.place(1) | self.others
+        if not _named(self.file, first, count):
+            return ()
         word = reduce(or_, map(self.marks.__getitem__, marks), self.when.value)
         word |= self.index.place(first)
-        codes = (code for code, size in self.sizes.items() if size == count)
-        return [Bits(word | self.size.place(code), mask) for code in codes]
+        mask = self.aligned_mask if is_aligned else self.mask
+        return [Bits(word | code, mask) for code in self._codes[count]]
 
     def _is_aligned(self, count: int) -> bool:
         return count > 1
@@ -158,15 +160,22 @@ def _half(file: str, half: int) -> str:
     return f"{file}{half >> 1}{'lh'[half & 1]}"
 
 
-def _storage(file: str, first: int, count: int) -> tuple[str, ...]:
-    """Whole registers, with a lone half at either end."""
+@cache
+def _named(file: str, first: int, count: int) -> tuple[str, tuple[str, ...]] | None:
+    """The text of some halves, and their storage: whole registers with a lone half at an end."""
     end = first + count
+    if file == "r" and end > 2 * GENERAL_REGISTERS:
+        return None
     names = [f"{file}{number}" for number in range(first + 1 >> 1, end >> 1)]
     if first & 1:
         names.insert(0, _half(file, first))
     if end & 1:
         names.append(_half(file, end - 1))
-    return tuple(names)
+    if len(names) == 1:
+        return names[0], (names[0],)
+    if first & 1 or end & 1:
+        return f"{_half(file, first)}..{_half(file, end - 1)}", tuple(names)
+    return f"{names[0]}..{names[-1]}", tuple(names)
 
 
 class Number(Operand):
@@ -191,9 +200,9 @@ class Number(Operand):
         number = self.field.get(word)
         if self.signed and number >> self.field.width - 1:
             number -= 1 << self.field.width
-        if self.is_option and not number and self.role is not Role.SLOT:
-            return Value("")
-        return Value(self.prefix + self.spell(number), (), number)
+        is_default = self.is_option and not number and self.role is not Role.SLOT
+        text = "" if is_default else self.prefix + self.spell(number)
+        return Value(text, (), number, [(word & self.mask, self.mask)])
 
     def encode(self, text: str) -> Sequence[Bits]:
         try:
@@ -278,7 +287,8 @@ class Choice(Operand):
         super().__init__(self.field.mask, role, is_option)
 
     def decode(self, word: int) -> Value | None:
-        return self.words.get(self.field.get(word))
+        value = self.words.get(self.field.get(word))
+        return value and value._replace(ways=self.encodings[value.text])
 
     def encode(self, text: str) -> Sequence[Bits]:
         codes = (code for code, word in self.words.items() if word.text == text)
@@ -300,7 +310,8 @@ class Wait(Operand):
         mask = self.masks.get(self.field.get(word))
         if mask is None:
             return None
-        return Value(f"wait={'+'.join(map(str, slots_in(mask)))}" if mask else "", (), mask)
+        text = f"wait={'+'.join(map(str, slots_in(mask)))}" if mask else ""
+        return Value(text, (), mask, [(word, self.mask)])
 
     def encode(self, text: str) -> Sequence[Bits]:
         if text and not re.fullmatch(r"wait=\d(\+\d)*", text):
@@ -322,7 +333,10 @@ class Either(Operand):
         super().__init__(reduce(or_, (case.mask for case in cases)), role)
 
     def decode(self, word: int) -> Value | None:
-        return next(filter(None, (case.decode(word) for case in self.cases)), None)
+        for case in self.cases:
+            if value := case.decode(word):
+                return value
+        return None
 
     def encode(self, text: str) -> Sequence[Bits]:
         return [bits for case in self.cases for bits in case.encode(text)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 from emu.agx.forms import LONGEST, UNKNOWN, Decoded, Encoding, Evidence, Form, Kind, LengthRule
@@ -57,7 +57,7 @@ def frame(code: bytes, encoding: Encoding, pc: int = 0) -> Framing:
     """Cut up `code`, which starts at `pc`."""
     starts, stopped = _cut(code, encoding.length)
     rival_starts = starts
-    if encoding.rival_length is not None:
+    if encoding.disputed and any(map(encoding.disputed, repeat(code), starts[:-1])):
         rival_starts, rival_stopped = _cut(code, encoding.rival_length)
         if stopped and not rival_stopped:
             starts, stopped = rival_starts, None
@@ -107,7 +107,7 @@ def _disown_disputed(
 def _score(code: bytes, encoding: Encoding) -> float:
     """The share of its beginning that the table explains; a third of that if it ends badly."""
     sample = code[:_SAMPLE_BYTES]
-    starts, _ = _cut(sample, encoding.rival_length or encoding.length)
+    starts, _ = _cut(sample, encoding.rival_length)
     instructions = [encoding.decode(sample[start:end]) for start, end in pairwise(starts)]
     explained = sum(
         one.form.size * max(0, 1 - one.unexplained().bit_count() / _TELLING_BITS)

@@ -29,7 +29,7 @@ def examples(encoding, form, chance):
 @both
 def test_each_row_can_be_reached_has_its_length_and_round_trips(isa):
     encoding, chance = stream.encoding_named(isa), random.Random(1)
-    rules = [rule for rule in (encoding.length, encoding.rival_length) if rule]
+    rules = encoding.length, encoding.rival_length
     for form in encoding.forms:
         found = examples(encoding, form, chance)
         raws = [raw for _, raw in zip(range(6), found, strict=False)]
@@ -38,6 +38,7 @@ def test_each_row_can_be_reached_has_its_length_and_round_trips(isa):
             decoded = encoding.decode(raw)
             assert form.size in [rule(raw, 0) for rule in rules], (form.mnemonic, raw.hex())
             assert form.encode([value.text for value in decoded.values]) is not None, raw.hex()
+            assert decoded.unexplained() >> 8 * form.size == 0, raw.hex()
             assert shaders.assemble(text.spell_exactly(decoded, encoding), isa) == raw
 
 
