@@ -2,7 +2,8 @@
 
 `NAME.json` stands beside `NAME.bpf.c` and `NAME.bpf.o`, and holds `{"cases": [...]}`. A case has
 `prog`, `packets` (hex; by default one 64-byte frame), and optionally `maps` (the start state) and
-`repeat`. Running this file adds the kernel's `results` and `maps_out`:
+`repeat`. One whose answer depends on the number of possible CPUs gives that as `cpus`. Running this
+file adds the kernel's `results` and `maps_out`:
 
     python tests/support/kernel_cases.py tests/fixtures/kernel/NAME.json...
 """
@@ -37,6 +38,12 @@ def object_of(path):
     return path.with_name(path.name.partition(".")[0] + ".bpf.o")
 
 
+def suits_this_machine(case):
+    possible = Path("/sys/devices/system/cpu/possible")
+    wanted = case.get("cpus")
+    return not wanted or (possible.exists() and possible.read_text() == f"0-{wanted - 1}\n")
+
+
 def saved_answer(case):
     return {"results": case["results"], "maps_out": case["maps_out"]}
 
@@ -66,7 +73,7 @@ def kernel_answers(object_path, some_cases):
     """From the live kernel, in one process; the oracle leaves its caller's network namespace."""
     command = [sys.executable, __file__, "--ask", needs.shared("oracle/kernel-run"), object_path]
     done = subprocess.run(command, input=json.dumps(some_cases), capture_output=True, text=True)
-    if done.returncode == CANNOT_LOAD:
+    if done.returncode == CANNOT_LOAD and "PROG LOAD LOG" not in done.stderr:
         pytest.skip("this machine cannot load eBPF")
     if "libbpf.so.1" in done.stderr:
         pytest.skip("libbpf is not installed")

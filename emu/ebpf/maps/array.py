@@ -83,8 +83,12 @@ class Array(KeyedMap):
     def key_of(self, address: int) -> bytes | None:
         if self._dense is None:
             return super().key_of(address)
-        index = address >> INDEX_SHIFT
-        return key_at(index) if address == self._dense.address(index) else None
+        return key_at(address >> INDEX_SHIFT) if self.has_value_at(address) else None
+
+    def has_value_at(self, address: int) -> bool:
+        if self._dense is None:
+            return super().has_value_at(address)
+        return address == self._dense.address(address >> INDEX_SHIFT)
 
     def native_lookup(self) -> Space | LookupCache | None:
         return self._dense or super().native_lookup()

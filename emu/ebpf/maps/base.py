@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from emu.ebpf.maps.kinds import POSSIBLE_CPUS, RDONLY_PROG, kind_of
@@ -108,6 +109,14 @@ class KeyedMap(Map, ABC):
     def key_of(self, address: int) -> bytes | None:
         """Of a value that has opaque fields."""
         return self._keys_by_address.get(address)
+
+    def has_value_at(self, address: int) -> bool:
+        return self._slab.has_object_at(address)
+
+    @cached_property
+    def key_slab(self) -> Slab:
+        """For the keys that callbacks are given."""
+        return Slab(self._memory, f"a key of map {self.name}", self.key_size, writable=False)
 
     def lookup_on_cpu(self, key: bytes, cpu: int) -> int:
         address = self.lookup(key) if cpu < POSSIBLE_CPUS else 0

@@ -10,6 +10,7 @@ from emu.ebpf.maps.base import Map
 from emu.ebpf.maps.slab import Slab, backing
 from emu.ebpf.maps.slots import Slots
 from emu.ebpf.memory import MAX_OBJECT_BYTES
+from emu.errors import Fault
 from emu.loaders.bpf_types import MapSpec
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Channel(Map):
         self._unread_bytes = 0
         return events
 
-    def _send(self, event: Event) -> None:
+    def send(self, event: Event) -> None:
         self._unread.append(event)
         self._unread_bytes += _footprint(event)
         while self.has_reader and self._unread_bytes > MAX_UNREAD_BYTES and len(self._unread) > 1:
@@ -66,7 +67,7 @@ class _Reservation(NamedTuple):
     size: int
 
 
-class Reservations(dict[int, _Reservation]):
+class _Reservations(dict[int, _Reservation]):
     """Of all of a machine's ring buffers, by address: a program submits without naming the map."""
 
     def __init__(self, machine: BpfMachine) -> None:
@@ -90,7 +91,7 @@ class RingBuffer(Channel):
 
     def output(self, data: bytes, source: int) -> bool:
         if (position := self._make_room(len(data))) is not None:
-            self._send(Event(position, data, source))
+            self.send(Event(position, data, source))
         return position is not None
 
     def reserve(self, size: int, room: int) -> int:
@@ -101,16 +102,10 @@ class RingBuffer(Channel):
             name = f"a record of ring buffer {self.name}"
             self._slabs[room] = Slab(self.machine.memory, name, room, overhead=256)
         address = self._slabs[room].take_with(bytes(size))
-        self.machine.part(Reservations)[address] = _Reservation(
+        self.machine.part(_Reservations)[address] = _Reservation(
             self, self._slabs[room], position, size
         )
         return address
-
-    def commit(self, address: int, reservation: _Reservation, *, discard: bool) -> None:
-        if not discard:
-            data = backing(self.machine.memory, address, reservation.size).tobytes()
-            self._send(Event(reservation.position, data))
-        reservation.slab.free(address)
 
     def read(self) -> list[Event]:
         self._consumed = self.produced
@@ -146,7 +141,7 @@ class PerfEventArray(Channel):
         if index or not self.has_reader:
             return -ENOENT
         self._sent += 1
-        self._send(Event(self._sent, data, source, packet))
+        self.send(Event(self._sent, data, source, packet))
         return 0
 
 
@@ -171,6 +166,16 @@ class UserRingBuffer(Map):
     def pop(self) -> bytes:
         self._used -= record_bytes(len(self.samples[0]))
         return self.samples.popleft()
+
+
+def commit(machine: BpfMachine, record: int, *, discard: bool) -> None:
+    """Submit or discard what a program reserved in a ring buffer."""
+    if (reserved := machine.part(_Reservations).pop(record, None)) is None:
+        raise Fault(f"{record:#x} is not a reserved record of a ring buffer", kind="helper")
+    if not discard:
+        data = backing(machine.memory, record, reserved.size).tobytes()
+        reserved.buffer.send(Event(reserved.position, data))
+    reserved.slab.free(record)
 
 
 def record_bytes(size: int) -> int:

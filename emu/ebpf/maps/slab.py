@@ -19,6 +19,7 @@ class Slab:
         self._writable, self._overhead = writable, overhead
         self._unused = iter(range(0))
         self._batch = 4
+        self._firsts: list[int] = []  # of each space
         self._freed: list[int] = []
 
     def take(self) -> int:
@@ -35,11 +36,15 @@ class Slab:
     def free(self, address: int) -> None:
         self._freed.append(address)
 
+    def has_object_at(self, address: int) -> bool:
+        return address & (1 << INDEX_SHIFT) - 1 in self._firsts
+
     def _grow(self) -> int:
         most = min(MAX_OBJECTS_IN_SPACE, _MOST_BYTES_AT_ONCE // (self._size + self._overhead))
         self._batch = count = max(1, min(4 * self._batch, most))
         self._memory.charge(count * self._overhead, self._name)
         space = self._memory.allocate(self._name, self._size, count, writable=self._writable)
+        self._firsts.append(space.first)
         self._unused = iter(range(space.first, space.address(count), 1 << INDEX_SHIFT))
         return next(self._unused)
 

@@ -16,11 +16,18 @@ ROOT_CGROUP = 1
 
 
 class LocalStorage(Hash):
-    """Where Linux has a file descriptor as the key, this has the owner's address."""
+    """Where Linux has a file descriptor as the key, this has the owner's address or cookie."""
 
     def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
         super().__init__(machine, spec, handle)
         self.key_size, self.max_entries = 8, 1 << 32
+        self._occupants: dict[int, bytes] = {}
+
+    def succeed(self, address: int, key: bytes) -> None:
+        """The owner at `address` has this key, so any other that was there has gone."""
+        if (previous := self._occupants.get(address, key)) != key:
+            self.delete(previous)
+        self._occupants[address] = key
 
 
 class CgroupStorage(Hash):

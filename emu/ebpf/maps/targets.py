@@ -65,11 +65,11 @@ class SocketMap(Slots):
         return -EINVAL if refusal == -ENOENT and self.kind.name == "sockmap" else refusal
 
     @property
-    def _sockets(self) -> _Sockets:
-        return self.machine.part(_Sockets)
+    def _sockets(self) -> Sockets:
+        return self.machine.part(Sockets)
 
 
-class _Sockets:
+class Sockets:
     """The sockets in a machine's maps. One that only the user has named has blank fields."""
 
     def __init__(self, machine: BpfMachine) -> None:

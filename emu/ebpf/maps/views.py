@@ -3,38 +3,77 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
-from emu.files import StrPath, open_output, read_bytes
+from emu.ebpf.maps import keyed_views
+from emu.ebpf.maps.base import KeyedMap, Map
+from emu.ebpf.maps.references import MapOfMaps, ProgramArray
+from emu.ebpf.maps.view import MapView, Missing
+from emu.errors import UsageError, unknown_name
+from emu.files import StrPath, open_output
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
 
-class Maps:
+class Maps(Mapping[str, Any]):
+    """An object's maps by name. Each is a view of the kind that suits its type."""
+
     def __init__(self, machine: BpfMachine) -> None:
-        self._machine = machine
+        self._machine, self._table = machine, machine.map_table
+        self._views: dict[str, MapView] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._views:
+            if name not in self._table.by_name:
+                raise Missing(unknown_name("map", name, self))
+            self._views[name] = _view_of(self._table.by_name[name])
+        return self._views[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._table.by_name
+
+    def __iter__(self) -> Iterator[str]:
+        return (map_.name for map_ in self._table.declared)
+
+    def __len__(self) -> int:
+        return len(self._table.declared)
 
     def load(self, path: StrPath) -> None:
-        for name, entries in json.loads(read_bytes(path)).items():
-            for entry in entries:
-                key, value = bytes.fromhex(entry["key"]), bytes.fromhex(entry["value"])
-                self._machine.do(
-                    {
-                        "do": "map",
-                        "action": "update",
-                        "name": name,
-                        "keys": key,
-                        "values": value,
-                        "flags": 0,
-                    }
-                )
+        """Add the entries of a JSON file: emu's own, bpftool's, or one with typed values."""
+        from emu.ebpf.maps.state_file import load
+
+        load(self._machine, path)
 
     def save(self, path: StrPath) -> None:
+        """Write the hash, array, LRU and LPM maps, with keys and values in hex."""
         dumps = {
-            name: [{"key": k.hex(), "value": v.hex()} for k, v in sorted(map_.entries())]
-            for name, map_ in self._machine.map_table.by_name.items()
-            if map_.kind.is_dumped
+            map_.name: [{"key": k.hex(), "value": v.hex()} for k, v in sorted(map_.entries())]
+            for map_ in self._table.declared
+            if isinstance(map_, KeyedMap) and map_.kind.is_dumped and "." not in map_.name
         }
         with open_output(path) as file:
-            json.dump(dumps, file)
+            file.write(json.dumps(dumps))
+
+    def shown(self) -> dict[str, Any]:
+        """Maps and globals by field name, for a report."""
+        modelled = (name for name, map_ in self._table.by_name.items() if map_.kind.model)
+        maps = {name: data for name in modelled if (data := self[name].as_data()) is not None}
+        variables = self._machine.globals
+        names = (name for name in variables if "____fmt" not in name)  # bpf_printk's own
+        return {"maps": maps, "globals": {name: variables[name] for name in names}}
+
+
+def _view_of(map_: Map) -> MapView:
+    if isinstance(map_, ProgramArray):
+        return keyed_views.ProgramsView(map_)
+    if isinstance(map_, MapOfMaps):
+        return keyed_views.InnerMapsView(map_)
+    if isinstance(map_, KeyedMap):
+        return keyed_views.KeyedView(map_)
+    if not map_.kind.model:
+        raise UsageError(f"map {map_.name} is of type {map_.kind.name}, which has no model")
+    from emu.ebpf.maps.stream_views import view_of
+
+    return view_of(map_)

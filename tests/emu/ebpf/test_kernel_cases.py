@@ -25,7 +25,7 @@ def test_emu_gives_the_saved_answer(path, case, engine):
 
 @pytest.mark.parametrize("path", kernel_cases.files(), ids=lambda path: path.stem)
 def test_the_kernel_gives_the_saved_answers(path):
-    cases = kernel_cases.cases(path)
+    cases = list(filter(kernel_cases.suits_this_machine, kernel_cases.cases(path)))
     live = kernel_cases.kernel_answers(kernel_cases.object_of(path), cases)
     for case, found in zip(cases, live, strict=True):
         assert found == kernel_cases.saved_answer(case), case["prog"]
