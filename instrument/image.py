@@ -53,6 +53,7 @@ class Architecture(NamedTuple):
     function_args: int = 0  # how many `Arg.function_arg` can reach
     has_values: bool = True  # False for a structural executor
     calls_save_registers: bool = False  # the call itself saves them, not the callee's code
+    halves: tuple[tuple[str, str], ...] = ()  # pairs in `registers` that count as one
     syscalls: Callable[[int], Syscall | None] = lambda number: None
 
 
