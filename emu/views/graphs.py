@@ -1,0 +1,121 @@
+"""A routine's control-flow graph as a picture to be drawn, and as plain data."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from emu.instrument.flow.graph import ControlFlowGraph, Edge
+from emu.instrument.image import Block, Routine
+from emu.views import analysis
+from emu.views.counts import Counts
+from emu.views.labels import find_labels, readable_text, with_sources
+from emu.views.text import Data, one_line
+
+HEAT_LEVELS = 5
+MAX_BOX_LINES = 200  # a longer block loses its middle
+MAX_LINE_LENGTH = 200
+
+
+class Line(NamedTuple):
+    role: str  # "heading", "source" or "code"
+    text: str
+
+
+class Box(NamedTuple):
+    pc: int
+    lines: list[Line]
+    loop_depth: int
+    heat: int | None  # 0 if it never ran, else 1 to HEAT_LEVELS; None without counts
+
+
+class Arrow(NamedTuple):
+    source: int  # positions among the boxes
+    target: int
+    kind: str  # an edge's, or "back"
+    count: int | None
+
+
+class Picture(NamedTuple):
+    title: str
+    boxes: list[Box]
+    arrows: list[Arrow]
+
+
+def picture(routine: Routine, counts: Counts | None = None, compact: bool = False) -> Picture:
+    """A `compact` one has no code in its boxes."""
+    cfg, labels = routine.cfg, find_labels([routine])
+    ran = {block: counts.executed.get(block.pc, 0) for block in cfg.blocks} if counts else {}
+    most = max(ran.values(), default=0)
+    boxes = []
+    for block in cfg.blocks:
+        loop, count = cfg.loop_of(block), ran.get(block)
+        lines = [Line("heading", _heading(cfg, block, labels, count))]
+        lines += [] if compact else _shortened(list(_code(block, labels)))
+        heat = count and 1 + int((HEAT_LEVELS - 1) * math.log(count) / math.log(max(most, 2)))
+        boxes.append(Box(block.pc, lines, loop.depth if loop else 0, heat))
+    positions = {block: index for index, block in enumerate(cfg.blocks)}
+    crossed = counts.of_edges(cfg) if counts else {}
+    arrows = [
+        Arrow(positions[edge.source], positions[edge.target], _kind(edge), crossed.get(edge))
+        for edge in cfg.edges
+    ]
+    return Picture(one_line(routine.name), boxes, arrows)
+
+
+def as_data(routine: Routine, counts: Counts | None = None) -> Data:
+    cfg = routine.cfg
+    crossed = counts.of_edges(cfg) if counts else {}
+    return {
+        "name": routine.name,
+        "pc": routine.pc,
+        "blocks": [
+            {
+                "pc": block.pc,
+                "size": block.size,
+                "instructions": [{"pc": ins.pc, "text": ins.text} for ins in block.instructions],
+                "count": counts and counts.executed.get(block.pc, 0),
+            }
+            for block in cfg.blocks
+        ],
+        "edges": [
+            {
+                "source": edge.source.pc,
+                "target": edge.target.pc,
+                "kind": edge.kind,
+                "back": edge.is_back,
+                "count": crossed.get(edge),
+            }
+            for edge in cfg.edges
+        ],
+        "loops": list(analysis.loops(cfg)),
+    }
+
+
+def _kind(edge: Edge) -> str:
+    return "back" if edge.is_back else edge.kind
+
+
+def _heading(cfg: ControlFlowGraph, block: Block, labels: dict[int, str], ran: int | None) -> str:
+    parts = [labels.get(block.pc, hex(block.pc))[:MAX_LINE_LENGTH]]
+    if (loop := cfg.loop_of(block)) and loop.header is block:
+        parts.append(f"loop, depth {loop.depth}")
+    if ran is not None:
+        parts.append(f"ran {ran:,}x" if ran else "never ran")
+    return "   ".join(parts)
+
+
+def _code(block: Block, labels: dict[int, str]) -> Iterator[Line]:
+    for ins, source in with_sources(block.instructions):
+        if source:
+            yield Line("source", source)
+        yield Line("code", f"{ins.pc:4x}  {''.join(readable_text(ins, labels))}")
+
+
+def _shortened(lines: list[Line]) -> list[Line]:
+    if len(lines) > MAX_BOX_LINES:
+        half = MAX_BOX_LINES // 2
+        lines[half:-half] = [Line("source", f"... {len(lines) - 2 * half:,} more lines ...")]
+    return [
+        Line(role, text if len(text) <= MAX_LINE_LENGTH else f"{text[:MAX_LINE_LENGTH]}...")
+        for role, text in lines
+    ]
