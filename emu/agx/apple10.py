@@ -492,11 +492,11 @@ def _special_memory() -> Iterator[Form]:
 
 
 def _across_lanes() -> Iterator[Form]:
-    def reduced(size: Size) -> list[Operand]:
+    def reduced(size: Size, when: str = "5.7") -> list[Operand]:
         value = Registers("r", _FIRST_DENSE, size, keep="1.7", last="4.2")
-        return [_to(size, "3.3"), value, Choice("9.1", {1: "", 0: "prefix"})]
+        return [_to(size, f"3.3 {when}"), value, Choice("9.1", {1: "", 0: "prefix"})]
 
-    any_size, half, single = reduced(by_bit("3.1")), reduced(1), reduced(2)
+    any_size, half, single = reduced(by_bit("3.1")), reduced(1, "!5.7"), reduced(2)
     for scope, operation in (("quad", 0), ("simd", 4)):
         for code, name, operands in (
             *((0, "and", any_size), (1, "or", any_size), (2, "xor", any_size)),
@@ -505,9 +505,8 @@ def _across_lanes() -> Iterator[Form]:
             *((15, "fmax", any_size), (8, "fadd", half), (9, "fmul", half)),
             *((12, "fadd", single), (13, "fmul", single)),
         ):
-            yield _long(
-                f"{scope}.{name}", _opcode(operation, 3, code), operands, INFERRED, usual="5.7"
-            )
+            evidence = DECODER if operands is any_size else INFERRED
+            yield _long(f"{scope}.{name}", _opcode(operation, 3, code), operands, evidence)
 
     shuffled = (
         _to(by_bit("3.1"), "3.3 3.4"),

@@ -19,7 +19,7 @@ class Evidence(Enum):
     DECODER = "bit positions published from probing Apple's decoder"
     HARDWARE = "layout published by a project that ran it on hardware"
     SIBLING = "the other encoding's published layout, which compiler output agrees with"
-    INFERRED = "inferred from compiler output, and checked by its data flow"
+    INFERRED = "worked out from compiler output and from forms like it"
     NAME_ONLY = "its purpose is published, but not its operands"
 
 

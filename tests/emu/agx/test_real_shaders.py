@@ -123,7 +123,6 @@ def test_compiler_output_seldom_reads_what_nothing_wrote():
             registers = [one for one in ins.reads if re.match(r"r\d|flag", one)]
             reads += len(registers)
             unwritten += [(name, ins.pc, one) for one in registers if one not in fed]
-    print(reads, unwritten)
     assert len(unwritten) < reads / 1000
 
 
@@ -135,5 +134,4 @@ def test_compiler_output_seldom_writes_what_nothing_reads():
         sites = session.finish()["deadwrites"]["sites"]
         writes += len(sites)
         dead += [(name, s["register"], s["text"]) for s in sites if s["dead"] == s["executed"]]
-    print(writes, len(dead), *dead, sep="\n")
     assert len(dead) < writes / 50
