@@ -7,6 +7,7 @@ import pytest
 from loading import COMPILED, CORE_RESULTS, LOADING
 
 import emu
+from emu.guests import load
 
 FRAME = bytes(60)
 TARGET = LOADING / "core_target.bpf.o"
@@ -67,9 +68,9 @@ def test_every_compiler(name, engine):
     assert run(name, "portable", engine) == 4321
 
 
-def test_a_big_endian_object_disassembles_alike_and_is_refused_by_name(cli):
+def test_a_big_endian_object_disassembles_alike_and_is_refused_by_name():
     big, little = (
-        [json.loads(line)["text"] for line in cli("dis", "--json", LOADING / name)[1].splitlines()]
+        [ins.text for ins in load(LOADING / name).image.instructions]
         for name in ("compilers/big-endian.o", "compilers/clang-19-v3.o")
     )
     assert big == little != []
