@@ -27,9 +27,8 @@ __all__ = ["Btf", "Kind", "Member", "Type", "read_btf"]
 
 MAX_BTF_NESTING = 64
 MAX_BTF_TYPES = 1 << 20  # as in Linux
-MAX_REPEATED_MEMBERS = (
-    1 << 16
-)  # inherited from anonymous structs, beyond one for each byte of types
+# Members taken over from anonymous structs, beyond one for each byte of the type table.
+MAX_REPEATED_MEMBERS = 1 << 16
 _MAX_TYPE_NAME = 4096  # a longer one is cut
 
 BYTE_ORDERS = {b"\x9f\xeb": "<", b"\xeb\x9f": ">"}  # by magic number
