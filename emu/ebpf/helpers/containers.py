@@ -30,7 +30,7 @@ def lookup_on_cpu(machine: BpfMachine, handle: int, key: int, cpu: int) -> int:
 
 @helper("bpf_map_push_elem")
 def push(machine: BpfMachine, handle: int, value: int, flags: int) -> int:
-    map_: Queue | BloomFilter = machine.map_table.at(handle, (Queue, BloomFilter))
+    map_ = _without_keys(machine, handle)
     map_.check_writable()
     return map_.push(machine.memory.read(value, map_.value_size), flags)
 
@@ -44,10 +44,15 @@ def pop(machine: BpfMachine, handle: int, into: int) -> int:
 
 @helper("bpf_map_peek_elem")
 def peek(machine: BpfMachine, handle: int, value: int) -> int:
-    map_: Queue | BloomFilter = machine.map_table.at(handle, (Queue, BloomFilter))
+    map_ = _without_keys(machine, handle)
     if isinstance(map_, BloomFilter):
         return 0 if map_.may_hold(machine.memory.read(value, map_.value_size)) else -ENOENT
     return _deliver(machine.memory.view(value, map_.value_size, write=True), map_.peek())
+
+
+def _without_keys(machine: BpfMachine, handle: int) -> Queue | BloomFilter:
+    map_ = machine.map_table.by_handle.get(handle)
+    return map_ if isinstance(map_, BloomFilter) else machine.map_table.at(handle, Queue)
 
 
 def _deliver(target: memoryview, value: bytes | None) -> int:

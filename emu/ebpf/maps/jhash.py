@@ -18,4 +18,4 @@ def jhash(data: bytes, seed: int = 0) -> int:
     a, b, c = a + last[0] & _MASK, b + last[1] & _MASK, c + last[2] & _MASK
     for bits in _FINAL_ROTATIONS:
         a, b, c = b, (c ^ b) - (b << bits | b >> 32 - bits) & _MASK, a
-    return b
+    return int(b)

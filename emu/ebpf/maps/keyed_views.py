@@ -152,7 +152,7 @@ class InnerMapsView(KeyedView):
         name = value.name if isinstance(value, MapView) else value
         if not isinstance(name, str):
             raise UsageError(
-                f"map {self.name} holds maps; give one, its name, or a dict of entries for a new one"
+                f"map {self.name} holds maps; give one, its name, or a dict of its entries"
             )
         if name not in table.by_name:
             raise UsageError(unknown_name("map", name, table.by_name))

@@ -178,9 +178,9 @@ class _Loader:
         machine = self._machine
         section = next(each for each in machine.program.source.data if each.name == name)
         match content:
-            case [{"value": {**named}}] if isinstance(named.get(name), list):
-                for variable in filter(lambda item: isinstance(item, dict), named[name]):
-                    for global_name, value in variable.items():
+            case [{"value": dict(named)}] if isinstance(named.get(name), list):
+                for variable in named[name]:
+                    for global_name, value in variable.items() if type(variable) is dict else ():
                         machine.globals[global_name] = value
             case [{"value": value}] if (data := hex_bytes(value)) and len(data) == section.size:
                 for global_name, offset, size, _ in section.variables:
