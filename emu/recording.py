@@ -37,7 +37,7 @@ class Recorder(Journal):
         self._interrupted = False
         names = (wiring.hidden.get(name, name) for name in wiring.tools)
         file.start_run(program, list(dict.fromkeys(filter(None, names))))
-        saver = EventSaver(file.writer)
+        saver = EventSaver(file.writer, self._invocation)
         self.wiring = wiring._replace(
             journal=self,
             events=EventFanOut([saver, wiring.events]) if wiring.events.keeps else saver,
@@ -86,6 +86,9 @@ class Recorder(Journal):
                 _check_plain(name, result)
             raise
 
+    def _invocation(self) -> int:
+        return self._machine.invocation if self._machine else 0
+
     def _add(self, stream: str, entry: Any) -> None:
         if not self._interrupted:
             self._file.writer.add(stream, entry)
@@ -117,8 +120,7 @@ class Recorder(Journal):
         site = (self._inner.hidden.get(tool) or tool, place.name.lower(), pc)
 
         def save(context: Context, effect: effects.Effect) -> None:
-            assert self._machine
-            moment = (self._machine.invocation, context.instructions)
+            moment = (self._invocation(), context.instructions)
             effects.apply(context, effect)
             if site not in self._sites:
                 self._sites[site] = len(self._sites)

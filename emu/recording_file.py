@@ -20,8 +20,8 @@ class TraceFile:
     """
 
     def __init__(self, path: StrPath, *, private: bool = False) -> None:
-        check_output(path)
-        name = self._name = os.fspath(path)
+        name = self.name = os.fspath(path)
+        check_output(name or os.curdir)
         self._is_stream = os.path.exists(name) and not os.path.isfile(name)
         self._target = self.path = name if self._is_stream else os.path.realpath(name)
         try:
@@ -75,7 +75,7 @@ class TraceFile:
 
     @property
     def cut_note(self) -> str:
-        spared = "" if self.path == self._name else f"; {self._name} is as it was"
+        spared = "" if self.path == self.name else f"; {self.name} is as it was"
         return f"the trace so far is in {self.path}{spared}"
 
     def _create(self, private: bool) -> IO[bytes]:

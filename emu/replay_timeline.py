@@ -2,7 +2,6 @@
 
 import math
 from array import array
-from collections import Counter
 from contextlib import suppress
 from typing import IO, Any
 
@@ -14,6 +13,7 @@ from emu.instrument.probes import IPoint
 from emu.instrument.runs import Run
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.chunks import TraceCut
+from emu.instrument.tracefile.events import Event
 from emu.instrument.tracefile.export import to_json
 from emu.instrument.tracefile.reader import SavedRun, TraceReader
 from emu.replaying import replay
@@ -42,9 +42,9 @@ def write_perfetto(
         run_lanes.leave_all()
     with suppress(TraceCut):
         for run, item in trace.batches(tool, kind):
-            for event in [item] if isinstance(item, dict) else item.events():
-                if run < len(lanes):  # the file may still be growing
-                    lanes[run].instant(event)
+            during = item.invocation if isinstance(item, Event) else None
+            for event in item.events() if run < len(lanes) else ():  # the file may be growing
+                lanes[run].instant(event, during)
     document.close()
     return failure
 
@@ -67,17 +67,17 @@ class _Lanes:
 
     def __init__(self, document: _Document, run: SavedRun) -> None:
         self._document, self._pid = document, run.index + 1
-        self.starts = array("Q", [0])  # of each invocation
+        self._starts = array("Q", [0])  # of each invocation
         self._now = 0
         self._open: list[tuple[int, str]] = []
         self._tracks: dict[str, int] = {}
-        self._untimed: Counter[str] = Counter()
+        self._next_instant: dict[str, int] = {}
         title = (run.report or {}).get("program") or run.program.name
         self._add("M", "process_name", 0, _ROUTINES_TRACK, args={"name": title})
         self._add("M", "thread_name", 0, _ROUTINES_TRACK, args={"name": "routines"})
 
     def enter(self, pc: int, name: str, instructions: int) -> None:
-        args = {"invocation": len(self.starts) - 1, "pc": hex(pc)}
+        args = {"invocation": len(self._starts) - 1, "pc": hex(pc)}
         self._add("B", name, self._advance(instructions), _ROUTINES_TRACK, args=args)
         self._open.append((pc, name))
 
@@ -89,28 +89,30 @@ class _Lanes:
                 pass
 
     def end_invocation(self, instructions: int) -> None:
-        self.starts.append(self._advance(instructions))
+        self._starts.append(self._advance(instructions))
         self.leave_all()
 
     def leave_all(self) -> None:
         while self._open:
             self._leave_one()
 
-    def instant(self, event: dict[str, Any]) -> None:
+    def instant(self, event: dict[str, Any], during: int | None) -> None:
         tool, kind = event.pop("tool"), event.pop("kind")
         if tool not in self._tracks:
             self._tracks[tool] = _ROUTINES_TRACK + 1 + len(self._tracks)
             self._add("M", "thread_name", 0, self._tracks[tool], args={"name": tool})
-        invocation, within = event.get("invocation"), event.get("instructions")
-        if isinstance(invocation, int) and 0 <= invocation < len(self.starts):
-            time = self.starts[invocation] + (within if isinstance(within, int) else 0)
-        else:
-            time = self._untimed[tool]
-            self._untimed[tool] += 1
+        time = self._next_instant.get(tool, 0)
+        invocation, within = event.get("invocation", during), event.get("instructions")
+        if isinstance(invocation, int) and 0 <= invocation < len(self._starts):
+            start, end = (self._starts[invocation : invocation + 2] * 2)[:2]
+            if "invocation" in event and isinstance(within, int):
+                time = start + within
+            time = min(max(time, start), end)
+        self._next_instant[tool] = time + 1
         self._add("i", kind, time, self._tracks[tool], s="t", args=_exact(event))
 
     def _advance(self, instructions: int) -> int:
-        self._now = max(self._now, self.starts[-1] + instructions)
+        self._now = max(self._now, self._starts[-1] + instructions)
         return self._now
 
     def _leave_one(self) -> int:

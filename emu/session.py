@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from emu.errors import Fault, UsageError, unknown_name
-from emu.files import StrPath, protecting
+from emu.files import StrPath, check_output, protecting
 from emu.guests import load
 from emu.instrument.events import EventCallback, EventSink
 from emu.instrument.guest import Host, Program
@@ -101,7 +102,9 @@ class Session:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or (self._recorder and isinstance(error, Fault)):
+        if isinstance(error, KeyboardInterrupt):
+            self._interrupt()
+        if error is None or (self._recorder and isinstance(error, Fault | KeyboardInterrupt)):
             self.finish()
         else:
             self.machine.close()
@@ -122,6 +125,9 @@ class Session:
     def run_job(self, program: str | None = None, **flags: Any) -> None:
         """What `emu run` does with these flags: `pcap=FILE`, `repeat=N`, `maps=FILE` and so on."""
         self._check_names(flags, self.program.job_names)
+        if self._own_trace:
+            with protecting(path for path in flags.values() if isinstance(path, str | os.PathLike)):
+                check_output(self._own_trace.name)
         self._invoke(self.machine.run_job, program, flags)
 
     def finish(self) -> dict[str, Any]:
@@ -179,6 +185,7 @@ class Session:
         return self._recorder.wiring
 
     def _close_trace(self, error: BaseException | None) -> None:
+        self._recorder = None
         if self._own_trace:
             self._own_trace.close(error)
 

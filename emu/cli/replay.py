@@ -1,6 +1,7 @@
 """`emu replay`."""
 
 import sys
+from collections import deque
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
@@ -86,12 +87,18 @@ def _run_tools(
 def _show_saved(
     trace: TraceReader, out: IO[str], as_json: bool, events: bool, program: str | None
 ) -> int:
-    status = 0
-    for run in select_runs(trace, program, None):
-        if events:
-            with suppress(TraceCut):
-                write_jsonl((item for at, item in trace.batches() if at == run.index), sys.stdout)
-        if run.report:
-            print_report(run.report, run.rendered, out, as_json)
-        status = status or run.status or 0
-    return status
+    runs = select_runs(trace, program, None)
+    waiting = deque(runs)
+
+    def report_before(index: int) -> None:
+        while waiting and waiting[0].index < index:
+            if (run := waiting.popleft()).report:
+                print_report(run.report, run.rendered, out, as_json)
+
+    with suppress(TraceCut):
+        for index, item in trace.batches() if events else ():
+            report_before(index)
+            if waiting and waiting[0].index == index:
+                write_jsonl(item, sys.stdout)
+    report_before(len(trace.runs))
+    return next((run.status for run in runs if run.status), 0)

@@ -82,7 +82,8 @@ def export(trace: str, form: str, tool: str | None, kind: str | None, output: st
             failure = write_perfetto(reader, out, tool, kind)
         else:
             try:
-                write_jsonl((item for _, item in reader.batches(tool, kind)), out)
+                for _, item in reader.batches(tool, kind):
+                    write_jsonl(item, out)
             except TraceCut as cut:  # what there is is worth keeping
                 failure = cut
     if failure:

@@ -45,16 +45,17 @@ class Record(NamedTuple):
     def value(self) -> Any:
         try:
             return unpack(self.data)
-        except ValueError:
-            raise self.malformed() from None
+        except ValueError as error:
+            raise self.malformed(str(error)) from None
 
     def entries(self) -> list[Any]:
         if not isinstance(entries := self.value(), list):
             raise self.malformed()
         return entries
 
-    def malformed(self) -> InputError:
-        return damaged(self.path, self.offset, f"its {self.type!r} record is malformed")
+    def malformed(self, why: str = "") -> InputError:
+        what = f"its {self.type!r} record is malformed"
+        return damaged(self.path, self.offset, f"{what}: {why}" if why else what)
 
 
 class Framer:

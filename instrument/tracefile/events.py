@@ -1,7 +1,7 @@
 """Events as a trace holds them: one by one, or a batch as columns."""
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from emu.errors import ToolError
@@ -23,14 +23,14 @@ _ROWS_WORTH_NARROWING = 256
 
 
 class EventSaver(EventSink):
-    def __init__(self, writer: TraceWriter) -> None:
-        self._add = writer.add
+    def __init__(self, writer: TraceWriter, invocation: Callable[[], int]) -> None:
+        self._add, self._invocation = writer.add, invocation
 
     def event(self, tool: str, kind: str, fields: Mapping[str, Any]) -> None:
         try:
             if not isinstance(kind, str):
                 raise TypeError("its kind is not a string")
-            self._add("events", (tool, kind, fields))
+            self._add("events", (tool, kind, fields, self._invocation()))
         except NOT_PLAIN as error:
             raise _not_plain(tool, kind, error) from None
 
@@ -73,6 +73,20 @@ class Column(NamedTuple):
         return struct.unpack_from(f"<{count}{_CODES[self.type]}", self.data, offset)
 
 
+class Event(NamedTuple):
+    tool: str
+    kind: str
+    fields: dict[str, Any]
+    invocation: int  # the one that was running, or else the next
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def events(self) -> Iterator[dict[str, Any]]:
+        yield {"tool": self.tool, "kind": self.kind, **self.fields}
+
+
 class EventBatch(NamedTuple):
     """Consecutive events of one kind."""
 
@@ -92,11 +106,12 @@ class EventBatch(NamedTuple):
         return (dict(zip(names, first + row, strict=False)) for row in self.rows())
 
 
-def read_entry(entry: Any) -> dict[str, Any] | EventBatch | None:
+def read_entry(entry: Any) -> Event | EventBatch | None:
     """An entry of an `events` record, or None if it is malformed."""
     match entry:
-        case [str(tool), str(kind), dict(fields)] if "tool" not in fields and "kind" not in fields:
-            return {"tool": tool, "kind": kind, **fields}
+        case [str(tool), str(kind), dict(fields), int(invocation)]:
+            if "tool" not in fields and "kind" not in fields:
+                return Event(tool, kind, fields, invocation)
         case [str(tool), str(kind), int(size), [_, *_] as columns]:
             if all(_is_column(column, size) for column in columns):
                 return EventBatch(tool, kind, size, [Column(*column) for column in columns])

@@ -1,12 +1,11 @@
 """Saved events as JSON lines."""
 
 import json
-from collections.abc import Iterable
 from itertools import islice
 from typing import IO, Any
 
 from emu.errors import InputError
-from emu.instrument.tracefile.events import EventBatch
+from emu.instrument.tracefile.events import Event, EventBatch
 
 _LINES_AT_ONCE = 4096
 _ENCODER = json.JSONEncoder(default=bytes.hex)
@@ -20,17 +19,13 @@ def to_json(data: Any) -> str:
         raise InputError(f"the trace holds data that JSON cannot: {error}") from None
 
 
-def write_jsonl(items: Iterable[dict[str, Any] | EventBatch], out: IO[str]) -> None:
-    for item in items:
-        if isinstance(item, dict):
-            out.write(to_json(item) + "\n")
-            continue
-        if all(column.type[0] in "ui" for column in item.columns):
-            lines = map(_template(item).__mod__, item.rows())
-        else:
-            lines = map(to_json, item.events())
-        while some := list(islice(lines, _LINES_AT_ONCE)):
-            out.write("\n".join(some) + "\n")
+def write_jsonl(item: Event | EventBatch, out: IO[str]) -> None:
+    if isinstance(item, EventBatch) and all(column.type[0] in "ui" for column in item.columns):
+        lines = map(_template(item).__mod__, item.rows())
+    else:
+        lines = map(to_json, item.events())
+    while some := list(islice(lines, _LINES_AT_ONCE)):
+        out.write("\n".join(some) + "\n")
 
 
 def _template(batch: EventBatch) -> str:

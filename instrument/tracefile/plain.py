@@ -5,8 +5,13 @@ from typing import Any
 
 import msgpack
 
+# One byte can stand for a list, so a record's size alone does not bound what it unpacks to.
+MAX_RECORD_VALUES = 16 << 20
+
 _BIG_INTEGER = 1  # an extension type: two's complement, the most significant byte first
 _MAX_INTEGER_BYTES = 1024
+_ARRAY_TAGS = frozenset({*range(0x90, 0xA0), 0xDC, 0xDD})
+_MAP_TAGS = frozenset({*range(0x80, 0x90), 0xDE, 0xDF})
 
 # What packing raises for data that is not plain.
 NOT_PLAIN = (TypeError, ValueError, RecursionError)
@@ -25,12 +30,29 @@ def unpack(data: bytes) -> Any:
         walker.feed(data)
         walker.skip()
         del walker
+        if has_too_many_values(data, MAX_RECORD_VALUES):
+            raise ValueError(f"it is past the limit of {MAX_RECORD_VALUES:,} values")
         try:
             return msgpack.unpackb(data, **options)
         except TypeError:  # a tuple was a key
             return msgpack.unpackb(data, object_pairs_hook=_with_tuple_keys, **options)
     except (msgpack.UnpackException, TypeError, RecursionError) as error:
         raise ValueError(str(error)) from None
+
+
+def has_too_many_values(data: bytes, room: int) -> bool:
+    if len(data) <= room:
+        return False
+    walker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    walker.feed(data)
+    while room >= 0 and (at := walker.tell()) < len(data):
+        if data[at] in _ARRAY_TAGS:
+            room -= walker.read_array_header()
+        elif data[at] in _MAP_TAGS:
+            room -= 2 * walker.read_map_header()
+        else:
+            walker.skip()
+    return room < 0
 
 
 def _simplify(value: Any) -> Any:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from emu.instrument.tracefile.chunks import VERSION, Record, TraceCut, check_header, read_records
-from emu.instrument.tracefile.events import EventBatch, read_entry
+from emu.instrument.tracefile.events import Event, EventBatch, read_entry
 
 _DESCRIPTIONS = frozenset({"program", "start", "settings", "sites", "checks", "report"})
 
@@ -88,21 +88,18 @@ class TraceReader:
     def events(self, tool: str | None = None, kind: str | None = None) -> Iterator[dict[str, Any]]:
         """Each event, with `tool`, `kind` and its fields. A cut trace ends in TraceCut."""
         for _, item in self.batches(tool, kind):
-            if isinstance(item, dict):
-                yield item
-            else:
-                yield from item.events()
+            yield from item.events()
 
     def batches(
         self, tool: str | None = None, kind: str | None = None
-    ) -> Iterator[tuple[int, dict[str, Any] | EventBatch]]:
+    ) -> Iterator[tuple[int, Event | EventBatch]]:
         """Like `events`, but with the run's index, and with what `emit_rows` gave kept whole."""
         try:
             for run, record in self.records("events"):
                 for entry in record.entries():
                     if (item := read_entry(entry)) is None:
                         raise record.malformed()
-                    if tool in (None, entry[0]) and kind in (None, entry[1]):
+                    if tool in (None, item.tool) and kind in (None, item.kind):
                         yield run, item
         except TraceCut:
             self.check_complete()
@@ -124,12 +121,8 @@ class TraceReader:
         counts: list[dict[str, Counter[str]]] = [{} for _ in runs]
         try:
             for run, item in self.batches():
-                if isinstance(item, dict):
-                    tool, kind, size = item["tool"], item["kind"], 1
-                else:
-                    tool, kind, size, _ = item
                 if run < len(runs):  # the file may still be growing
-                    counts[run].setdefault(tool, Counter())[kind] += size
+                    counts[run].setdefault(item.tool, Counter())[item.kind] += item.size
         except TraceCut:
             pass
         return {

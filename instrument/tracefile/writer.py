@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from emu.errors import Error, InputError
 from emu.instrument.tracefile.chunks import HEADER, MAX_RECORD_BYTES, Framer
-from emu.instrument.tracefile.plain import new_packer
+from emu.instrument.tracefile.plain import MAX_RECORD_VALUES, has_too_many_values, new_packer
 
 # Records that are lists of entries. They are written in this order, so that wherever a trace is
 # cut, what it holds of each is backed by the ones before.
@@ -72,10 +72,15 @@ class TraceWriter:
             raise Error(f"{self._name}: {self.failure.strerror}; the trace is cut short")
 
     def _check_size(self, type: str, packed: bytes) -> None:
-        if len(packed) > MAX_RECORD_BYTES - 2 * _FLUSH_BYTES:
-            raise InputError(
-                f"{self._name}: a {type!r} record is past the limit of {MAX_RECORD_BYTES >> 20} MiB"
-            )
+        """Refuse what a reader would, leaving room for the entries that it joins."""
+        shared = 2 * _FLUSH_BYTES
+        if len(packed) > MAX_RECORD_BYTES - shared:
+            limit = f"{MAX_RECORD_BYTES >> 20} MiB"
+        elif has_too_many_values(packed, MAX_RECORD_VALUES - shared):
+            limit = f"{MAX_RECORD_VALUES:,} values"
+        else:
+            return
+        raise InputError(f"{self._name}: its {type!r} record would be past the limit of {limit}")
 
     def _flush(self, record: _Record | None) -> None:
         if not self._thread.is_alive():

@@ -9,7 +9,7 @@ import pytest
 import random_programs
 import traces
 from hypothesis import given, settings
-from needs import FIXTURES, ROOT
+from needs import EXAMPLES, FIXTURES, ROOT, program
 from traces import GATEWAY, GATEWAY_JOB
 
 import emu
@@ -280,6 +280,49 @@ def test_an_interrupted_run_replays_its_whole_invocations(tmp_path, engine, only
         assert seen == whole[: len(seen)]
     else:
         assert seen == replayed(tmp_path / "whole", [Results], only=only)[0]["tools"]["results"]
+
+
+def test_a_shader_replays(tmp_path):
+    tools = ["inscount", "clauses", "itrace", "reglife"]
+    with emu.Session(EXAMPLES / "shaders/row_sum.m4.s", tools, trace=tmp_path / "t") as session:
+        session.run()
+    assert replayed(tmp_path / "t", tools) == (
+        session.report(),
+        list(emu.open_trace(tmp_path / "t")),
+    )
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_process_replays_with_a_tool_s_writes_and_touches_nothing(tmp_path, interrupted):
+    class Failer(emu.Tool):
+        def on_routine(self, routine):
+            if "_exit" in (routine.name, *routine.aliases):
+                routine.insert_call(IPoint.BEFORE, self.fail, Arg.CONTEXT, routine.image)
+
+        def fail(self, context, image):
+            if interrupted:
+                raise KeyboardInterrupt
+            context.registers[image.architecture.argument_registers[0]] += 7
+
+    session = emu.Session(program("mkdir"), [Failer, "inscount"], trace=tmp_path / "t")
+    with suppress(KeyboardInterrupt), session:
+        session.run(args=[tmp_path / "made"])
+    (tmp_path / "made").rmdir()
+    again = next(emu.replay(tmp_path / "t", ["inscount"]))
+    assert not (tmp_path / "made").exists()
+    assert (tmp_path / "t").stat().st_mode & 0o777 == 0o600
+    counts = [each.finish()["inscount"]["instructions"] for each in (again, session)]
+    if interrupted:
+        assert counts[1] / 2 < counts[0] < counts[1]
+    else:
+        assert counts[0] == counts[1] and again.report()["returns"] == {"7": 1}
+
+
+def test_a_session_s_trace_cannot_be_its_capture(few_packets):
+    data = few_packets.read_bytes()
+    with pytest.raises(emu.UsageError, match="is an input too"):
+        live(few_packets, [], packets=few_packets)
+    assert few_packets.read_bytes() == data
 
 
 def test_a_trace_names_no_file_that_a_replay_would_open(tmp_path):

@@ -127,6 +127,15 @@ def test_perfetto_counts_time_in_instructions_and_closes_a_fault_s_frames(cli, t
     assert (instant["ph"], instant["ts"], instant["args"]["v"]) == ("i", 8, [hex(2**63), 7])
 
 
+def test_perfetto_puts_an_event_in_the_invocation_that_emitted_it(cli, tmp_path):
+    code = b.mov(0, 0) * 3 + b.jump(0) * 2 + b.EXIT
+    with emu.Session(code, [TAKEN], isa="ebpf", trace=tmp_path / "t") as session:
+        session.run(mem=b"", repeat=3)
+    events = json.loads(cli("trace", "export", "--format", "perfetto", tmp_path / "t")[1])
+    times = [event["ts"] for event in events["traceEvents"] if event["ph"] == "i"]
+    assert [time // 6 for time in times] == [0, 0, 1, 1, 2, 2]
+
+
 def test_perfetto_nests_through_tail_calls_and_is_whole_for_a_cut_trace(cli, tmp_path):
     _, out, _ = cli("run", "-t", "inscount", "--json", "-o", tmp_path / "t", *GATEWAY_ARGS)
     total = json.loads(out)["tools"]["inscount"]["instructions"]

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emu
-from emu.instrument.tracefile import chunks
+from emu.instrument.tracefile import chunks, plain
 from emu.instrument.tracefile.export import write_jsonl
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
@@ -32,7 +32,9 @@ def numbered(path, runs=3):
 
 def test_plain_msgpack_reads_the_events_and_results(tmp_path):
     records = traces.read_records(numbered(tmp_path / "t"))
-    assert traces.entries(records, "events") == [["emitter", "n", {"n": n}] for n in range(3)]
+    assert traces.entries(records, "events") == [
+        ["emitter", "n", {"n": n}, n + 1] for n in range(3)
+    ]
     assert dict(records)["report"]["report"]["returns"] == {"7": 3}
     assert records[-1] == ["end", {}]
 
@@ -83,7 +85,9 @@ def test_rows_come_back_as_events_and_as_json(tmp_path, size, more):
     expected = [dict(zip(names, ("emitter", "%d", *row), strict=True)) for row in rows.tolist()]
     assert list(trace) == expected
     assert trace.info()["events"] == size
-    write_jsonl((item for _, item in trace.batches()), out := io.StringIO())
+    out = io.StringIO()
+    for _, item in trace.batches():
+        write_jsonl(item, out)
     assert out.getvalue().splitlines() == [json.dumps(e, default=bytes.hex) for e in expected]
 
 
@@ -102,7 +106,7 @@ def test_a_value_larger_than_a_chunk_spans_several(tmp_path):
 
 
 def test_a_cut_anywhere_yields_the_whole_chunks_and_says_where(tmp_path):
-    events = [["events", [["t", "n", {"n": n}]]] for n in range(3)]
+    events = [["events", [["t", "n", {"n": n}, 0]]] for n in range(3)]
     records = traces.read_records(numbered(tmp_path / "t", runs=0))
     pieces = list(traces.chunks_of([*records[:2], *events, ["end", {}]]))
     ends = list(numpy.cumsum([len(piece) for piece in pieces]))
@@ -116,7 +120,7 @@ def test_a_cut_anywhere_yields_the_whole_chunks_and_says_where(tmp_path):
 
 def test_an_unfinished_zstd_frame_yields_all_that_it_holds(tmp_path):
     records = traces.read_records(numbered(tmp_path / "t", runs=0))[:2]
-    records.append(["events", [["t", "k", {"n": n}] for n in range(30_000)]])
+    records.append(["events", [["t", "k", {"n": n}, 0] for n in range(30_000)]])
     packer = zstandard.ZstdCompressor().compressobj()
     packed = packer.compress(b"".join(traces.chunks_of(records)))
     (tmp_path / "t").write_bytes(packed + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
@@ -193,6 +197,20 @@ def test_a_record_past_the_limit_is_refused(tmp_path, monkeypatch):
     path = traces.write_records(tmp_path / "t", [["part", bytes(1 << 19)]] * 3)
     with pytest.raises(emu.InputError, match="past the limit of 1 MiB"):
         list(emu.open_trace(path))
+
+
+def test_a_small_record_cannot_unpack_to_millions_of_lists(tmp_path):
+    count = plain.MAX_RECORD_VALUES + 1
+    bomb = b"\xdd" + count.to_bytes(4, "big") + b"\x90" * count
+    records = [
+        ["start", {"tools": []}],
+        ["part", bomb[: count // 2]],
+        ["events", bomb[count // 2 :]],
+    ]
+    with pytest.raises(emu.InputError, match="past the limit of 16,777,216 values"):
+        list(emu.open_trace(traces.write_records(tmp_path / "t", records)))
+    with pytest.raises(emu.InputError, match="would be past the limit of 16,777,216 values"):
+        traces.record_events(tmp_path / "u", lambda tool: tool.emit("k", v=[None] * count))
 
 
 def test_memory_does_not_grow_with_the_events(tmp_path):
