@@ -17,6 +17,7 @@ from emu.loaders.metal import Stage
 
 _GENERAL = [f"r{number}" for number in range(GENERAL_REGISTERS)]
 _REGISTERS = tuple(whole + half for whole in _GENERAL for half in ("", "l", "h"))
+_HALVES = tuple((f"{whole}l", f"{whole}h") for whole in _GENERAL)
 
 
 class ShaderProgram(Program):
@@ -43,7 +44,7 @@ class ShaderProgram(Program):
         for stage in stages:
             sections.append(Section(stage.name, pc, len(stage.code)))
             pc += len(stage.code)
-        architecture = Architecture(encoding.name, _REGISTERS, has_values=False)
+        architecture = Architecture(encoding.name, _REGISTERS, has_values=False, halves=_HALVES)
         self.image, storage = Image(name, architecture, sections), Storage()
         for stage, section in zip(stages, sections, strict=True):
             layout = lay_out(stage.code, section.pc, stage.symbols, encoding)

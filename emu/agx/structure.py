@@ -30,7 +30,7 @@ class Region:
         places = {"push": self.push, "else": self.otherwise, "pop": self.pop}
         return {
             "kind": self.kind,
-            "start": pc_of(self.start),
+            "pc": pc_of(self.start),
             **{name: None if at is None else pc_of(at) for name, at in places.items()},
             "depth": self.depth,
             "style": "branching" if self.has_jump else "predicated",
