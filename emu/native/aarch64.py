@@ -49,6 +49,7 @@ class AArch64(Isa):
         syscalls=describer("aarch64"),
     )
     scan, decode = staticmethod(aarch64_decoder.scan), staticmethod(aarch64_decoder.decode)
+    hazards = staticmethod(aarch64_decoder.hazards)
 
     def new_cpu(self) -> Cpu:
         cpu = Cpu(architecture=2, mode=0, model=_MOST_FEATURES)

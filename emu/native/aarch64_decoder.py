@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from emu.errors import Fault
@@ -32,6 +32,7 @@ _JUMPS = (
     (0xFFE0001F, 0xD4000001, Flow.SYSCALL, 0, None),
 )
 _WAIT_FOR_INTERRUPT = 0xD503207F
+_HALF_PRECISION = partial(faults.unsupported, "half-precision vector arithmetic")
 _SELECTS = {"csel", "csinc", "csinv", "csneg", "cinc", "cinv", "cneg", "fcsel"}
 
 
@@ -47,6 +48,15 @@ def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]
         yield pc + at, code[at : at + 4], AArch64Operation(code[at : at + 4], pc + at)
 
 
+def hazards(code: bytes) -> Iterator[int]:
+    words = struct.unpack_from(f"<{len(code) // 4}I", code)
+    return (4 * n for n, word in enumerate(words) if _is_half_precision_vector(word))
+
+
+def _is_half_precision_vector(word: int) -> bool:
+    return word & 0x9F60C400 == 0x0E400400 or word & 0x8F7E0C00 == 0x0E780800
+
+
 def _jump(word: int) -> tuple[Flow, int, int | None]:
     if word & 0x1C000000 == 0x14000000:
         for mask, pattern, flow, kind, distance in _JUMPS:
@@ -59,6 +69,8 @@ def _refusal(word: int) -> Callable[[str], Fault] | None:
     """Unicorn runs the guest with the kernel's rights, so emu draws the line itself."""
     if word >> 16 == 0:
         return faults.illegal
+    if _is_half_precision_vector(word):
+        return _HALF_PRECISION
     if word >> 24 == 0xD4 and word & 0xFFE0001F != 0xD4000001:
         return faults.breakpoint_trap if word >> 21 == 0x6A1 else faults.privileged
     if word >> 22 == 0x354:  # system instructions; op1 is 3 for those that user code may run
@@ -78,7 +90,7 @@ class AArch64Operation(NativeOperation):
         self.flow, self.kind, distance = _jump(self._word)
         if distance is not None:
             self.target = pc + distance & WORD_MASK
-        if self.refusal not in (None, faults.privileged):
+        if self.refusal in (faults.illegal, faults.breakpoint_trap):
             self.flow = Flow.HALT
 
     @cached_property

@@ -11,8 +11,7 @@ from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import ProbeTable
 from emu.native import layout
 from emu.native.discovery import Discovery
-from emu.native.layout import PAGE_BITS, SLOT_MASK, WRITABLE
-from emu.native.memory import WRITE
+from emu.native.layout import PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
 from emu.native.programs import Cell
 
 if TYPE_CHECKING:

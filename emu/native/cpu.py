@@ -6,6 +6,7 @@ The Python binding takes 40 ms to import, releases the GIL, and cannot take nati
 import ctypes
 import os
 import sys
+from collections.abc import Collection
 from ctypes import byref, c_int, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
@@ -77,8 +78,9 @@ class Cpu:
     def start(self, pc: int) -> int:
         return int(self._unicorn.uc_emu_start(self.handle, pc, 0, 0, 0))
 
-    def stop_at(self, pc: int) -> None:
-        self._control(_EXITS, byref(c_uint64(pc)), c_uint64(1))
+    def stop_at(self, pcs: Collection[int]) -> None:
+        """`start` returns 0 on reaching one of these, without translating what is there."""
+        self._control(_EXITS, (c_uint64 * len(pcs))(*pcs), c_uint64(len(pcs)))
 
     def forget_code(self, start: int, end: int) -> None:
         """Drop translations. The page must still be executable, or the run ends."""

@@ -13,7 +13,7 @@ from emu.native.images import Images, NativeImage
 from emu.native.isa import NativeInstruction
 from emu.native.memory import Memory
 
-LONGEST_INSTRUCTION = 15
+LONGEST_INSTRUCTION = 16
 _NO_PROBES = ProbeTable()
 
 

@@ -15,17 +15,18 @@ from emu.errors import Fault
 from emu.instrument.args import OPERATORS, WORD_MASK, Arg, Binary
 from emu.instrument.context import Frame
 from emu.instrument.instrumentation import Instrumentation
-from emu.native import faults, layout
+from emu.native import layout
 from emu.native.catalogue import Catalogue, NeedsStepping
 from emu.native.context import NativeContext, Resume
-from emu.native.cpu import EXCEPTION, INVALID_INSTRUCTION, Hook, library
+from emu.native.cpu import Hook, library
 from emu.native.discovery import LONGEST_INSTRUCTION
 from emu.native.hooks import hook_address
 from emu.native.images import Images
 from emu.native.isa import Isa, NativeOperation, Value
-from emu.native.layout import MAX_ADDRESS, MAX_CALL_DEPTH, BlockRecord, CallFrame
-from emu.native.memory import EXECUTE, READ, WRITE, Memory, page_down
+from emu.native.layout import EXECUTE, MAX_ADDRESS, MAX_CALL_DEPTH, BlockRecord, CallFrame
+from emu.native.memory import Memory
 from emu.native.programs import Arena
+from emu.native.stops import Stops
 
 MAX_FAULT_FRAMES = 64
 _SLICE = 1 << 21  # instructions between visits to Python, where Ctrl-C is noticed
@@ -53,6 +54,7 @@ class Engine:
         self.memory = Memory(self.cpu)
         self.context = NativeContext(self)
         self._catalogue = Catalogue(self, tools)
+        self._stops = Stops(self)
         self._prepare_state()
         self._hook_state(Hook.TLB_FILL, "on_tlb_fill")
         self._hook_state(Hook.TRANSLATION, "on_translation")
@@ -74,6 +76,29 @@ class Engine:
 
     def set(self, register: str, value: int) -> None:
         self.cpu.set(self.isa.registers[register], value)
+
+    def evaluate(self, value: Value) -> int:
+        if isinstance(value, int):
+            return value
+        if isinstance(value, Arg):
+            return self.get(value.register)
+        assert isinstance(value, Binary)
+        left, right = self.evaluate(value.left), self.evaluate(value.right)
+        if value.symbol == "load":
+            return int.from_bytes(self.memory.bytes[left : left + right // 8], "little")
+        if value.symbol == "<<":
+            return left << right & WORD_MASK
+        return int(OPERATORS[value.symbol](left, right))
+
+    def decode(self, first: int, last: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
+        """Guest memory from `first`, at least through an instruction that starts at `last`."""
+        return self.isa.decode(self.memory.bytes[first : last + LONGEST_INSTRUCTION], first)
+
+    def operation_at(self, pc: int) -> NativeOperation:
+        return next(self.decode(pc, pc))[2]
+
+    def call_native(self, name: str, argument: int) -> None:
+        _Entry(hook_address(name))(self.state_address, argument)
 
     def hook(
         self, kind: Hook, name: str, function: Callable[[int], bool | None], instruction: int = 0
@@ -102,7 +127,7 @@ class Engine:
             while True:
                 try:
                     self.state.halted = 0
-                    pc = self._after_stop(self.cpu.start(pc))
+                    pc = self._stops.explain(self.cpu.start(pc))
                 except Resume as resume:
                     pc = resume.pc
                 except NeedsStepping:
@@ -115,7 +140,7 @@ class Engine:
     def close_routines(self) -> None:
         """Fire the exits of all that is still open."""
         self.state.halted = 0
-        self._call_native("close_frames", WORD_MASK)
+        self.call_native("close_frames", WORD_MASK)
 
     def call_stack(self, pc: int, most: int | None = None) -> list[Frame]:
         frames = []
@@ -144,10 +169,10 @@ class Engine:
 
     def return_to_caller(self) -> int:
         """Do as a return instruction would, at a routine's entry, and give the address."""
-        address, sp = self._value(self.isa.return_address), self.get(self.isa.sp)
+        address, sp = self.evaluate(self.isa.return_address), self.get(self.isa.sp)
         self.state.left_pc = self.get(self.isa.pc)
         self.set(self.isa.sp, sp + self.isa.call_push)
-        self._call_native("close_frames", sp + self.isa.call_push + 1)
+        self.call_native("close_frames", sp + self.isa.call_push + 1)
         return address
 
     @property
@@ -167,6 +192,7 @@ class Engine:
         state.pc_register, state.sp_register = isa.registers[isa.pc], isa.registers[isa.sp]
         state.find_block, state.poll = keep(self._find_block), keep(self._poll)
         state.store_restarted = keep(self._store_restarted)
+        state.vet_page = keep(self._stops.vet_page)
         for name in layout.STATE_FIELDS:
             if name.startswith(("uc_", "Py")):
                 function = getattr(library() if name[0] == "u" else ctypes.pythonapi, name)
@@ -174,9 +200,6 @@ class Engine:
 
     def _hook_state(self, kind: Hook, name: str) -> None:
         self.cpu.add_hook(kind, hook_address(name), self.state_address)
-
-    def _call_native(self, name: str, argument: int) -> None:
-        _Entry(hook_address(name))(self.state_address, argument)
 
     def _find_block(self) -> None:
         state = self.state
@@ -217,55 +240,8 @@ class Engine:
         block = self._block
         if not block.pc <= pc < block.end:
             return 0
-        starts = [at for at, _, _ in self.isa.decode(self._code(block.pc, pc + 1), block.pc)]
+        starts = [at for at, _, _ in self.decode(block.pc, pc)]
         return starts.index(pc) + 1 if pc in starts else 0
-
-    def _code(self, start: int, end: int) -> bytes:
-        return self.memory.bytes[start : end + LONGEST_INSTRUCTION]
-
-    def _operation(self, pc: int) -> NativeOperation:
-        return next(self.isa.decode(self._code(pc, pc), pc))[2]
-
-    def _after_stop(self, status: int) -> int:
-        """Unicorn stopped by itself. Raise the fault, or say where to go on."""
-        pc, page, access = self.get(self.isa.pc), self.state.refused_page, self.state.refused_access
-        if status == INVALID_INSTRUCTION:
-            raise faults.illegal(self._operation(pc).text)
-        if status == EXCEPTION and access != faults.FETCHING:
-            raise self._memory_fault(pc, page, access)
-        address = pc
-        if self.memory.permissions(pc) & EXECUTE:  # its block runs on into a page that is not
-            address = page_down(pc) + layout.PAGE
-            decoded = self.isa.decode(self._code(pc, address), pc)
-            unfetchable = next(at for at, raw, _ in decoded if at + len(raw) > address)
-            if unfetchable != pc:
-                self.cpu.stop_at(unfetchable)
-                return pc
-        self._call_native("leave_block", pc)
-        raise faults.bad_access(faults.FETCHING, address, bool(self.memory.permissions(address)))
-
-    def _memory_fault(self, pc: int, page: int, access: int) -> Fault:
-        """Unicorn names the page alone, so the instruction tells the address."""
-        writes, address = access == faults.WRITING, page
-        for candidate in self._operation(pc).accesses:
-            start = self._value(candidate.address)
-            allowed = self.memory.allows(start, candidate.size, WRITE if writes else READ)
-            if candidate.is_write == writes and not allowed:
-                address = max(start, page) if start + candidate.size > page else start
-        return faults.bad_access(access, address, bool(self.memory.permissions(address)))
-
-    def _value(self, value: Value) -> int:
-        if isinstance(value, int):
-            return value
-        if isinstance(value, Arg):
-            return self.get(value.register)
-        assert isinstance(value, Binary)
-        left, right = self._value(value.left), self._value(value.right)
-        if value.symbol == "load":
-            return int.from_bytes(self.memory.bytes[left : left + right // 8], "little")
-        if value.symbol == "<<":
-            return left << right & WORD_MASK
-        return int(OPERATORS[value.symbol](left, right))
 
     def _settle(self, reason: BaseException) -> None:
         """Make the counts exact, and say where a fault happened."""
@@ -279,4 +255,4 @@ class Engine:
         if isinstance(reason, Fault):
             reason.call_stack = self.call_stack(pc, MAX_FAULT_FRAMES)
             if self.memory.permissions(pc) & EXECUTE:
-                reason.instruction = self._operation(pc).text
+                reason.instruction = self.operation_at(pc).text

@@ -109,6 +109,7 @@ define internal i64 @load(ptr %state, i64 %address, i64 %bits) #0 {
   ret i64 %value
 }
 
+; A page becomes executable when code is first fetched from it, after Python has vetted it.
 define zeroext i1 @on_tlb_fill(ptr %uc, i64 %page, i32 %access, ptr %entry, ptr %state) #0 {
   %wide = zext i32 %access to i64
   store i64 %page, ptr %state->refused_page
@@ -119,8 +120,23 @@ look:
   %pages = load ptr, ptr %state->pages
   %number = lshr i64 %page, $PAGE_BITS
   %at = getelementptr i8, ptr %pages, i64 %number
+  %old = load i8, ptr %at
+  %mask = or i8 $EXECUTE, $VETTED
+  %standing = and i8 %old, %mask
+  %unvetted = icmp eq i8 %standing, $EXECUTE
+  %fetches = icmp eq i32 %access, 18
+  %first_fetch = and i1 %unvetted, %fetches
+  br i1 %first_fetch, label %vet, label %answer
+vet:
+  %function = load ptr, ptr %state->vet_page
+  call i1 @ask(ptr %state, ptr %function, i64 %page, i64 0)
+  br label %answer
+answer:
   %bits = load i8, ptr %at
-  %allowed = and i8 %bits, 7
+  %mark = and i8 %bits, $VETTED
+  %vetted = icmp ne i8 %mark, 0
+  %granted = select i1 %vetted, i8 7, i8 3
+  %allowed = and i8 %bits, %granted
   %permissions = zext i8 %allowed to i32
   store i64 %page, ptr %entry
   store i32 %permissions, ptr %entry->1

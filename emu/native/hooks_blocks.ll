@@ -17,6 +17,11 @@ define void @on_translation(ptr %uc, ptr %translated, ptr %previous, ptr %state)
 
 define void @on_block(ptr %uc, i64 %pc, i32 %narrow, ptr %state) #0 {
   %size = zext i32 %narrow to i64
+  tail call void @arrive(ptr %state, i64 %pc, i64 %size)
+  ret void
+}
+
+define internal void @arrive(ptr %state, i64 %pc, i64 %size) alwaysinline #0 {
   %previous = load ptr, ptr %state->current
   %kind = load i64, ptr %previous->kind
   %simple = icmp eq i64 %kind, 0
@@ -203,6 +208,12 @@ done:
   ret i1 true
 failed:
   ret i1 false
+}
+
+; For Python: control went to an instruction that unicorn must not even translate.
+define void @enter_block(ptr %state, i64 %pc) #0 {
+  call void @arrive(ptr %state, i64 %pc, i64 4)
+  ret void
 }
 
 ; For Python: control went to `pc`, but no block starts there.

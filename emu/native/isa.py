@@ -152,6 +152,10 @@ class Isa(ABC):
     def decode(self, code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
         """The pc, bytes and operation of each instruction. Every byte belongs to one."""
 
+    @abstractmethod
+    def hazards(self, code: bytes) -> Iterator[int]:
+        """Offsets of the encodings that unicorn aborts the host on. `decode` refuses them."""
+
     def function_argument(self, position: int, entered: bool) -> Value:
         """An integer argument, before a call instruction or once it has `entered` the callee."""
         on_stack = position - len(self.integer_arguments)

@@ -10,6 +10,7 @@ PAGE_BITS = 12
 PAGE = 1 << PAGE_BITS
 MAX_ADDRESS = 1 << 36
 MAX_CALL_DEPTH = 1 << 20  # deeper calls run, but are left out of the call stack
+READ, WRITE, EXECUTE, MAPPED, VETTED = (1 << n for n in range(5))  # bits of a page's byte
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
 
 STATE_FIELDS = (
@@ -28,7 +29,7 @@ STATE_FIELDS = (
     *("uc", "pc_register", "sp_register"),
     "call_push",  # bytes that a call puts on the stack
     *("argument", "second_argument", "answer"),  # of a call to Python
-    *("find_block", "store_restarted", "poll"),  # Python functions
+    *("find_block", "store_restarted", "vet_page", "poll"),  # Python functions
     *("uc_reg_read", "uc_reg_write", "uc_emu_stop"),
     *("PyObject_Vectorcall", "PyLong_FromUnsignedLongLong", "Py_DecRef"),
 )

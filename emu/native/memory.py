@@ -7,14 +7,25 @@ import sys
 from collections.abc import Iterator
 
 from emu.native.cpu import Cpu
-from emu.native.layout import MAX_ADDRESS, PAGE, PAGE_BITS, address_of, reserve
+from emu.native.layout import (
+    EXECUTE,
+    MAPPED,
+    MAX_ADDRESS,
+    PAGE,
+    PAGE_BITS,
+    READ,
+    VETTED,
+    WRITE,
+    address_of,
+    reserve,
+)
 
-READ, WRITE, EXECUTE, MAPPED = 1, 2, 4, 8
 LOWEST_ADDRESS = 0x1000
 
 _ACCESS = READ | WRITE | EXECUTE
 _PAGES_WITH = {
-    bit: bytes(bits for bits in range(16) if bits & bit) for bit in (READ, WRITE, EXECUTE, MAPPED)
+    bit: bytes(bits for bits in range(2 * VETTED) if bits & bit)
+    for bit in (READ, WRITE, EXECUTE, MAPPED)
 }
 
 
@@ -122,7 +133,8 @@ class Memory:
 
     def regions(self) -> Iterator[tuple[int, int, int]]:
         """The start, end and permissions of each run of like pages."""
-        like_pages = re.compile(b"|".join(b"\\x%02x+" % bits for bits in _PAGES_WITH[MAPPED]))
+        kinds = (b"[\\x%02x\\x%02x]+" % (bits, bits | VETTED) for bits in range(MAPPED, VETTED))
+        like_pages = re.compile(b"|".join(kinds))
         empty = bytes(1 << 16)
         for at in range(0, len(self.pages), len(empty)):
             if self.pages[at : at + len(empty)] != empty:  # far quicker than the search

@@ -5,7 +5,8 @@ from typing import Any
 
 from emu.errors import InputError
 from emu.instrument.journal import Journal
-from emu.native.memory import MAPPED, Memory
+from emu.native.layout import MAPPED
+from emu.native.memory import Memory
 
 _FILE_PIECE = 1 << 18
 _MEMORY_PIECE = 1 << 22

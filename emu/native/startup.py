@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from emu.errors import InputError, UsageError
 from emu.loaders import executable
 from emu.loaders.executable import Executable
-from emu.native.layout import MAX_ADDRESS, PAGE
-from emu.native.memory import EXECUTE, LOWEST_ADDRESS, READ, WRITE, Memory, page_down, page_up
+from emu.native.layout import EXECUTE, MAX_ADDRESS, PAGE, READ, WRITE
+from emu.native.memory import LOWEST_ADDRESS, Memory, page_down, page_up
 
 PROGRAM_BASE = 0x55550000
 STACK_TOP = MAX_ADDRESS - 16 * PAGE

@@ -63,6 +63,7 @@ class X86(Isa):
         syscalls=describer("x86-64"),
     )
     scan, decode = staticmethod(x86_64_decoder.scan), staticmethod(x86_64_decoder.decode)
+    hazards = staticmethod(x86_64_decoder.hazards)
 
     def new_cpu(self) -> Cpu:
         cpu = Cpu(architecture=4, mode=8, model=_HASWELL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from operator import attrgetter
@@ -51,6 +52,8 @@ _FAR = _named(Mnemonic, "RETF IRET IRETD IRETQ LSS LFS LGS")
 _SAVES_FLAGS_EARLY = _named(Mnemonic, "SYSCALL CPUID RDTSC RDTSCP PUSHF PUSHFQ")
 _SHIFTS = _named(Mnemonic, "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD")
 _BIT_TESTS = _named(Mnemonic, "BT BTS BTR BTC")
+_BIT_TEST_OF_REGISTER = re.compile(rb"\x0f[\xa3\xab\xb3\xba\xbb][\xc0-\xff]")
+_PREFIXES = bytes.fromhex("f0f2f3 262e363e6465 6667") + bytes(range(0x40, 0x50))
 _READS = _named(OpAccess, "READ COND_READ READ_WRITE READ_COND_WRITE")
 _WRITES = _named(OpAccess, "WRITE COND_WRITE READ_WRITE READ_COND_WRITE")
 
@@ -97,6 +100,15 @@ def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]
     for ins in iced.Decoder(64, code, 0, pc):
         raw = code[ins.ip - pc : ins.next_ip - pc]
         yield ins.ip, raw, X86Operation(ins, raw)
+
+
+def hazards(code: bytes) -> Iterator[int]:
+    """A bit test of a register, with a lock among its prefixes."""
+    for test in _BIT_TEST_OF_REGISTER.finditer(code):
+        before = code[max(test.start() - 12, 0) : test.start()]
+        prefixes = before[len(before.rstrip(_PREFIXES)) :]
+        first = test.start() - len(prefixes)
+        yield from range(first, first + prefixes.rfind(0xF0) + 1)
 
 
 def _repeats(ins: iced.Instruction) -> bool:

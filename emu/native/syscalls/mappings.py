@@ -16,8 +16,8 @@ from emu.files import MAX_FILE_BYTES
 from emu.loaders import executable
 from emu.loaders.executable import Executable
 from emu.native import startup
-from emu.native.layout import MAX_ADDRESS, PAGE
-from emu.native.memory import EXECUTE, LOWEST_ADDRESS, MAPPED, READ, WRITE, page_down, page_up
+from emu.native.layout import EXECUTE, MAPPED, MAX_ADDRESS, PAGE, READ, WRITE
+from emu.native.memory import LOWEST_ADDRESS, page_down, page_up
 from emu.native.syscalls.base import Unmodelled, failure, inside
 from emu.native.syscalls.sharing import SharedMappings
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from emu.native.memory import READ, WRITE
+from emu.native.layout import READ, WRITE
 from emu.native.outside import Span
 from emu.native.syscalls.base import Unmodelled, failure, outside, pack, require_linux, unpack
 from emu.native.syscalls.descriptors import MAX_DESCRIPTORS, Descriptor

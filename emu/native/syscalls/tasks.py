@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from emu.errors import Fault
 from emu.native.faults import unsupported
-from emu.native.layout import MAX_ADDRESS
-from emu.native.memory import WRITE
+from emu.native.layout import MAX_ADDRESS, WRITE
 from emu.native.syscalls.base import Exited, Unmodelled, failure, inside, pack, unpack
 
 if TYPE_CHECKING:

@@ -1,0 +1,76 @@
+"""Where unicorn stops by itself, and what that means for the guest."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from emu.errors import Fault
+from emu.native import faults
+from emu.native.cpu import EXCEPTION, INVALID_INSTRUCTION
+from emu.native.discovery import LONGEST_INSTRUCTION
+from emu.native.layout import EXECUTE, PAGE, PAGE_BITS, READ, VETTED, WRITE
+from emu.native.memory import page_down
+
+if TYPE_CHECKING:
+    from emu.native.engine import Engine
+
+MAX_HAZARDS = 1 << 14  # places in the code that has run; real programs have next to none
+
+
+class Stops:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._memory = engine, engine.memory
+        self._stops: set[int] = set()
+
+    def vet_page(self) -> None:
+        """Keep unicorn from translating the few invalid encodings that would abort emu."""
+        page = self._engine.state.argument
+        self._memory.pages[page >> PAGE_BITS] |= VETTED
+        code = self._memory.bytes[page : page + PAGE + LONGEST_INSTRUCTION]
+        if hazards := {page + at for at in self._engine.isa.hazards(code)} - self._stops:
+            self._set(self._stops | hazards)
+
+    def explain(self, status: int) -> int:
+        """Raise the fault that `Cpu.start` ended with, or say where to go on."""
+        engine, memory = self._engine, self._memory
+        pc, access = engine.get(engine.isa.pc), engine.state.refused_access
+        if status == INVALID_INSTRUCTION:
+            raise faults.illegal(engine.operation_at(pc).text)
+        if status == EXCEPTION and access != faults.FETCHING:
+            raise self._memory_fault(pc, engine.state.refused_page, access)
+        address = pc
+        if memory.permissions(pc) & EXECUTE:
+            if status != EXCEPTION:
+                return self._pass_stop(pc)
+            address = page_down(pc) + PAGE
+            straddler = next(
+                at for at, raw, _ in engine.decode(pc, address) if at + len(raw) > address
+            )
+            if straddler != pc:  # the block runs on into a page that is not executable
+                self._set(self._stops | {straddler})
+                return pc
+        engine.call_native("leave_block", pc)
+        raise faults.bad_access(faults.FETCHING, address, bool(memory.permissions(address)))
+
+    def _pass_stop(self, pc: int) -> int:
+        if self._engine.operation_at(pc).refusal:
+            self._engine.call_native("enter_block", pc)  # it fires BEFORE, and raises
+        self._set(self._stops - {pc})
+        self._memory.forget_code(pc, 1)
+        return pc
+
+    def _set(self, stops: set[int]) -> None:
+        if len(stops) > MAX_HAZARDS:
+            raise faults.unsupported("this code", f"it has over {MAX_HAZARDS:,} invalid encodings")
+        self._stops = stops
+        self._engine.cpu.stop_at(stops)
+
+    def _memory_fault(self, pc: int, page: int, access: int) -> Fault:
+        """Unicorn names the page alone, so the instruction tells the address."""
+        writes, address = access == faults.WRITING, page
+        for candidate in self._engine.operation_at(pc).accesses:
+            start = self._engine.evaluate(candidate.address)
+            allowed = self._memory.allows(start, candidate.size, WRITE if writes else READ)
+            if candidate.is_write == writes and not allowed:
+                address = max(start, page) if start + candidate.size > page else start
+        return faults.bad_access(access, address, bool(self._memory.permissions(address)))
