@@ -71,8 +71,8 @@ class Field(NamedTuple):
     def _encode(self, value: object) -> bytes:
         if isinstance(value, bytes | bytearray):
             return bytes(value)
-        if isinstance(value, str) and self.kind == "char":
-            return value.encode(errors="replace")
+        if isinstance(value, str | int) and self.kind == "char":
+            return str(value).encode(errors="replace")
         if isinstance(value, str) and self.kind == "ip" and re.search("[.:]", value):
             return self._address(value)
         if isinstance(value, list | tuple):

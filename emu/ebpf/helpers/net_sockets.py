@@ -47,11 +47,11 @@ def find_socket(machine: BpfMachine, ctx: int, tuple_: int, size: int) -> int:
     return 0
 
 
-@helper("bpf_sk_release")
+@helper("bpf_sk_release", "bpf_ct_release")
 def release(machine: BpfMachine, address: int) -> int:
-    """Only a mock or a map gives a socket to release, and neither counts references."""
+    """Only a mock or a map gives something to release, and neither counts references."""
     if not address:
-        raise Fault("this helper takes a socket, not NULL", kind="helper")
+        raise Fault("NULL cannot be released", kind="helper")
     return 0
 
 
