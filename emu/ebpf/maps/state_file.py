@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -24,8 +25,7 @@ _KERNEL_NAME_LENGTH = 15
 def load(machine: BpfMachine, path: StrPath) -> None:
     text, name = read_bytes(path, MAX_MAPS_FILE_BYTES), os.fspath(path)
     try:
-        # bpftool gives every anonymous struct or union the name "".
-        state = json.loads(text, object_pairs_hook=_flattened if b'"":' in text else None)
+        state = _parsed(text)
     except (ValueError, RecursionError) as error:
         hint = "; give bpftool the flag -j" if text.lstrip().startswith(b"key:") else ""
         raise InputError(f"{name}: not JSON: {error}{hint}") from None
@@ -33,6 +33,14 @@ def load(machine: BpfMachine, path: StrPath) -> None:
         _Loader(machine, name).load(state)
     except (InputError, UsageError) as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _parsed(data: bytes) -> Any:
+    """bpftool names an anonymous member "", and without -j writes a bitfield as a bare 0x5."""
+    text = re.sub(
+        r'": (?<!\\": )(0x[0-9a-f]+)', r'": "\1"', data.decode(json.detect_encoding(data))
+    )
+    return json.loads(text, object_pairs_hook=_flattened if '"":' in text else None)
 
 
 def _flattened(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
