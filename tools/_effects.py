@@ -32,6 +32,7 @@ Step = Sequence[Effect]  # all that happens between two tokens
 
 class _Frame(NamedTuple):
     owners: tuple[int, ...]  # for each saved register, the depth of the frame that wrote it
+    blank: int = 0  # slots that are known to hold nothing yet
     helper: Instruction | None = None  # one that is calling back
 
 
@@ -59,9 +60,17 @@ class Effects:
         self._slot, self._in_view = cache(self._new_slot), cache(self._slots_in_view)
         self._step = cache(self._new_step)
         self._in_view(0)
-        self._outermost = (_Frame((0,) * len(self._saved)),)
+        self._halves = [
+            self._slot(low, 0) | self._slot(high, 0) for low, high in architecture.halves
+        ]
+        blank = 0 if architecture.has_values else EVERYTHING
+        self._outermost = (_Frame((0,) * len(self._saved), blank),)
         self._position = _Position(self._outermost, None, 0)
         self._automaton = Automaton(self._move)
+
+    def pressure(self, slots: int) -> int:
+        """How many registers these slots take up."""
+        return slots.bit_count() - sum(slots & pair == pair for pair in self._halves)
 
     def follow(self, tokens: Tokens) -> list[int]:
         nodes = self._automaton.run(self._position, tokens.tolist())
@@ -167,6 +176,9 @@ class Effects:
             self._frames[-1] = frame._replace(owners=owners)
         unknown = ins is not None and not ins.known
         written, ended = self._mask(writes), self._mask(ends)
+        if blank := self._frames[-1].blank:  # a first masked write has no old value to keep alive
+            ended |= written & blank & ~read
+            self._frames[-1] = self._frames[-1]._replace(blank=blank & ~(read | written))
         self._effects.append(
             Effect(ins, begins, read, written, ended, unknown, self._in_view(depth))
         )

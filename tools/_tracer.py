@@ -1,7 +1,6 @@
 """A base for tools that emit a row for each thing that happens."""
 
-from emu import Image, Instruction, Rows, Tool, UsageError
-from emu.errors import unknown_name
+from emu import Image, Instruction, Rows, Tool, UsageError, unknown_name
 from emu.tools._report import Data, site
 
 

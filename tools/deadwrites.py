@@ -1,7 +1,6 @@
 """Writes that nothing reads."""
 
 from collections import Counter
-from operator import attrgetter
 
 from emu import Image, Instruction
 from emu.tools._effects import Effect, Effects, slots_in
@@ -15,13 +14,17 @@ class DeadWrites(PathTool):
     """Find register writes that are overwritten, clobbered or left unread on the path that ran.
 
     memory: find dead stores too, with what killed each
+    flags: count writes to flags and other special registers too
     live: list the sites whose writes were always read too
     top: rows in the report; 0 for all
     """
 
-    def __init__(self, memory: bool = False, live: bool = False, top: int = 20) -> None:
+    def __init__(
+        self, memory: bool = False, flags: bool = False, live: bool = False, top: int = 20
+    ) -> None:
         super().__init__()
-        self.stores, self.live, self.top = DeadStores(self) if memory else None, live, top
+        self.stores = DeadStores(self) if memory else None
+        self.flags, self.live, self.top = flags, live, top
         self.instructions: dict[int, Instruction] = {}
         self.executed: Counter[tuple[int, str]] = Counter()
         self.dead: Counter[tuple[int, str]] = Counter()
@@ -30,8 +33,7 @@ class DeadWrites(PathTool):
         super().on_image(image)
         if image.is_main:
             self.effects = Effects(image.architecture, self.blocks)
-            written = attrgetter("writes")
-            self.liveness = Liveness(self.effects.steps, self.judge, written, cautious=True)
+            self.liveness = Liveness(self.effects.steps, self.judge, self.counted, cautious=True)
         if self.stores:
             self.stores.watch_image(image)
 
@@ -43,8 +45,11 @@ class DeadWrites(PathTool):
     def follow(self, tokens: Tokens, times: int) -> None:
         self.liveness.follow(self.effects.follow(tokens), times)
 
+    def counted(self, effect: Effect) -> int:
+        return effect.writes if self.flags else effect.writes & effect.in_view
+
     def judge(self, effect: Effect, live_before: int, live_after: int, count: int) -> None:
-        for slot in slots_in(effect.writes):
+        for slot in slots_in(self.counted(effect)):
             assert effect.ins
             key = effect.ins.pc, self.effects.names[slot]
             self.executed[key] += count

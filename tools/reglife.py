@@ -45,7 +45,7 @@ class RegLife(PathTool):
         if effect.begins and (ins := effect.ins):
             if ins.pc not in self.pressures:
                 self.instructions[ins.pc], self.pressures[ins.pc] = ins, Counter()
-            self.pressures[ins.pc][(live_before & effect.in_view).bit_count()] += count
+            self.pressures[ins.pc][self.effects.pressure(live_before & effect.in_view)] += count
 
     def finish(self) -> Data:
         self.follow_the_rest()

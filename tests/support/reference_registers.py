@@ -46,12 +46,14 @@ class Reference(Tool):
     def on_end(self, run):
         if run.fault or run.stopped:
             self.read_anything()
+        elif self.running and not self.running.is_syscall:  # a shader's last instruction
+            self.complete(self.running)
 
     def begin(self, ins):
         self.time += 1
         self.running = ins
         callers = self.frames[-1][1].values() if self.frames else ()
-        own = [self.held[name] for name in self.isa.registers if self.held[name] not in callers]
+        own = {r: self.held[r] for r in self.isa.registers if self.held[r] not in callers}
         self.history.append((ins.pc, self.time, own))
         if not (self.saved and ins.is_return):
             for name in ins.reads:
@@ -62,6 +64,9 @@ class Reference(Tool):
     def complete(self, ins):
         for name in set(ins.writes) - {*ins.kills, *ins.reads}:
             self.link(name, ins)
+            old = self.held.get(name)
+            if not self.isa.has_values and old and not (old.writes or old.last_read):
+                self.forget(name)
         self.forget(*ins.kills, *ins.clobbers)
         for name in ins.writes:
             self.writes.append(Write(ins.pc, name, self.time))
@@ -119,7 +124,7 @@ class Reference(Tool):
                     write.may_be_read = True
 
     def check_deadwrites(self, result):
-        """Of a run with `live=1`."""
+        """Of a run with `live=1,flags=1`."""
         executed = Counter((w.pc, w.register) for w in self.writes)
         dead = Counter((w.pc, w.register) for w in self.writes if not w.may_be_read)
         found = {(s["pc"], s["register"]): (s["executed"], s["dead"]) for s in result["sites"]}
@@ -134,7 +139,9 @@ class Reference(Tool):
                 by_site.setdefault((write.pc, write.register), []).append(lifetime)
                 by_register[write.register].append(lifetime)
         for pc, time, contents in self.history:
-            pressures.setdefault(pc, []).append(sum(c.last_read >= time for c in contents))
+            live = {name for name, content in contents.items() if content.last_read >= time}
+            shared = sum(live.issuperset(pair) for pair in self.isa.halves)
+            pressures.setdefault(pc, []).append(len(live) - shared)
 
         assert {
             (d["pc"], d["register"]): (d["executed"], d["total_lifetime"], d["max_lifetime"])

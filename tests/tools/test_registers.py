@@ -16,7 +16,7 @@ PROCESSOR_ID = 8
 
 def agree(run, *args, **kwargs):
     reference = Reference()
-    deadwrites, reglife, _ = run(*args, "deadwrites:live=1", "reglife", reference, **kwargs)
+    deadwrites, reglife, _ = run(*args, "deadwrites:live=1,flags=1", "reglife", reference, **kwargs)
     reference.check_deadwrites(deadwrites)
     reference.check_reglife(reglife)
 
@@ -98,7 +98,7 @@ def test_a_tool_stops_the_run(pc):
 
     code = [b.mov(6, 1), b.call(1), b.EXIT, b.mov(0, 1), b.mov(0, 2), b.EXIT]
     reference = Reference()
-    result, *_ = on_code(code, "deadwrites:live=1", reference, Stop())
+    result, *_ = on_code(code, "deadwrites:live=1,flags=1", reference, Stop())
     reference.check_deadwrites(result)
 
 

@@ -1,0 +1,107 @@
+import io
+import re
+import struct
+import subprocess
+
+import bpf_code as b
+import needs
+import pytest
+from tool_runs import FRAMES, GATEWAY, GATEWAY_FLAGS, on_code, on_frames
+
+import emu
+from emu.tools.coverage import Coverage, merge, write_lcov
+
+SOURCE = FRAMES.with_suffix(".c")
+
+
+def line_of(text):
+    return next(n for n, line in enumerate(SOURCE.read_text().splitlines(), 1) if text in line)
+
+
+def test_what_never_ran_is_counted():
+    code = [b.mov(0, 0), b.branch(b.JEQ, 0, 0, 2), b.call(2), b.mov(0, 1), b.EXIT, b.EXIT]
+    (result,) = on_code(code, "coverage", runs=2)
+    assert result["instructions"] == {"total": 6, "covered": 3}
+    assert result["functions"] == result["branches"] == {"total": 2, "covered": 1}
+    assert [(r["calls"], r["missed"]) for r in result["routines"]] == [
+        (2, [[16, 32]]),
+        (0, [[40, 48]]),
+    ]
+    assert result["files"] == []
+
+
+def test_lines_functions_and_branches(engine):
+    (result,) = on_frames("looping", "coverage", engine=engine)
+    (file,) = result["files"]
+    lines = {line["line"]: line["count"] for line in file["lines"]}
+    assert (lines[line_of("*sum +=")], lines[line_of("hand_over(ctx) +")]) == (3, 0)
+    calls = {function["name"]: function["count"] for function in file["functions"]}
+    assert calls == {"twice": 3, "add_up": 3, "looping": 1, "last": 0, "hand_over": 0, "nested": 0}
+    (branch,) = file["branches"]
+    assert (branch["line"], branch["taken"], branch["not_taken"]) == (line_of("index == 2"), 1, 2)
+
+
+def test_merging_adds_up_and_marks_a_branch_that_never_ran():
+    (nested,), (looping,) = (on_frames(name, "coverage") for name in ("nested", "looping"))
+    write_lcov(nested, alone := io.StringIO())
+    write_lcov(merged := merge([nested, looping, looping]), together := io.StringIO())
+    assert f"BRDA:{line_of('index == 2')},0,0,-\n" in alone.getvalue()
+    assert f"BRDA:{line_of('index == 2')},0,1,4\n" in together.getvalue()
+    assert "FNDA:7,twice\n" in together.getvalue()
+    assert merged["functions"] == {"total": 6, "covered": 6}
+
+
+def test_genhtml_reads_lcov(cli, tmp_path):
+    genhtml, info = needs.program("genhtml"), tmp_path / "gateway.info"
+    tool = f"coverage:lcov={info},remap=examples={needs.EXAMPLES}"
+    status, out, _ = cli("run", "-t", tool, GATEWAY, *GATEWAY_FLAGS)
+    assert status == 0
+    command = [genhtml, "--branch-coverage", "-o", tmp_path / "html", info]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    for what in ("lines", "functions", "branches"):
+        covered, total = re.search(rf"{what} +(\d+) +(\d+)", out).groups()
+        assert f"({covered} of {total} {what})" in done.stdout
+
+
+def test_one_file_holds_all_the_programs_of_an_object(cli, tmp_path):
+    for _ in range(2):  # a second command starts afresh
+        assert cli("run", "-t", f"coverage:lcov={tmp_path / 'out'}", FRAMES)[0] == 0
+        assert {"FNH:6", "FNDA:1,looping", "FNDA:1,nested"} <= {
+            *(tmp_path / "out").read_text().split()
+        }
+
+
+@pytest.mark.parametrize(
+    ("remap", "expected"),
+    [
+        ("tests/fixtures=/src", "/src/tools/frames.bpf.c"),
+        ("./tests/fixtures/ = /src/", "/src/tools/frames.bpf.c"),
+        ("other=x;tests=", "fixtures/tools/frames.bpf.c"),
+        ("tests/fix=/src", "tests/fixtures/tools/frames.bpf.c"),
+    ],
+)
+def test_remap_changes_whole_leading_folders(remap, expected):
+    (result,) = on_frames("nested", Coverage(remap=remap))
+    assert result["files"][0]["file"].removeprefix("./") == expected
+
+
+def test_drcov_lists_the_blocks_that_ran(tmp_path):
+    code = [b.mov(0, 0), b.branch(b.JEQ, 0, 0, 1), b.mov(0, 1), b.mov(0, 2), b.EXIT]
+    on_code(code, Coverage(drcov=tmp_path / "out"))
+    header, _, blocks = (tmp_path / "out").read_bytes().partition(b"BB Table: 2 bbs\n")
+    assert header.startswith(b"DRCOV VERSION: 2\n") and b"version 2, count 1\n" in header
+    assert list(struct.iter_unpack("<IHH", blocks)) == [(0, 16, 0), (24, 16, 0)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("remap=nothing", "OLD=NEW"),
+        ("lcov={}/absent/out", "folder does not exist"),
+        ("lcov={}/out", "needs source lines"),
+    ],
+)
+def test_mistakes_are_refused_before_the_run(options, message, tmp_path):
+    with pytest.raises(emu.UsageError, match=message):
+        emu.Session(b.EXIT, [f"coverage:{options.format(tmp_path)}"], isa="ebpf")

@@ -1,0 +1,93 @@
+import re
+import subprocess
+from collections import Counter
+
+import needs
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from random_programs import programs
+from tool_runs import GATEWAY, GATEWAY_FLAGS, on_code, on_frames, on_gateway
+
+from emu import IPoint, Tool
+from emu.tools import _paths
+
+
+def chains(result):
+    names = []
+    for node in result["tree"]:
+        names.append((*(() if node["parent"] is None else names[node["parent"]]), node["name"]))
+    return dict(zip(names, result["tree"], strict=True))
+
+
+class Stacks(Tool):
+    """Charges each instruction to the whole stack."""
+
+    def __init__(self):
+        self.stack, self.costs = [], Counter()
+
+    def on_routine(self, routine):
+        routine.insert_call(IPoint.BEFORE, self.stack.append, routine.name)
+        routine.insert_call(IPoint.AFTER, self.stack.pop)
+
+    def on_ins(self, ins):
+        ins.insert_call(IPoint.BEFORE, lambda: self.costs.update([tuple(self.stack)]))
+
+
+@settings(max_examples=60)
+@given(programs(faults=True), st.sampled_from([2, 7, 1000]))
+def test_random_programs(code, piece):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_paths, "_PIECE", piece)
+        result, _ = on_code(code, "profile", stacks := Stacks(), runs=3, max_instructions=400)
+    assert Counter({chain: node["self"] for chain, node in chains(result).items()}) == stacks.costs
+    for routine in result["routines"]:
+        within = {chain: n for chain, n in stacks.costs.items() if routine["name"] in chain}
+        assert routine["inclusive"] == sum(within.values())
+        assert routine["self"] == sum(n for c, n in within.items() if c[-1] == routine["name"])
+
+
+def test_a_tail_call_is_charged_to_its_caller_but_takes_its_frame(engine):
+    (result,) = on_frames("nested", "profile", engine=engine)
+    # The counts are those of llvm-objdump's listing.
+    assert [(n["name"], n["tail_call"], n["self"], n["inclusive"]) for n in result["tree"]] == [
+        ("nested", False, 7, 27),
+        ("hand_over", False, 8, 20),
+        ("last", True, 5, 12),
+        ("twice", False, 7, 7),
+    ]
+    assert (result["instructions"], result["max_depth"], result["stack_bytes"]) == (27, 3, 8)
+    (line,) = (line for line in result["lines"] if "hand_over(ctx) +" in line["text"])
+    assert line["inclusive"] - line["self"] == 20
+
+
+def test_callbacks_are_calls_of_the_helpers_line():
+    (result,) = on_frames("looping", "profile")
+    calls = [(call["routine"], call["callee"], call["calls"]) for call in result["calls"]]
+    assert calls == [("add_up", "twice", 3), ("looping", "add_up", 3)]
+    assert result["stack_bytes"] == 4 + 8
+
+
+def test_totals_match_inscount():
+    result, inscount = on_gateway("profile", "inscount")
+    total = inscount["instructions"]
+    assert result["instructions"] == result["tree"][0]["inclusive"] == total
+    assert sum(routine["self"] for routine in result["routines"]) == total
+
+
+@pytest.mark.parametrize("cost", ["self", "inclusive"])
+def test_callgrind_annotate_gives_the_same_costs(cost, cli, tmp_path):
+    annotate, path = needs.program("callgrind_annotate"), tmp_path / "callgrind.out"
+    assert cli("run", "-t", f"profile:callgrind={path}", GATEWAY, *GATEWAY_FLAGS)[0] == 0
+    command = [
+        annotate,
+        f"--inclusive={'no' if cost == 'self' else 'yes'}",
+        "--threshold=100",
+        path,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=needs.ROOT)
+    assert (done.returncode, done.stderr) == (0, "")
+    (result,) = on_gateway("profile")
+    for routine in result["routines"]:
+        assert re.search(rf"(?m)^ *{routine[cost]:,} .*\.c:{routine['name']} ", done.stdout)
+    assert "count(SEEN, 0);" in done.stdout
