@@ -54,6 +54,7 @@ class Architecture(NamedTuple):
     has_values: bool = True  # False for a structural executor
     calls_save_registers: bool = False  # the call itself saves them, not the callee's code
     halves: tuple[tuple[str, str], ...] = ()  # pairs in `registers` that count as one
+    slot_size: int = 0  # where dumps number a section's slots of this size, rather than its bytes
     syscalls: Callable[[int], Syscall | None] = lambda number: None
 
 

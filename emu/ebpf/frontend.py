@@ -1,5 +1,7 @@
 """Recognising, loading and assembling eBPF."""
 
+import re
+
 from emu.errors import InputError, naming
 from emu.instrument.guest import Program
 
@@ -11,20 +13,23 @@ def recognises(data: bytes, name: str) -> bool:
     if data.startswith(_ELF):
         return data[18:20] in _EM_BPF
     # Other guests' assembly names its ISA in a directive.
-    return _is_assembly(name) and b".isa" not in data.lower()
+    return _is_assembly(name) and not re.search(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*\.isa\s", data)
 
 
 def load(data: bytes, name: str, isa: str | None) -> Program:
     from emu.ebpf.image import describe_stream
     from emu.ebpf.program import BpfProgram
 
-    if data.startswith(_ELF):
-        from emu.loaders.bpf_object import read_object
+    code = data if data.startswith(_ELF) else _from_text(data, name)
+    if not code:
+        raise InputError(f"{name}: has no instructions")
+    if not code.startswith(_ELF):
+        return BpfProgram(name, data, describe_stream(code), is_raw=True)
+    from emu.loaders.bpf_object import read_object
 
-        with naming(name):
-            source = read_object(data)
-        return BpfProgram(name, data, source, is_raw=False)
-    return BpfProgram(name, data, describe_stream(_raw_code(data, name)), is_raw=True)
+    with naming(name):
+        source = read_object(code)
+    return BpfProgram(name, data, source, is_raw=False)
 
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:
@@ -33,17 +38,16 @@ def assemble(text: str, name: str, isa: str | None) -> bytes:
     return assembler.assemble(text, name)
 
 
-def _raw_code(data: bytes, name: str) -> bytes:
+def _from_text(data: bytes, name: str) -> bytes:
+    """The bytes that assembly or hex stands for. Anything else stands for itself."""
     from emu.loaders.hex_text import looks_like_hex, parse_hex
 
     if _is_assembly(name):
-        data = assemble(data.decode("utf-8-sig", "replace"), name, None)
-    elif looks_like_hex(data):
-        with naming(name):
-            data = parse_hex(data.decode("utf-8-sig", "replace"))
-    if not data:
-        raise InputError(f"{name}: has no instructions")
-    return data
+        from emu.ebpf.assembler import assemble_program
+
+        return assemble_program(data.decode("utf-8-sig", "replace"), name)
+    with naming(name):
+        return parse_hex(data.decode("utf-8-sig", "replace")) if looks_like_hex(data) else data
 
 
 def _is_assembly(name: str) -> bool:

@@ -34,6 +34,7 @@ ARCHITECTURE = Architecture(
     stack_pointer="r10",
     function_args=5,
     calls_save_registers=True,
+    slot_size=SLOT,
     syscalls=_helper,
 )
 

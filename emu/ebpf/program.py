@@ -32,6 +32,7 @@ class BpfProgram(Program):
             raise InputError(f"{name}: past the limit of {MAX_INSTRUCTIONS:,} instructions")
         self.data, self.source, self.is_raw = data, source, is_raw
         self.image = build_image(name, source)
+        self.listing_header = () if source.little_endian else (".endian big",)
         self.functions = {function.name: function for function in source.functions}
         # A library has no programs, but its functions are still worth testing.
         self.entry_points = [f.name for f in source.functions if f.is_program] or [*self.functions]
