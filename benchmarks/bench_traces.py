@@ -39,9 +39,9 @@ def bench_recording():
 
 
 def bench_memory():
-    """Each repeat of the capture is about 9 million instructions, and so events."""
+    """Each repeat of the capture is over 8 million instructions, and so events."""
     path, peaks = scratch("events.trace"), []
-    for repeat in (1, 12):
+    for repeat in (1, 13):
         flags = ("-t", "itrace", "-t", "inscount", "--json", "--repeat", repeat, "-o", path)
         writing = process(*gateway(*flags), runs=1)
         reading = process(sys.executable, "-c", COUNT_EVENTS, path, runs=1)
