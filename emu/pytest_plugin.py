@@ -111,7 +111,7 @@ class _Coverage:
         from emu.tools.coverage import merge
 
         self._config, self._path = config, config.invocation_params.dir / path
-        self._merge, self._merged = merge, merge([])
+        self._name, self._merge, self._merged = path, merge, merge([])
         try:
             check_output(self._path)
         except Error as error:
@@ -145,7 +145,7 @@ class _Coverage:
             return
         rows = [self._row(file) for file in self._merged["files"]]
         headings = ["file", "lines", "functions", "branches", "lines that never ran"]
-        terminalreporter.line(printable(f"{table(headings, rows)}\nwrote {self._path}"))
+        terminalreporter.line(printable(f"{table(headings, rows)}\nwrote {self._name}"))
 
     def _row(self, file: dict[str, Any]) -> list[str]:
         totals = self._merge([{"files": [file]}])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import EBUSY, EINVAL
+from emu.ebpf.errno import EBUSY, EDEADLK, EINVAL
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.maps.opaque import TIMER
@@ -15,7 +15,6 @@ from emu.errors import Fault
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
-_EDEADLK = 35
 _CLOCKS = (0, 1, 7)  # real, monotonic and boot time
 _ABSOLUTE, _PINNED = 1, 2
 
@@ -57,7 +56,7 @@ def cancel(machine: BpfMachine, address: int) -> int:
     if (timer := timers.at(address)) is None:
         return -EINVAL
     if timer is timers.running:
-        return -_EDEADLK
+        return -EDEADLK
     was_pending = timer.start is not None
     timer.start = timer.callback = None
     return int(was_pending)

@@ -34,6 +34,11 @@ class Map:
         self.name, self.max_entries = spec.name, spec.max_entries
         self.key_size, self.value_size = spec.key_size, spec.value_size
 
+    @property
+    def keyed_part(self) -> Map:
+        """What the user's updates and deletes go to."""
+        return self
+
     def check_writable(self) -> None:
         """By a program; the user may always write."""
         if self.spec.flags & RDONLY_PROG:

@@ -135,6 +135,10 @@ class PerfEventArray(Channel):
         self.has_reader, self._sent = True, 0
         self.counters = Slots(machine, spec._replace(value_size=8, value_type_id=0), handle)
 
+    @property
+    def keyed_part(self) -> Map:
+        return self.counters
+
     def output(self, index: int, data: bytes, source: int, packet: bytes) -> int:
         if index >= self.max_entries:
             return -E2BIG

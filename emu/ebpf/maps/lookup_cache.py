@@ -1,6 +1,7 @@
 """A read-through cache that lets native code answer repeated lookups without calling Python."""
 
 from array import array
+from struct import Struct
 
 from emu.ebpf.memory import WORD, zeroed
 
@@ -19,11 +20,12 @@ class LookupCache:
         self.width = 2 + -(-key_size // 8)
         self.entries = zeroed(8 * self.width << bits).cast("Q")
         self.epoch = array("Q", [1])
+        self._words, self._padding = Struct(f"<{self.width - 2}Q").unpack, bytes(-key_size % 8)
 
     def forget(self, key: bytes) -> None:
         mixed = 0
-        for start in range(0, len(key), 8):
-            mixed = (mixed ^ int.from_bytes(key[start : start + 8], "little")) * MULTIPLIER & WORD
+        for word in self._words(key + self._padding):
+            mixed = (mixed ^ word) * MULTIPLIER & WORD
             mixed ^= mixed >> 32
         self.entries[((mixed * MULTIPLIER & WORD) >> self.shift) * self.width + 1] = 0
 

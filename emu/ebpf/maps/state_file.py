@@ -27,8 +27,7 @@ def load(machine: BpfMachine, path: StrPath) -> None:
     try:
         state = _parsed(text)
     except (ValueError, RecursionError) as error:
-        hint = "; give bpftool the flag -j" if text.lstrip().startswith(b"key:") else ""
-        raise InputError(f"{name}: not JSON: {error}{hint}") from None
+        raise InputError(f"{name}: not JSON: {_cause(error)}") from None
     try:
         _Loader(machine, name).load(state)
     except (InputError, UsageError) as error:
@@ -41,6 +40,16 @@ def _parsed(data: bytes) -> Any:
         r'": (?<!\\": )(0x[0-9a-f]+)', r'": "\1"', data.decode(json.detect_encoding(data))
     )
     return json.loads(text, object_pairs_hook=_flattened if '"":' in text else None)
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    if not (text := error.doc.strip()):
+        return "the file is empty"
+    if text.startswith("key:"):
+        return "give bpftool the flag -j"
+    return f"{error}, at {error.doc[error.pos : error.pos + 30]!r}"
 
 
 def _flattened(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

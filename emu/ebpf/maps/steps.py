@@ -22,8 +22,8 @@ def perform(table: MapTable, step: Step) -> Any:
         table.is_shown = True
         return None
     map_ = table.by_name.get(step_field(step, "name", str))
-    if map_ is not None and map_.kind.name == "perf_event_array" and action in _KEYED_ACTIONS:
-        map_ = vars(map_)["counters"]
+    if map_ is not None and action in ("update", "delete", "clear"):
+        map_ = map_.keyed_part
     match action:
         case "update" if isinstance(map_, KeyedMap):
             return _update(map_, step)
@@ -38,9 +38,6 @@ def perform(table: MapTable, step: Step) -> Any:
         case _ if map_ is not None:
             return _perform_without_keys(map_, action, step)
     raise _damaged()
-
-
-_KEYED_ACTIONS = ("update", "delete", "clear")
 
 
 def _update(map_: KeyedMap, step: Step) -> tuple[int, int] | None:

@@ -111,8 +111,11 @@ def test_bad_files_are_named_with_the_cause(load, content, message):
 
 
 WORDS = st.sampled_from(
-    [*("key", "value", "values", "name", "elements", "type", "state.data", ".data", "later")]
-    + [*(spec.name for spec in STATE.source.maps), "", "1", "0x01", "5000", "10.0.0.0/8", "quota"]
+    [
+        *("key", "value", "values", "name", "elements", "type", "state.data", ".data", "later"),
+        *("", "1", "0x01", "5000", "10.0.0.0/8", "quota"),
+        *(spec.name for spec in STATE.source.maps),
+    ]
 )
 JSON = st.recursive(
     WORDS | st.none() | st.booleans() | st.integers() | st.floats(),
