@@ -56,9 +56,9 @@ def command(
             elif as_json:
                 lines = listing.json_lines(routines, raw, origin)
             elif raw and clean:
-                lines = (ins.raw_text for routine in routines for ins in routine.instructions)
+                lines = (text for routine in routines for _, _, text in program.raw_rows(routine))
             elif raw:
-                lines = listing.raw(routines)
+                lines = listing.raw(program, routines)
             elif clean:
                 lines = listing.clean(program, routines, palette)
             else:

@@ -134,8 +134,7 @@ class Unit:
         place, text, dumped = statement.place, statement.text, statement.dumped
         if self._section is None or not self._section.is_code:
             raise place.error('an instruction in a data section; give the section the flags "ax"')
-        # A dump's text does not tell a local call from a helper, but its bytes do.
-        if dumped and (text == "<unknown>" or decode(dumped).text.split() == text.split()):
+        if dumped and text == "<unknown>":
             return self._emit(dumped, place)
         if text not in self._encoded:
             parsed = assembler_forms.parse(text, place)
@@ -143,7 +142,11 @@ class Unit:
                 size = 2 * SLOT if parsed.form.opcode == WIDE_LOAD else SLOT
                 return self._defer(size, parsed.value, place, parsed)
             self._encoded[text] = parsed.encode(place)
-        return self._emit(self.in_order(self._encoded[text]), place)
+        code = self._encoded[text]
+        # A dump's text does not tell a local call from a helper, but its bytes do.
+        if dumped and decode(dumped).text == decode(code).text:
+            code = dumped
+        return self._emit(self.in_order(code), place)
 
     def _directive(self, statement: Statement) -> None:
         place, word = statement.place, statement.text.split(None, 1)[0].lower()

@@ -72,7 +72,7 @@ def loops(cfg: ControlFlowGraph) -> Iterator[Data]:
         yield {
             "header": loop.header.pc,
             "depth": loop.depth,
-            "parent": _pc(loop.parent and loop.parent.header),
+            "parent": loop.parent.header.pc if loop.parent else None,
             "blocks": loop.block_count,
             "instructions": loop.instruction_count,
             "latches": _pcs(loop.latches),
@@ -88,7 +88,7 @@ def _block(cfg: ControlFlowGraph, block: Block) -> Data:
         "reachable": block in cfg.dominators,
         "idom": _pc(cfg.dominators.get(block)),
         "ipdom": _pc(cfg.post_dominators.get(block)),
-        "loop": _pc(loop and loop.header),
+        "loop": loop.header.pc if loop else None,
         "pressure": max(cfg.pressure[ins.pc] for ins in block.instructions),
         "live_in": cfg.liveness.before(block),
         "live_out": cfg.liveness.after(block),

@@ -48,6 +48,8 @@ def as_text(function: Data, names: Sequence[str], palette: Palette, full: bool) 
     verdict = f"not in {', '.join(absent)}" if absent else "differs"
     verdict = "the same" if function["same"] else verdict
     yield palette.label(f"{one_line(function['name'])}: {verdict}")
+    if function["same"] and not full:
+        return
     rows = [
         *_rows(figures, "", only_changed=False),
         *_rows([mix and mix["classes"] for mix in mixes], "mix: ", only_changed=False),

@@ -38,6 +38,6 @@ def _box(box: Box) -> str:
 
 
 def _arrow(arrow: Arrow) -> str:
-    label = "" if arrow.count is None else f', label=" {arrow.count:,}"'
+    label = "" if arrow.crossings is None else f', label=" {arrow.crossings:,}"'
     style = f'style={_STYLES[arrow.kind]}, color="{LIGHT.edges[arrow.kind]}"'
     return f'class="{arrow.kind}", {style}{label}'

@@ -32,7 +32,7 @@ class Arrow(NamedTuple):
     source: int  # positions among the boxes
     target: int
     kind: str  # an edge's, or "back"
-    count: int | None
+    crossings: int | None
 
 
 class Picture(NamedTuple):

@@ -16,7 +16,7 @@ from emu.views import placement
 MAX_TRUNK_LAYERS, MAX_TRUNK_LAYERS_A_NODE = 20_000, 16
 
 MARGIN = 16
-_LAYER_GAP, _BOX_GAP, _TRUNK_GAP, _PORT_GAP = 44, 24, 14, 56
+_LAYER_GAP, _BOX_GAP, _TRUNK_GAP, _PORT_GAP = 44, 24, 14, 72
 
 Point = tuple[float, float]
 

@@ -57,7 +57,7 @@ def clean(program: Program, routines: Sequence[Routine], palette: Palette) -> It
             yield f"    {_paint_for(ins, palette)(labelled_text(ins, labels))}"
 
 
-def raw(routines: Sequence[Routine]) -> Iterator[str]:
+def raw(program: Program, routines: Sequence[Routine]) -> Iterator[str]:
     """Laid out as llvm-objdump does it."""
     for routine, section, is_first in _in_sections(routines):
         slot = routine.image.architecture.slot_size
@@ -66,8 +66,8 @@ def raw(routines: Sequence[Routine]) -> Iterator[str]:
         start = section.pc if slot else 0
         yield f"{routine.pc - start:016x} <{one_line(routine.name)}>:"
         pattern, unit = ("%8d:\t%s\t%s", slot) if slot else ("%8x:\t%s\t%s", 1)
-        for ins in routine.instructions:
-            yield pattern % ((ins.pc - start) // unit, ins.raw.hex(" "), ins.raw_text)
+        for pc, code, text in program.raw_rows(routine):
+            yield pattern % ((pc - start) // unit, code.hex(" "), text)
         yield ""
 
 

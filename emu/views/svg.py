@@ -34,7 +34,7 @@ STYLE = (
     '.cfg text{font-size:12px;font-family:"DejaVu Sans Mono",Menlo,Consolas,monospace;'
     "white-space:pre}"
     ".cfg .heading{font-weight:bold}.cfg .title{font-size:14px;font-weight:bold}"
-    ".cfg .in-loop rect{stroke-width:1.5}"
+    ".cfg .in-loop rect{stroke-width:1.5}.cfg .left{text-anchor:end}"
     ".cfg .edge path{fill:none;stroke-width:1.4}"
     ".cfg .edge text{font-size:10px;stroke-width:3;paint-order:stroke}"
     ".cfg .fallthrough path{stroke-dasharray:5 3}.cfg .indirect path{stroke-dasharray:2 3}"
@@ -102,7 +102,7 @@ def _box(box: Box, corner: Point, size: tuple[float, float]) -> Iterator[str]:
 
 def _arrow(arrow: Arrow, route: Route, target: Box) -> Iterator[str]:
     """One that has no route is a stub that names its target."""
-    (x, y), label = route.start, "" if arrow.count is None else f"{arrow.count:,}"
+    (x, y), label = route.start, "" if arrow.crossings is None else f"{arrow.crossings:,}"
     path = "".join(
         ("C" if step.controls else "L") + " ".join(map(_point, (*step.controls, step.to)))
         for step in route.steps
@@ -115,5 +115,7 @@ def _arrow(arrow: Arrow, route: Route, target: Box) -> Iterator[str]:
         corners = (tip, (tip_x - 4, tip_y - 8), (tip_x + 4, tip_y - 8))
         yield f'<polygon points="{" ".join(map(_point, corners))}"/>'
     if label:
-        yield _text((x + 4, y + 11), label, "count")
+        turns_right = len(route.steps) > 1 and route.steps[1].to[0] > x
+        role, offset = ("count left", -4) if turns_right else ("count", 4)
+        yield _text((x + offset, y + 11), label, role)
     yield "</g>"

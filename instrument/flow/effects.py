@@ -61,9 +61,11 @@ class Convention:
         self._image, self._bits = image, dict[str, int]()
         self._summaries: dict[Routine, Effect] = {}
         self.mask, self.names = cache(self._mask), cache(self._names)
+        self.occupied = cache(self._occupied)
 
         architecture = image.architecture
         self.allocatable = self.mask(architecture.registers)
+        self._halves = [self.mask(pair) for pair in architecture.halves]
         stack = self.mask((architecture.stack_pointer,) if architecture.stack_pointer else ())
         arguments = self.mask(architecture.argument_registers) | stack
         saved = self.mask(architecture.saved_registers) | stack
@@ -104,6 +106,11 @@ class Convention:
 
     def _names(self, mask: int) -> tuple[str, ...]:
         return tuple(name for name, bit in self._bits.items() if mask & bit)
+
+    def _occupied(self, mask: int) -> int:
+        """How many allocatable registers these take up."""
+        shared = sum(mask & pair == pair for pair in self._halves)
+        return (mask & self.allocatable).bit_count() - shared
 
     def _effects(self, cfg: ControlFlowGraph) -> list[list[Effect]]:
         return [[self._effect(ins) for ins in block.instructions] for block in cfg.blocks]

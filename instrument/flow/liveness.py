@@ -68,13 +68,13 @@ class Liveness:
             [*(effect.writes for effect in self._blocks), exposed_reads(cfg, self._blocks)],
             [*(effect.kills for effect in self._blocks), 0],
         )
-        counted = self.convention.allocatable
+        occupied = self.convention.occupied
         for block, effects, inflow in zip(cfg.blocks, self.effects, sources, strict=False):
             held = _union(filled, inflow)
             for ins, effect in zip(block.instructions, effects, strict=True):
-                entering = (held & before[ins.pc] & counted).bit_count()
+                entering = occupied(held & before[ins.pc])
                 held = held & ~effect.kills | effect.writes
-                yield ins.pc, max(entering, (held & after[ins.pc] & counted).bit_count())
+                yield ins.pc, max(entering, occupied(held & after[ins.pc]))
 
     def dead_writes(self) -> Iterator[DeadWrite]:
         """Writes that no path reads. Flags and the stack pointer are left out."""
