@@ -26,9 +26,9 @@ def bench_analyses():
 
 
 def _seconds_to_write(*flags):
-    """The best of three processes, each with a new file: freeing an old one takes time too."""
+    """The best of two processes, each with a new file: freeing an old one takes time too."""
     times = []
-    for _ in range(3):
+    for _ in range(2):
         times.append(process(EMU, "run", *flags, runs=1).seconds)
         scratch("events").unlink()
     return min(times)
@@ -47,7 +47,7 @@ def _rate(tracer, flags, job, size):
 
 def bench_tracers():
     output = scratch("events")
-    for workload, job, size in (("gateway", _gateway, 1_000_000), ("scatter", _scatter, 1000)):
+    for workload, job, size in (("gateway", _gateway, 1_000_000), ("scatter", _scatter, 400)):
         for tracer in ("itrace", "memtrace"):
             ours = _rate(tracer, (f"-t{tracer}", "--engine=llvm", "-o", output), job, size)
             baseline = f"-t{BASELINE}:like={tracer},path={output}"

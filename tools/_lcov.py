@@ -1,8 +1,10 @@
 """Coverage by source file: gathering it, merging it, and writing it as an lcov tracefile."""
 
+import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import IO
 
@@ -82,7 +84,22 @@ def merge(results: Iterable[Data]) -> Data:
 def write_lcov(result: Data, file: IO[str]) -> None:
     """Write a coverage result, or what `merge` gave."""
     for entry in result["files"]:
-        file.writelines(f"{one_line(record)}\n" for record in _records(entry))
+        records = _records({**entry, "functions": list(_with_inlined_code(entry))})
+        file.writelines(f"{one_line(record)}\n" for record in records)
+
+
+def _with_inlined_code(file: Data) -> Iterator[Data]:
+    """lcov 2 takes a function to last until the next one, and refuses a line that ran inside one
+    that did not. Such a line was inlined elsewhere, so it starts a function of its own."""
+    ran = [line for line in file["lines"] if line["count"]]
+    for function, following in pairwise([*file["functions"], {"line": math.inf}]):
+        index = bisect_left(ran, function["line"], key=itemgetter("line"))
+        if function["count"] or index == len(ran) or ran[index]["line"] >= following["line"]:
+            yield function
+        elif ran[index]["line"] == function["line"]:
+            yield {**function, "count": ran[index]["count"]}
+        else:
+            yield from (function, {**ran[index], "name": f"inlined_at_line_{ran[index]['line']}"})
 
 
 def _totals(files: Iterable[Data], name: str) -> Data:

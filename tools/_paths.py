@@ -41,7 +41,7 @@ def reached(block: Block, token: int) -> int:
 
 
 class PathTool(Tool):
-    """Subclasses define `follow`, and call `follow_the_rest` in `finish`."""
+    """Subclasses define `follow`, perhaps `prepare`, and call `follow_the_rest` in `finish`."""
 
     architecture: Architecture
     needs_routines = False  # even on a guest whose calls are plain instructions
@@ -56,6 +56,9 @@ class PathTool(Tool):
         self._depth = 0  # where `_held` starts
         self._is_midway = False  # whether `follow` has had the start of that invocation
 
+    def prepare(self) -> None:
+        """Once, as soon as `architecture` is known."""
+
     def follow(self, tokens: Tokens, times: int) -> None:
         """The next piece of the stream, which ran `times` times."""
         raise NotImplementedError
@@ -66,7 +69,9 @@ class PathTool(Tool):
         self._follow_kept_paths()
 
     def on_image(self, image: Image) -> None:
-        self.architecture = image.architecture
+        if not hasattr(self, "architecture"):
+            self.architecture = image.architecture
+            self.prepare()
         if self.needs_routines or self.architecture.calls_save_registers:
             for routine in image.routines:
                 routine.insert_record(IPoint.BEFORE, self._buffer, ENTRY + len(self.routines))

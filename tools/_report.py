@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from emu import Image, Instruction, table
+from emu import Image, Instruction, UsageError, table
 
 Data = dict[str, Any]
 Part = TypeVar("Part")
 
 _MOST_SOURCE_COLUMNS = 60
-_written: WeakKeyDictionary[Image, dict[str, list[Any]]] = WeakKeyDictionary()
+_written: WeakKeyDictionary[Image, dict[str, tuple[str, list[Any]]]] = WeakKeyDictionary()
 
 
 def site(ins: Instruction) -> Data:
@@ -66,11 +66,16 @@ def one_line(text: str) -> str:
     return " ".join(text.splitlines())
 
 
-def gathered(image: Image, path: str, result: Part) -> list[Part]:
-    """`result`, after the others of this image that went to `path`.
+def gathered(image: Image, path: str, form: str, part: Part) -> list[Part]:
+    """`part`, after the others of this image that went to `path`.
 
     An object's programs run in turn, each with fresh tools, and one file must hold them all.
     """
-    results: list[Part] = _written.setdefault(image, {}).setdefault(os.path.realpath(path), [])
-    results.append(result)
-    return results
+    parts: list[Part]
+    first_form, parts = _written.setdefault(image, {}).setdefault(
+        os.path.realpath(path), (form, [])
+    )
+    if form != first_form:
+        raise UsageError(f"{path}: is named for both {first_form} and {form} output")
+    parts.append(part)
+    return parts

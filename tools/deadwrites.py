@@ -29,11 +29,12 @@ class DeadWrites(PathTool):
         self.executed: Counter[tuple[int, str]] = Counter()
         self.dead: Counter[tuple[int, str]] = Counter()
 
+    def prepare(self) -> None:
+        self.effects = Effects(self.architecture, self.blocks)
+        self.liveness = Liveness(self.effects.steps, self.judge, self.counted, cautious=True)
+
     def on_image(self, image: Image) -> None:
         super().on_image(image)
-        if image.is_main:
-            self.effects = Effects(image.architecture, self.blocks)
-            self.liveness = Liveness(self.effects.steps, self.judge, self.counted, cautious=True)
         if self.stores:
             self.stores.watch_image(image)
 

@@ -47,7 +47,7 @@ class Profile(PathTool):
         tree, costs = self.tree, Counter(dict(self.counts))
         if self.callgrind:
             own = Costs(costs, tree.calls, tree.call_costs)
-            write_callgrind(gathered(self.main, self.callgrind, own), self.callgrind)
+            write_callgrind(gathered(self.main, self.callgrind, "callgrind", own), self.callgrind)
         nodes = self.nodes()
         stacks = [node["stack_bytes"] for node in nodes if node["stack_bytes"] is not None]
         calls = [

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import numpy
 
-from emu import Image, Instruction
+from emu import Instruction
 from emu.tools._effects import Effect, Effects, slots_in
 from emu.tools._lifetimes import Lifetimes
 from emu.tools._liveness import Liveness
@@ -26,13 +26,11 @@ class RegLife(PathTool):
         self.pressures: dict[int, Counter[int]] = {}  # by pc, how often it was each number
         self.instructions: dict[int, Instruction] = {}
 
-    def on_image(self, image: Image) -> None:
-        super().on_image(image)
-        if image.is_main:
-            self.effects = Effects(image.architecture, self.blocks)
-            self.lifetimes = Lifetimes(self.effects, frozenset(image.architecture.registers))
-            in_view = attrgetter("in_view")
-            self.liveness = Liveness(self.effects.steps, self.measure, in_view, cautious=False)
+    def prepare(self) -> None:
+        self.effects = Effects(self.architecture, self.blocks)
+        self.lifetimes = Lifetimes(self.effects, frozenset(self.architecture.registers))
+        in_view = attrgetter("in_view")
+        self.liveness = Liveness(self.effects.steps, self.measure, in_view, cautious=False)
 
     def follow(self, tokens: Tokens, times: int) -> None:
         steps = self.effects.follow(tokens)

@@ -105,3 +105,21 @@ def test_drcov_lists_the_blocks_that_ran(tmp_path):
 def test_mistakes_are_refused_before_the_run(options, message, tmp_path):
     with pytest.raises(emu.UsageError, match=message):
         emu.Session(b.EXIT, [f"coverage:{options.format(tmp_path)}"], isa="ebpf")
+
+
+def test_one_file_cannot_take_two_formats(cli, tmp_path):
+    out = tmp_path / "out"
+    status, _, err = cli("run", "-t", f"coverage:lcov={out},drcov={out}", FRAMES)
+    assert status == 2 and "both lcov and drcov" in err
+
+
+def test_no_line_that_ran_lies_in_a_function_that_did_not():
+    file = {
+        "file": "a.c",
+        "lines": [{"line": n, "count": count} for n, count in ((1, 0), (5, 2), (9, 3), (12, 0))],
+        "functions": [{"name": f"f{line}", "line": line, "count": 0} for line in (1, 9, 12)],
+        "branches": [],
+    }
+    write_lcov({"files": [file]}, out := io.StringIO())
+    counts = re.findall("FNDA:(.*)", out.getvalue())
+    assert counts == ["0,f1", "2,inlined_at_line_5", "3,f9", "0,f12"]
