@@ -24,12 +24,23 @@ DEFAULT_FRAME = bytes.fromhex(
 DEFAULT_FRAME_TEXT = "a 64-byte TCP SYN from 198.51.100.1:49152 to 192.0.2.1:80"
 
 
+class FrameRule(NamedTuple):
+    """For frames whose first 16 bytes, as a little-endian number, have `value` under `mask`."""
+
+    mask: int
+    value: int
+    copies: tuple[tuple[memoryview, bytearray | slice], ...] = ()  # a slice is of the frame
+
+
 class NativeLayout(NamedTuple):
     """A `load` that is simple enough for the native loop to do by itself.
 
     For a frame whose length is in `sizes`: put it in the packet behind `headroom` zeros, copy
     `template` to `context`, and add the length to the 32-bit field at each offset of `plus_size`.
-    Only `template`'s content may change afterwards, and `configure` must set the arguments.
+    Then make the copies of each of `rules` that matches. The window leaves out the frame's first
+    `skipped` bytes, and a frame that matches `unless` goes to `load`. Only the content of the
+    bytearrays may change afterwards, and `configure` must set the arguments; it may also switch
+    the context's layout to None and back.
     """
 
     sizes: range
@@ -37,6 +48,9 @@ class NativeLayout(NamedTuple):
     context: Space
     template: bytearray
     plus_size: tuple[int, ...]
+    skipped: int = 0
+    rules: tuple[FrameRule, ...] = ()
+    unless: FrameRule | None = None
 
 
 class ProgramContext(ABC):

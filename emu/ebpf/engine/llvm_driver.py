@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from emu.ebpf import cells, memory
-from emu.ebpf.contexts.base import NativeLayout
+from emu.ebpf.contexts.base import FrameRule, NativeLayout
 from emu.ebpf.engine.llvm_ir import GUEST, LIKELY, STATE, TABLE, UNLIKELY, Function, Value, pointer
 from emu.ebpf.engine.llvm_runtime import RESULT, Runtime
 from emu.ebpf.memory import Space
@@ -89,8 +89,13 @@ class Driver:
         if layout := self._layout:
             excess = code.value(f"sub i64 {size}, {layout.sizes.start}")
             with code.when(code.test("<", 64, excess, str(len(layout.sizes))), LIKELY):
-                self._load_by_layout(layout, code.offset(record, RECORD.size), size)
+                frame = code.offset(record, RECORD.size)
+                if layout.unless:
+                    with code.when(self._matches(layout.unless, frame), UNLIKELY):
+                        code.finish("br label %by_python")
+                self._load_by_layout(layout, frame, size)
                 code.finish("br label %loaded")
+        code.block("by_python")
         loaded, _ = self._runtime.call_python(code, self._load_record, [position], definitions)
         self._return_if(code.value(f"xor i1 {loaded}, true"))
         code.block("loaded")
@@ -101,6 +106,7 @@ class Driver:
     def _load_by_layout(self, layout: NativeLayout, frame: Value, size: Value) -> None:
         code, packet = self._code, self._packet
         assert layout.headroom + layout.sizes.stop <= len(packet.storage)
+        assert layout.sizes.start >= (16 if layout.rules or layout.unless else 0)
         start, context = pointer(packet.host + layout.headroom), layout.context.host
 
         def copy(to: Value, source: Value, length: Value | int) -> None:
@@ -110,14 +116,30 @@ class Driver:
         code.do(f"call void @llvm.memset.p0.i64({zeros})")
         copy(start, frame, size)
         row = pointer(self._runtime.table + 8 * memory.ROW * packet.number)
-        code.store(code.offset(row, memory.BASE, "i64"), start, TABLE, "ptr")
+        shown = code.value(f"sub i64 {size}, {layout.skipped}")
+        window = code.offset(start, layout.skipped)
+        code.store(code.offset(row, memory.BASE, "i64"), window, TABLE, "ptr")
         for column in (memory.SIZE, memory.WRITABLE):
-            code.store(code.offset(row, column, "i64"), size, TABLE)
+            code.store(code.offset(row, column, "i64"), shown, TABLE)
         copy(pointer(context), pointer(memory.host_address(layout.template)), len(layout.template))
         for offset in layout.plus_size:
             field = pointer(context + offset)
             total = code.value(f"add i32 {code.load(field, GUEST, 'i32')}, {code.narrow(size, 32)}")
             code.store(field, total, GUEST, "i32")
+        for rule in layout.rules:
+            with code.when(self._matches(rule, frame)):
+                for target, source in rule.copies:
+                    if isinstance(source, slice):
+                        assert source.start + len(target) <= layout.sizes.start
+                        origin = code.offset(frame, source.start)
+                    else:
+                        origin = pointer(memory.host_address(source))
+                    copy(pointer(memory.host_address(target)), origin, len(target))
+
+    def _matches(self, rule: FrameRule, frame: Value) -> Value:
+        code = self._code
+        masked = code.value(f"and i128 {code.load(frame, GUEST, 'i128')}, {rule.mask}")
+        return code.value(f"icmp eq i128 {masked}, {rule.value}")
 
     def _word(self, index: int) -> Value:
         return self._code.offset("%job", index, "i64")

@@ -37,7 +37,7 @@ class LlvmTier(Executor):
         self._machine, self._runtime = machine, Runtime(machine)
         self._modules: list[Module] = []
         self._addresses: dict[int, int] = {}
-        self._drivers: dict[ProgramContext, Any] = {}
+        self._drivers: dict[tuple[ProgramContext, bool], Any] = {}
         self._records = b""
 
     def call(self, pc: int, arguments: Sequence[int], depth: int, count: int) -> tuple[int, int]:
@@ -73,12 +73,13 @@ class LlvmTier(Executor):
             size = RECORD.unpack_from(self._records, position)[2]
             context.load(self._records[position + RECORD.size : position + RECORD.size + size])
 
-        if context not in self._drivers:
+        key = context, context.native_layout is None
+        if key not in self._drivers:
             definitions: dict[str, str] = {}
             packet, layout = self._machine.packet.space, context.native_layout
             job_words.Driver(self._runtime, packet, layout, load_record).define(definitions)
-            self._drivers[context] = _DRIVE(self._compile(definitions, 0).address("drive"))
-        return self._drivers[context]
+            self._drivers[key] = _DRIVE(self._compile(definitions, 0).address("drive"))
+        return self._drivers[key]
 
     def _resolve(self, pc: int) -> int:
         """The address of a routine's code. It is compiled with all that it calls directly."""
