@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from emu.errors import UsageError, unknown_name
-from emu.instrument.image import Image
+from emu.instrument.image import Image, Routine
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.journal import Journal, Step
 from emu.instrument.runs import Run
@@ -61,6 +61,10 @@ class Program(ABC):
     def analyses(self) -> dict[str, dict[str, Any]]:
         """Plain data that `emu analyze` adds for this ISA, by routine name."""
         return {}
+
+    def raw_rows(self, routine: Routine) -> Iterable[tuple[int, bytes, str]]:
+        """Each instruction's `pc`, `raw` and `raw_text`. A guest may know a quicker way."""
+        return ((ins.pc, ins.raw, ins.raw_text) for ins in routine.instructions)
 
     def find_entry_point(self, name: str | None) -> str:
         if name is None and len(self.entry_points) == 1:

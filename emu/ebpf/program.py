@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from emu.ebpf import listing
 from emu.ebpf.image import build_image
 from emu.ebpf.program_types import TYPES, ProgramType, type_of_parameter, type_of_section
 from emu.ebpf.validate import validate
 from emu.errors import InputError, UsageError
 from emu.instrument.guest import Host, Program
+from emu.instrument.image import Routine
 from emu.loaders.bpf_types import BpfObject
 
 if TYPE_CHECKING:
@@ -56,6 +59,15 @@ class BpfProgram(Program):
         from emu.ebpf.describe import describe
 
         return describe(self)
+
+    def raw_rows(self, routine: Routine) -> Iterable[tuple[int, bytes, str]]:
+        if not self.source.little_endian:
+            return super().raw_rows(routine)
+        return listing.raw_rows(self._code, routine.pc, routine.pc + routine.size)
+
+    @cached_property
+    def _code(self) -> bytes:
+        return b"".join(section.data for section in self.source.code)
 
     def find_entry_point(self, name: str | None) -> str:
         """By function or by section. Naming a subprogram runs it by itself."""
