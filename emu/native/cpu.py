@@ -14,7 +14,7 @@ from importlib.util import find_spec
 
 from emu.errors import Error
 
-INVALID_INSTRUCTION, EXCEPTION = 10, 21  # results of `Cpu.start`
+INVALID_INSTRUCTION = 10  # a result of `Cpu.start`
 
 _EVERY_PERMISSION, _VIRTUAL_TLB = 7, 1
 _USE_EXITS, _EXITS, _MODEL, _REMOVE_CACHE, _FLUSH_TLB, _TLB_TYPE = 4, 6, 7, 9, 11, 12

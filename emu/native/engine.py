@@ -126,7 +126,7 @@ class Engine:
         try:
             while True:
                 try:
-                    self.state.halted = 0
+                    self.state.halted = self.state.refused_access = 0
                     pc = self._stops.explain(self.cpu.start(pc))
                 except Resume as resume:
                     pc = resume.pc
@@ -143,12 +143,9 @@ class Engine:
         self.call_native("close_frames", WORD_MASK)
 
     def call_stack(self, pc: int, most: int | None = None) -> list[Frame]:
-        frames = []
-        for address in (pc, *islice(self._callers(), most)):
-            routine = self.images.known_routine(address)
-            source = routine.image.source_at(address) if routine else None
-            frames.append(Frame(routine.name if routine else "unknown code", address, source))
-        return frames
+        return [
+            self.images.frame_at(at, self.memory) for at in (pc, *islice(self._callers(), most))
+        ]
 
     def shorten_block(self, count: int, skipped: bool = False) -> None:
         """Take back the running block's instructions after the first `count`."""

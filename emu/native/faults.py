@@ -1,9 +1,9 @@
 """How a process can end badly, in words."""
 
 from emu.errors import Fault
+from emu.native.layout import FETCHING, READING, WRITING
 
-_ACCESSES = {16: "read from", 17: "write to", 18: "jump to"}  # by unicorn's number
-READING, WRITING, FETCHING = _ACCESSES
+_ACCESSES = {READING: "read from", WRITING: "write to", FETCHING: "jump to"}
 
 
 def bad_access(access: int, address: int, is_mapped: bool) -> Fault:

@@ -109,13 +109,11 @@ define internal i64 @load(ptr %state, i64 %address, i64 %bits) #0 {
   ret i64 %value
 }
 
-; A page becomes executable when code is first fetched from it, after Python has vetted it.
+; A page becomes executable when code is first fetched from it, if Python then vets it.
 define zeroext i1 @on_tlb_fill(ptr %uc, i64 %page, i32 %access, ptr %entry, ptr %state) #0 {
-  %wide = zext i32 %access to i64
-  store i64 %page, ptr %state->refused_page
-  store i64 %wide, ptr %state->refused_access
+  %fetches = icmp eq i32 %access, $FETCHING
   %inside = icmp ult i64 %page, $MAX_ADDRESS
-  br i1 %inside, label %look, label %outside
+  br i1 %inside, label %look, label %refuse
 look:
   %pages = load ptr, ptr %state->pages
   %number = lshr i64 %page, $PAGE_BITS
@@ -124,24 +122,39 @@ look:
   %mask = or i8 $EXECUTE, $VETTED
   %standing = and i8 %old, %mask
   %unvetted = icmp eq i8 %standing, $EXECUTE
-  %fetches = icmp eq i32 %access, 18
   %first_fetch = and i1 %unvetted, %fetches
-  br i1 %first_fetch, label %vet, label %answer
+  br i1 %first_fetch, label %vet, label %decide
 vet:
   %function = load ptr, ptr %state->vet_page
   call i1 @ask(ptr %state, ptr %function, i64 %page, i64 0)
-  br label %answer
-answer:
-  %bits = load i8, ptr %at
-  %mark = and i8 %bits, $VETTED
-  %vetted = icmp ne i8 %mark, 0
-  %granted = select i1 %vetted, i8 7, i8 3
-  %allowed = and i8 %bits, %granted
-  %permissions = zext i8 %allowed to i32
+  br label %decide
+decide:
+  %byte = load i8, ptr %at
+  %bits = zext i8 %byte to i64
+  %vetted = call i1 @has(i64 %bits, i64 $VETTED)
+  %granted = select i1 %vetted, i64 7, i64 3
+  %permissions = and i64 %bits, %granted
+  %kind = sub i32 %access, $READING
+  %place = zext i32 %kind to i64
+  %needed = shl i64 1, %place
+  %allowed = call i1 @has(i64 %permissions, i64 %needed)
+  br i1 %allowed, label %grant, label %refuse
+grant:
+  %narrow = trunc i64 %permissions to i32
   store i64 %page, ptr %entry
-  store i32 %permissions, ptr %entry->1
+  store i32 %narrow, ptr %entry->1
   ret i1 true
-outside:
+refuse:
+  ; Unicorn fetches again as it tidies up after a fault, so the first refusal is the one to keep.
+  %earlier = load i64, ptr %state->refused_access
+  %first = icmp eq i64 %earlier, 0
+  br i1 %first, label %note, label %done
+note:
+  %wide = zext i32 %access to i64
+  store i64 %page, ptr %state->refused_page
+  store i64 %wide, ptr %state->refused_access
+  br label %done
+done:
   ret i1 false
 }
 

@@ -8,12 +8,13 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from emu.instrument.context import Frame
 from emu.instrument.image import Image, Routine, Section, SourceLine
 from emu.instrument.instruction import Flow
 from emu.instrument.instrumentation import Instrumentation
 from emu.loaders.executable import Executable
 from emu.native.isa import Isa, NativeInstruction
-from emu.native.layout import PAGE
+from emu.native.layout import EXECUTE, PAGE
 from emu.native.memory import Memory
 
 if TYPE_CHECKING:
@@ -90,54 +91,62 @@ class FileImage(NativeImage):
         return SourceLine(*line) if line else None
 
 
+def _page_name(pc: int) -> str:
+    return f"sub_{pc & -PAGE:x}"
+
+
 class Images:
     """What tools have been shown. It outlives a process, since their probes do too."""
 
     def __init__(self, isa: Isa, instrumentation: Instrumentation) -> None:
         self._isa, self._instrumentation = isa, instrumentation
-        self.files: list[FileImage] = []
+        self._files: list[FileImage] = []
         self._pages: dict[int, NativeImage] = {}  # of code that no file's sections hold
         self.on_removal: Callable[[range], object] | None = None
 
     def add_file(self, name: str, file: Executable, base: int, is_main: bool = False) -> None:
         image = FileImage(name, self._isa, file, base, is_main)
         start, stop = image.addresses.start, image.addresses.stop
-        if any(other.base == base and other.file.data == file.data for other in self.files):
+        if any(other.base == base and other.file.data == file.data for other in self._files):
             return
-        for other in (*self.files, *self._pages.values()):
+        for other in (*self._files, *self._pages.values()):
             if other.addresses.start < stop and start < other.addresses.stop:
                 self._remove(other)
-        insort(self.files, image, key=_first_address)
+        insort(self._files, image, key=_first_address)
         self._instrumentation.add_image(image, whole=False)
 
-    def known_routine(self, pc: int) -> Routine | None:
-        at = bisect_right(self.files, pc, key=_first_address) - 1
-        routine = self.files[at].routine_at(pc) if at >= 0 else None
-        if routine is None and (page := self._pages.get(pc & -PAGE)):
-            return page.routines[0]
-        return routine
+    def frame_at(self, pc: int, memory: Memory) -> Frame:
+        if routine := self._file_routine(pc):
+            return Frame(routine.name, pc, routine.image.source_at(pc))
+        return Frame(_page_name(pc) if memory.permissions(pc) & EXECUTE else "no code", pc)
 
     def routine_at(self, pc: int, memory: Memory) -> Routine:
         """A page of generated code becomes an image with one routine."""
-        if routine := self.known_routine(pc):
+        if routine := self._file_routine(pc):
             return routine
         start = pc & -PAGE
+        if start in self._pages:
+            return self._pages[start].routines[0]
         code, addresses = memory.bytes[start : start + PAGE], range(start, start + PAGE)
         image = NativeImage("[generated]", self._isa, addresses, lambda pc, size: code)
         image.sections = [Section("code", start, PAGE)]
-        image.set_routines([image.new_routine(f"sub_{start:x}", start, PAGE)])
+        image.set_routines([image.new_routine(_page_name(pc), start, PAGE)])
         self._pages[start] = image
         self._instrumentation.add_image(image, whole=False)
         return image.routines[0]
 
     def note_unmapping(self, addresses: range) -> None:
-        for image in list(self.files):
+        for image in list(self._files):
             if image.addresses.start in addresses and image.addresses[-1] in addresses:
                 self._remove(image)
 
+    def _file_routine(self, pc: int) -> Routine | None:
+        at = bisect_right(self._files, pc, key=_first_address) - 1
+        return self._files[at].routine_at(pc) if at >= 0 else None
+
     def _remove(self, image: NativeImage) -> None:
         if isinstance(image, FileImage):
-            self.files.remove(image)
+            self._files.remove(image)
         else:
             del self._pages[image.addresses.start]
         self._instrumentation.forget_code(image.addresses)

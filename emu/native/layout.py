@@ -11,6 +11,7 @@ PAGE = 1 << PAGE_BITS
 MAX_ADDRESS = 1 << 36
 MAX_CALL_DEPTH = 1 << 20  # deeper calls run, but are left out of the call stack
 READ, WRITE, EXECUTE, MAPPED, VETTED = (1 << n for n in range(5))  # bits of a page's byte
+READING, WRITING, FETCHING = 16, 17, 18  # unicorn's kinds of access
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
 
 STATE_FIELDS = (

@@ -6,9 +6,19 @@ from typing import TYPE_CHECKING
 
 from emu.errors import Fault
 from emu.native import faults
-from emu.native.cpu import EXCEPTION, INVALID_INSTRUCTION
+from emu.native.cpu import INVALID_INSTRUCTION
 from emu.native.discovery import LONGEST_INSTRUCTION
-from emu.native.layout import EXECUTE, PAGE, PAGE_BITS, READ, VETTED, WRITE
+from emu.native.layout import (
+    EXECUTE,
+    FETCHING,
+    PAGE,
+    PAGE_BITS,
+    READ,
+    READING,
+    VETTED,
+    WRITE,
+    WRITING,
+)
 from emu.native.memory import page_down
 
 if TYPE_CHECKING:
@@ -21,14 +31,19 @@ class Stops:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._memory = engine, engine.memory
         self._stops: set[int] = set()
+        self._wanted: set[int] = set()
 
     def vet_page(self) -> None:
-        """Keep unicorn from translating the few invalid encodings that would abort emu."""
+        """Keep unicorn from translating the few invalid encodings that would abort emu.
+
+        Its list of stops must not change under it, so a page that needs more is refused once.
+        """
         page = self._engine.state.argument
-        self._memory.pages[page >> PAGE_BITS] |= VETTED
         code = self._memory.bytes[page : page + PAGE + LONGEST_INSTRUCTION]
         if hazards := {page + at for at in self._engine.isa.hazards(code)} - self._stops:
-            self._set(self._stops | hazards)
+            self._wanted |= hazards
+        else:
+            self._memory.pages[page >> PAGE_BITS] |= VETTED
 
     def explain(self, status: int) -> int:
         """Raise the fault that `Cpu.start` ended with, or say where to go on."""
@@ -36,21 +51,26 @@ class Stops:
         pc, access = engine.get(engine.isa.pc), engine.state.refused_access
         if status == INVALID_INSTRUCTION:
             raise faults.illegal(engine.operation_at(pc).text)
-        if status == EXCEPTION and access != faults.FETCHING:
+        if access in (READING, WRITING):
             raise self._memory_fault(pc, engine.state.refused_page, access)
+        if self._wanted:
+            self._set(self._stops | self._wanted)
+            self._wanted.clear()
+            return pc
         address = pc
         if memory.permissions(pc) & EXECUTE:
-            if status != EXCEPTION:
+            if pc in self._stops:
                 return self._pass_stop(pc)
             address = page_down(pc) + PAGE
-            straddler = next(
-                at for at, raw, _ in engine.decode(pc, address) if at + len(raw) > address
-            )
+            decoded = engine.decode(pc, address)
+            straddler = next(at for at, raw, _ in decoded if at + len(raw) > address)
+            if straddler in self._stops or memory.permissions(address) & EXECUTE:
+                raise faults.unsupported("this instruction", "unicorn stopped at it")
             if straddler != pc:  # the block runs on into a page that is not executable
                 self._set(self._stops | {straddler})
                 return pc
         engine.call_native("leave_block", pc)
-        raise faults.bad_access(faults.FETCHING, address, bool(memory.permissions(address)))
+        raise faults.bad_access(FETCHING, address, bool(memory.permissions(address)))
 
     def _pass_stop(self, pc: int) -> int:
         if self._engine.operation_at(pc).refusal:
@@ -67,7 +87,7 @@ class Stops:
 
     def _memory_fault(self, pc: int, page: int, access: int) -> Fault:
         """Unicorn names the page alone, so the instruction tells the address."""
-        writes, address = access == faults.WRITING, page
+        writes, address = access == WRITING, page
         for candidate in self._engine.operation_at(pc).accesses:
             start = self._engine.evaluate(candidate.address)
             allowed = self._memory.allows(start, candidate.size, WRITE if writes else READ)

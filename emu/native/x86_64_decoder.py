@@ -210,8 +210,8 @@ class X86Operation(NativeOperation):
 
     @property
     def destination(self) -> Value:
-        if self.target is not None:
-            return self.target
+        if self.target is not None or self.refusal:
+            return self.target or 0
         if self.accesses and not self.accesses[0].is_write:
             return load(self.accesses[0].address)
         return _register_value(self._ins.op0_register)
@@ -251,7 +251,7 @@ def _address(ins: iced.Instruction, used: iced.UsedMemory, size: int) -> Value:
     address: Value = used.displacement
     if used.base:
         address = plus(_register_value(used.base), used.displacement)
-    if used.index:
+    if used.index and not used.vsib_size:  # a gather never runs
         address = shifted(_register_value(used.index), used.scale.bit_length() - 1) + address
     if ins.mnemonic in _BIT_TESTS and ins.op1_kind == OpKind.REGISTER:  # it may pick another word
         bit = _register_value(ins.op1_register)
