@@ -13,7 +13,8 @@ from emu.instrument.tracefile.plain import MAX_RECORD_VALUES, has_too_many_value
 # cut, what it holds of each is backed by the ones before.
 STREAMS = ("sites", "effects", "journal", "checks", "events")
 
-_FLUSH_BYTES = 1 << 19
+_FLUSH_BYTES = 1 << 20
+_LARGE_ENTRY_BYTES = 4 << 20  # it gets a record of its own, so that no record outgrows a limit
 _FLUSH_SECONDS = 0.2
 _ZSTD_LEVEL = 1
 
@@ -42,6 +43,7 @@ class TraceWriter:
                 _ZSTD_LEVEL, write_checksum=True
             ).compressobj()
         self._started = False
+        self._in_flight: SimpleQueue[None] | None = None
         self._requests: SimpleQueue[tuple[_Record | None, SimpleQueue[None]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="emu trace writer", daemon=True)
         self._thread.start()
@@ -49,18 +51,20 @@ class TraceWriter:
     def add(self, stream: str, entry: Any) -> None:
         """Append an entry to one of `STREAMS`."""
         packed = self._pack(entry)
-        if len(packed) > _FLUSH_BYTES:
-            self._check_size(stream, packed)
+        if len(packed) > _LARGE_ENTRY_BYTES:
+            return self.write(stream, [entry])
         self._pending[stream].append(packed)
         self._pending_bytes += len(packed)
         if self._pending_bytes > _FLUSH_BYTES or self.failure:
-            self._flush(None)
+            self._wait()  # for the last flush, not this one: the guest runs on meanwhile
+            self._request(None)
 
     def write(self, type: str, value: Any) -> None:
         """Write a record now, after all the entries so far."""
         packed = self._pack(value)
         self._check_size(type, packed)
-        self._flush((type, packed))
+        self._request((type, packed))
+        self._wait()
 
     def stop(self) -> None:
         """Write what is pending and take no more. `failure` tells whether all was written."""
@@ -72,23 +76,27 @@ class TraceWriter:
             raise Error(f"{self._name}: {self.failure.strerror}; the trace is cut short")
 
     def _check_size(self, type: str, packed: bytes) -> None:
-        """Refuse what a reader would, leaving room for the entries that it joins."""
-        shared = 2 * _FLUSH_BYTES
-        if len(packed) > MAX_RECORD_BYTES - shared:
+        """Refuse what a reader would."""
+        if len(packed) > MAX_RECORD_BYTES:
             limit = f"{MAX_RECORD_BYTES >> 20} MiB"
-        elif has_too_many_values(packed, MAX_RECORD_VALUES - shared):
+        elif has_too_many_values(packed, MAX_RECORD_VALUES):
             limit = f"{MAX_RECORD_VALUES:,} values"
         else:
             return
         raise InputError(f"{self._name}: its {type!r} record would be past the limit of {limit}")
 
-    def _flush(self, record: _Record | None) -> None:
+    def _request(self, record: _Record | None) -> None:
         if not self._thread.is_alive():
             raise Error(f"{self._name}: the trace is closed")
         done: SimpleQueue[None] = SimpleQueue()
         self._pending_bytes = 0
         self._requests.put((record, done))
-        done.get()
+        self._in_flight = done
+
+    def _wait(self) -> None:
+        done, self._in_flight = self._in_flight, None
+        if done:
+            done.get()
         self.check()
 
     def _serve(self) -> None:
