@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from emu.ebpf.contexts import flows, sock
+from emu.ebpf.contexts.base import FrameRule, NativeLayout
 from emu.ebpf.contexts.fields import Field, Layout
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, ETHERNET_BYTES, IPV4, IPV6, swap16
-from emu.ebpf.contexts.structs import PacketContext, Shape
+from emu.ebpf.contexts.structs import HiddenNumber, HiddenObject, PacketContext, Shape
 from emu.ebpf.contexts.xdp import PAGE_END, metadata_size
 from emu.ebpf.packet import MAX_PACKET_BYTES
 
@@ -29,37 +30,17 @@ LEN, PKT_TYPE, PROTOCOL, HASH, GSO_SIZE, _DATA, _DATA_END, _DATA_META = (
     SK_BUFF.offset(name) // 4
     for name in ("len", "pkt_type", "protocol", "hash", "gso_size", "data", "data_end", "data_meta")
 )
-_SOCKET_FAMILY, _COOKIE = (sock.SOCKET.layout.offset(name) // 4 for name in ("family", "cookie"))
+_LENGTH, _LINEAR, _LINK, _NETWORK = range(-2, -6, -1)  # spare words
 
-_MULTICAST, _OTHER_HOST = 2, 3
-_LOOPBACK_ADDRESS = bytes(6)
+_HOST, _MULTICAST, _OTHER_HOST = 0, 2, 3
+_HEADERS = ETHERNET_BYTES + flows.IP_HEADER_BYTES[IPV6]  # all that the rules look at
+_TYPE_SHIFT = 8 * 12
+_MAY_BE_802_3 = FrameRule(0xF8 << _TYPE_SHIFT, 0)  # its type is below IPv4's
+# The protocol, its socket family and fields, and where its addresses start in a frame.
+_ADDRESSES = ((IPV4, AF_INET, "ip4", 26), (IPV6, AF_INET6, "ip6", 22))
+_FROM_FRAME = ("len", "pkt_type", "protocol", "data_meta", *sock.END_MIRRORS)
 _LINEAR_FRAME = PAGE_END - 64  # what fits in a page behind the usual headroom
 _NETWORK_RANGE, _LINK_RANGE = -0x100000, -0x200000  # SKF_NET_OFF and SKF_LL_OFF
-
-
-class _Addresses(NamedTuple):
-    """How the test run fills a socket from an IP header."""
-
-    family: int
-    source: slice  # of the frame
-    destination: slice
-    local: slice  # of the socket
-    remote: slice
-
-
-_ADDRESSES = {
-    protocol: _Addresses(
-        family,
-        slice(start, start + size),
-        slice(start + size, start + 2 * size),
-        sock.SOCKET.layout[f"src_{name}"].span,
-        sock.SOCKET.layout[f"dst_{name}"].span,
-    )
-    for protocol, family, name, start, size in (
-        (IPV4, AF_INET, "ip4", 26, 4),
-        (IPV6, AF_INET6, "ip6", 22, 16),
-    )
-}
 
 
 class Tunnel(NamedTuple):
@@ -77,66 +58,96 @@ class Skb(sock.SocketContext, PacketContext):
     """
 
     shape = Shape(SK_BUFF, SK_BUFF.size, writable=True)
-    defaults: ClassVar = sock.BARE_SOCKET | {"ifindex": 1}
+    defaults: ClassVar = sock.BARE_SOCKET | {"ifindex": 1, "sk.cookie": 0}
     mirrors: ClassVar = sock.END_MIRRORS
     pointers = ("data", "data_end")
-    hidden_bytes = ETHERNET_BYTES  # of the frame, ahead of `data`
+    skipped_bytes = ETHERNET_BYTES  # of the frame, ahead of `data`
+    takes_frames = True
+
+    length, linear = HiddenNumber(_LENGTH), HiddenNumber(_LINEAR)
+    unseen_link, network = HiddenNumber(_LINK), HiddenNumber(_NETWORK)
+    transport, verified_checksums = HiddenNumber(-6), HiddenNumber(-7)
+    is_encapsulated, has_hash = HiddenNumber(-8), HiddenNumber(-9)
+    tunnel = HiddenObject[Tunnel](-10)
 
     def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
         super().__init__(machine, function, program_type)
         self._packet, self.words = machine.packet, self.struct.words
-        self._metadata = self._start = self._sockets = 0
-        self.length = self.linear = self.link = self.network = self.transport = 0
-        self.is_encapsulated = self.has_hash = False
-        self.verified_checksums = 0
-        self.tunnel: Tunnel | None = None
+        self._metadata = self._start = 0
+        self._layout_for_frames = NativeLayout(
+            range(_HEADERS, _LINEAR_FRAME + 1),
+            0,
+            self.struct.space,
+            self.struct.template,
+            tuple(4 * (word % len(self.words)) for word in (LEN, _DATA_END, _LENGTH, _LINEAR)),
+            self.skipped_bytes,
+            tuple(self._rules()),
+            _MAY_BE_802_3,
+        )
+
+    def _rules(self) -> Iterator[FrameRule]:
+        """What the test run learns from a frame. The device is loopback, whose address is 0."""
+        struct, socket = self.struct, self.socket
+
+        def constant(place: memoryview, value: int) -> tuple[memoryview, bytearray]:
+            return place, bytearray(value.to_bytes(len(place), "little"))
+
+        def both_views(name: str) -> tuple[memoryview, memoryview]:
+            return struct.view(name), socket.view(sock.END_MIRRORS[name].removeprefix("sk."))
+
+        packet_type = struct.view("pkt_type")
+        always = (socket.storage, socket.template), (struct.view("protocol"), slice(12, 14))
+        yield FrameRule(0, 0, (*always, constant(packet_type, _OTHER_HOST)))
+        yield FrameRule((1 << 48) - 1, 0, (constant(packet_type, _HOST),))
+        yield FrameRule(1, 1, (constant(packet_type, _MULTICAST),))
+        for protocol, family, name, start in _ADDRESSES:
+            copies: list[tuple[memoryview, bytearray | slice]] = [
+                constant(place, family) for place in both_views("family")
+            ]
+            for index, end in enumerate(("local", "remote")):
+                for place in both_views(f"{end}_{name}"):
+                    first = start + index * len(place)
+                    copies.append((place, slice(first, first + len(place))))
+            yield FrameRule(0xFFFF << _TYPE_SHIFT, swap16(protocol) << _TYPE_SHIFT, tuple(copies))
 
     def make_templates(self, given: Mapping[str, Any]) -> None:
         super().make_templates(given)
-        words = memoryview(self.struct.template).cast("I")
+        words, skipped = memoryview(self.struct.template).cast("I"), self.skipped_bytes
         self._metadata = metadata_size(words[_DATA_META])
-        self._start = self._metadata + self.hidden_bytes
+        self._start = self._metadata + skipped
         words[_DATA_META] = self._packet.address
         words[_DATA] = self._packet.address + self._metadata
+        words[_LINK], words[_NETWORK] = skipped, (ETHERNET_BYTES - skipped) * self.takes_frames
         self.tcp.reset()
+        self.native_layout = None
+        if self.takes_frames and not any(map(self.is_given, _FROM_FRAME)):
+            self.native_layout = self._layout_for_frames
+            words[LEN] = words[_LENGTH] = words[_LINEAR] = -skipped & 0xFFFFFFFF
+            words[_DATA_END] = words[_DATA] - skipped
 
     def load(self, frame: bytes) -> None:
-        struct, socket, words, hidden = self.struct, self.socket, self.words, self.hidden_bytes
-        struct.storage[:], socket.storage[:] = struct.template, socket.template
+        self.struct.reset()
         self._packet.load(frame, 0)
-        if self._metadata:
-            frame = frame[self._metadata :]
-        self.redirect = self.tunnel = None
-        self.is_encapsulated = self.has_hash = False
-        self.link, self.network = -hidden, ETHERNET_BYTES - hidden
-        self.transport = self.verified_checksums = 0
-        size = len(frame)
-        if hidden or size > _LINEAR_FRAME or size < ETHERNET_BYTES:
-            self.resize(max(size - hidden, 0), max(min(size, _LINEAR_FRAME) - hidden, 0))
+        frame, skipped = frame[self._metadata :], self.skipped_bytes
+        self.resize(max(len(frame) - skipped, 0), max(min(len(frame), _LINEAR_FRAME) - skipped, 0))
+        if self.takes_frames and len(frame) >= ETHERNET_BYTES:
+            self._classify(frame[:_HEADERS].ljust(_HEADERS, b"\0"))
         else:
-            self.length = self.linear = words[LEN] = size
-            words[_DATA_END] = words[_DATA] + size
-        self.classify(frame)
-        if self._given:
-            self.restore_given()
+            self.socket.reset()
+        self.restore_given()
 
-    def classify(self, frame: bytes) -> None:
-        """Fill in what Linux learns from a frame, and give it a socket of its own."""
-        socket, words = self.socket, self.words
-        self._sockets = socket.words[_COOKIE] = self._sockets % 0xFFFFFFFF + 1
-        if len(frame) < ETHERNET_BYTES:
-            return
-        if frame[0] & 1:
-            words[PKT_TYPE] = _MULTICAST
-        elif not frame.startswith(_LOOPBACK_ADDRESS):
-            words[PKT_TYPE] = _OTHER_HOST
-        if addresses := _ADDRESSES.get(frame[12] << 8 | frame[13]):
-            words[PROTOCOL] = frame[13] << 8 | frame[12]
-            socket.words[_SOCKET_FAMILY], source, destination, local, remote = addresses
-            if len(frame) >= destination.stop:
-                socket.storage[local], socket.storage[remote] = frame[source], frame[destination]
-        else:
-            self.protocol = flows.protocol_at(frame, 12)
+    def _classify(self, headers: bytes) -> None:
+        head = int.from_bytes(headers[:ETHERNET_BYTES], "little")
+        for mask, value, copies in self._layout_for_frames.rules:
+            if head & mask == value:
+                for target, source in copies:
+                    target[:] = headers[source] if isinstance(source, slice) else source
+        if not head & _MAY_BE_802_3.mask:
+            self.protocol = flows.protocol_at(headers, 12)
+
+    @property
+    def link(self) -> int:
+        return -self.unseen_link
 
     @property
     def protocol(self) -> int:
@@ -147,17 +158,17 @@ class Skb(sock.SocketContext, PacketContext):
         self.words[PROTOCOL] = swap16(protocol)
 
     def data(self) -> memoryview:
-        return self._packet.storage[self._start : self._start + self.length]
+        return self._packet.storage[self._start : self._start + self.words[_LENGTH]]
 
     def headers(self) -> tuple[memoryview, memoryview]:
         linear = self._packet.storage[: self._start + self.linear]
         return linear[self._start + self.link :], linear[self._start + self.network :]
 
     def resize(self, length: int, linear: int) -> None:
-        self.length = self.words[LEN] = length
-        self.linear, metadata = linear, self._metadata
+        words, metadata = self.words, self._metadata
+        words[LEN], words[_LENGTH], words[_LINEAR] = length, length, linear
         self._packet.move(self._start - metadata, metadata + linear)
-        self.words[_DATA_END] = self._packet.address + metadata + linear
+        words[_DATA_END] = self._packet.address + metadata + linear
 
     def pull(self, size: int) -> bool:
         """Make the first `size` bytes linear, if there are so many."""
@@ -180,7 +191,7 @@ class Skb(sock.SocketContext, PacketContext):
 
     def output(self) -> bytes:
         """The test run gives zeros for a link header that the program did not see."""
-        return bytes(self.hidden_bytes) + self.data()
+        return bytes(self.skipped_bytes) + self.data()
 
     def legacy_bytes(self, offset: int, size: int) -> bytes:
         if offset < 0:
@@ -188,14 +199,14 @@ class Skb(sock.SocketContext, PacketContext):
                 return b""
             is_network = offset >= _NETWORK_RANGE
             offset += self.network - _NETWORK_RANGE if is_network else self.link - _LINK_RANGE
-        if offset + size > self.length:
+        if offset + size > self.words[_LENGTH]:
             return b""
         start = self._start + offset
         return self._packet.storage[start : start + size].tobytes()
 
 
 class Tc(Skb):
-    hidden_bytes = 0
+    skipped_bytes = 0
 
 
 class SocketFilter(Skb):
@@ -207,16 +218,7 @@ class Lwt(Skb):
 
 
 class CgroupSkb(Skb):
-    _ENDS = tuple(
-        (SK_BUFF[name].span, sock.SOCKET.layout[shown.removeprefix("sk.")].span)
-        for name, shown in sock.END_MIRRORS.items()
-        if not name.endswith("port")
-    )
-
-    def classify(self, frame: bytes) -> None:
-        super().classify(frame)
-        for own, shown in self._ENDS:
-            self.struct.storage[own] = self.socket.storage[shown]
+    pass
 
 
 class SkSkb(Skb):
@@ -224,10 +226,7 @@ class SkSkb(Skb):
 
     defaults: ClassVar = sock.CONNECTED_SOCKET | {"ifindex": 1, "protocol": IPV4}
     default_frame, default_input = sock.REQUEST, sock.REQUEST_TEXT
-    hidden_bytes = 0
-
-    def classify(self, frame: bytes) -> None:
-        self.network = 0
+    skipped_bytes, takes_frames = 0, False
 
 
 _KEYS = Layout.parse(
@@ -258,7 +257,7 @@ class FlowDissector(PacketContext):
 
     def output(self) -> bytes:
         """The flow keys, with their offsets brought inside the packet, as the test run has it."""
-        keys, lowest = bytearray(self._keys.storage), ETHERNET_BYTES
+        keys, lowest = bytearray(self._keys.storage[: _KEYS.size]), ETHERNET_BYTES
         for name in ("nhoff", "thoff"):
             lowest = min(max(self._keys[name], lowest), self.machine.packet.size)
             _KEYS[name].write(keys, lowest)

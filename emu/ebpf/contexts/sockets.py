@@ -80,7 +80,7 @@ class Sockopt(SocketContext):
     def load(self, frame: bytes) -> None:
         super().load(frame)
         struct, packet = self.struct, self.machine.packet
-        value = self.mem or bytes(struct.storage[struct.layout["value"].span])
+        value = self.mem or bytes(struct.view("value"))
         if not self.is_given("optlen"):
             struct["optlen"] = len(value)
         # Linux lends setsockopt programs 16 bytes at least, so that they can lengthen a value.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from emu.ebpf.contexts.base import ProgramContext
 from emu.ebpf.contexts.fields import Field, Fields, Layout
@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
     from emu.ebpf.program_types import ProgramType
     from emu.loaders.bpf_types import Function
+
+# Behind each struct, for state that lasts one input and has no name that users could set.
+_SPARE_BYTES = 48
+
+Kept = TypeVar("Kept")
 
 
 class Redirect(NamedTuple):
@@ -36,7 +41,7 @@ class Shape(NamedTuple):
 class GuestStruct:
     def __init__(self, memory: Memory, shape: Shape) -> None:
         self.layout = shape.layout
-        self.space = memory.allocate(f"struct {self.layout.name}", self.layout.size)
+        self.space = memory.allocate(f"struct {self.layout.name}", self.layout.size + _SPARE_BYTES)
         row = self.space.number * ROW
         memory.table[row + SIZE] = shape.visible
         memory.table[row + WRITABLE] = shape.visible * shape.writable
@@ -50,8 +55,41 @@ class GuestStruct:
     def __setitem__(self, name: str, value: object) -> None:
         self.layout.fields[name].write(self.storage, value)
 
+    def view(self, name: str) -> memoryview:
+        return self.storage[self.layout.fields[name].span]
+
     def reset(self) -> None:
         self.storage[:] = self.template
+
+
+class HiddenNumber:
+    """An attribute kept in a spare word of the context's struct, which each input resets.
+
+    The native loop loads inputs without Python, so plain attributes would go stale. `word` counts
+    back from the end: -1 is taken by `redirect`.
+    """
+
+    def __init__(self, word: int) -> None:
+        self.word = word
+
+    def __get__(self, context: StructContext, owner: type) -> int:
+        return context.struct.words[self.word]
+
+    def __set__(self, context: StructContext, value: int) -> None:
+        context.struct.words[self.word] = value
+
+
+class HiddenObject(Generic[Kept]):
+    """An attribute that is None again when a spare word of the context's struct is reset."""
+
+    def __init__(self, word: int) -> None:
+        self._word = word
+
+    def __get__(self, context: StructContext, owner: type) -> Kept | None:
+        return vars(context)[f"_at_{self._word}"] if context.struct.words[self._word] else None
+
+    def __set__(self, context: StructContext, value: Kept | None) -> None:
+        vars(context)[f"_at_{self._word}"], context.struct.words[self._word] = value, 1
 
 
 class StructContext(ProgramContext):
@@ -63,7 +101,7 @@ class StructContext(ProgramContext):
     defaults: ClassVar[Mapping[str, Any]] = {}
     mirrors: ClassVar[Mapping[str, str]] = {}  # a field, and the attached one that it shows
     pointers: ClassVar[tuple[str, ...]] = ()  # the fields that follow from the input
-    redirect: Redirect | None = None
+    redirect = HiddenObject[Redirect](-1)
 
     def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
         super().__init__(machine, function, program_type)
@@ -98,7 +136,6 @@ class StructContext(ProgramContext):
             self.make_templates(fields)
 
     def load(self, frame: bytes) -> None:
-        self.redirect = None
         for struct in self._structs.values():
             struct.reset()
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from emu.ebpf.contexts.base import NativeLayout
 from emu.ebpf.contexts.fields import Layout
-from emu.ebpf.contexts.structs import PacketContext, Redirect, Shape
+from emu.ebpf.contexts.structs import HiddenNumber, PacketContext, Shape
 from emu.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,10 +22,9 @@ MAX_METADATA = 216  # the headroom, less the kernel's own record of the frame
 _LINEAR = PAGE_END - HEADROOM
 
 XDP_MD = Layout.parse(
-    "xdp_md", "u32 data data_end data_meta ingress_ifindex rx_queue_index egress_ifindex _ _"
+    "xdp_md", "u32 data data_end data_meta ingress_ifindex rx_queue_index egress_ifindex"
 )
-# Words of the struct. The last two are hidden from the program; the native loop clears them.
-_DATA, _DATA_END, _DATA_META, _FRAGMENT_BYTES, _REDIRECTED = 0, 1, 2, 6, 7
+_DATA, _DATA_END, _DATA_META = range(3)  # the struct's first words
 
 
 def metadata_size(size: int) -> int:
@@ -40,10 +39,10 @@ def metadata_size(size: int) -> int:
 class Xdp(PacketContext):
     """The window holds the metadata and the linear part; the fragments lie just behind it."""
 
-    shape = Shape(XDP_MD, 24)
+    shape = Shape(XDP_MD, XDP_MD.size)
     defaults: ClassVar = {"ingress_ifindex": 1}
     pointers = ("data", "data_end")
-    _redirect: Redirect | None = None
+    fragment_bytes = HiddenNumber(-2)
 
     def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
         super().__init__(machine, function, program_type)
@@ -67,27 +66,15 @@ class Xdp(PacketContext):
             self._words[_DATA_END] += len(frame)
 
     @property
-    def redirect(self) -> Redirect | None:
-        return self._redirect if self._words[_REDIRECTED] else None
-
-    @redirect.setter
-    def redirect(self, where: Redirect | None) -> None:
-        self._redirect, self._words[_REDIRECTED] = where, 1
-
-    @property
     def metadata(self) -> int:
         return self._words[_DATA] - self._packet.address
-
-    @property
-    def fragment_bytes(self) -> int:
-        return self._words[_FRAGMENT_BYTES]
 
     def place(self, start: int, metadata: int, size: int, fragment_bytes: int) -> None:
         """Show `size` bytes from `start` of the page, of which the first are `metadata`."""
         packet, words = self._packet, self._words
         packet.move(start, size)
         words[_DATA], words[_DATA_END] = packet.address + metadata, packet.address + size
-        words[_FRAGMENT_BYTES] = fragment_bytes
+        self.fragment_bytes = fragment_bytes
 
     def data(self) -> memoryview:
         return self._with_metadata()[self.metadata :]
@@ -98,4 +85,4 @@ class Xdp(PacketContext):
     def _with_metadata(self) -> memoryview:
         packet = self._packet
         start = packet.start
-        return packet.storage[start : start + packet.size + self._words[_FRAGMENT_BYTES]]
+        return packet.storage[start : start + packet.size + self.fragment_bytes]

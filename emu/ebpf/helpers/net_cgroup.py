@@ -51,7 +51,7 @@ def set_result(machine: BpfMachine, value: int) -> int:
 
 
 def _text(struct: GuestStruct, name: str) -> bytes:
-    return bytes(struct.storage[struct.layout[name].span]).partition(b"\0")[0]
+    return bytes(struct.view(name)).partition(b"\0")[0]
 
 
 def _copy_out(machine: BpfMachine, text: bytes, buffer: int, size: int) -> int:

@@ -58,7 +58,7 @@ def change_head(machine: BpfMachine, ctx: int, room: int, flags: int) -> int:
     if flags or skb.length + room > (MAX_PACKET_BYTES if skb.words[GSO_SIZE] else _LONGEST):
         return -EINVAL
     skb.splice(0, 0, bytes(room))
-    skb.link, skb.network = 0, skb.network + room
+    skb.unseen_link, skb.network = 0, skb.network + room
     skb.transport += room if skb.transport else 0
     return 0
 

@@ -99,9 +99,12 @@ _declare_cast("mptcp_sock", protocol=262)
 
 @helper("bpf_get_socket_cookie")
 def cookie(machine: BpfMachine, address: int) -> int:
-    if isinstance(machine.context, SocketContext):
-        return int(socket_at(machine, address)["cookie"])
-    return address and machine.part(Sockets).number_of(address)
+    if not isinstance(machine.context, SocketContext):
+        return address and machine.part(Sockets).number_of(address)
+    socket = socket_at(machine, address)
+    if isinstance(socket, GuestStruct) and not socket["cookie"]:  # each packet's socket is new
+        socket["cookie"] = machine.invocation + 1
+    return int(socket["cookie"])
 
 
 @helper("bpf_get_netns_cookie")
