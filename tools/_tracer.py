@@ -12,7 +12,7 @@ class Tracer(Tool):
 
     def __init__(self, routine: str | None = None, last: int = 10) -> None:
         self.routine, self.kept = routine, max(last, 0)
-        self.rows = self.buffer(self.take, self.fields, capacity=1 << 16)
+        self.rows = self.buffer(self.take, self.fields)
         self.count = 0
         self._instructions: dict[int, Instruction] = {}
         self._last: list[tuple[int, ...]] = []

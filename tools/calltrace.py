@@ -76,6 +76,8 @@ class CallTrace(Tool):
         self.close(pc, value if pc in self.returns else None)
 
     def close(self, pc: int, value: int | None) -> None:
+        if not self.open:  # Ctrl-C came before its call was noted
+            return
         name, helper, kept = self.open.pop()
         self.emit("return", name=name, helper=helper, pc=pc, depth=len(self.open), value=value)
         if kept:
