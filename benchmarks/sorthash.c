@@ -1,4 +1,4 @@
-/* Sorts ARGV[1] numbers with libc's qsort and hashes them: 1,000,000 take 300 million instructions. */
+/* Sorts ARGV[1] numbers with qsort and hashes them: 540,000 take 300 million instructions. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -140,7 +140,7 @@ class Executable:
     def dynamic_symbols(self) -> list[Symbol]:
         return self._symbol_table(DYNAMIC_SYMBOLS)
 
-    def relocations(self) -> Iterator[tuple[int, int, int]]:
+    def relocations(self) -> Iterator[tuple[int, ...]]:
         """The address, dynamic symbol number and addend of each."""
         for section in self.sections:
             if section.kind == RELOCATIONS:

@@ -5,8 +5,13 @@ from emu.tools._report import Data, paragraphs
 
 # The number of parameters that each has.
 _ROUTINES = {
-    **{"malloc": 1, "free": 1, "calloc": 2, "realloc": 2},
-    **{"aligned_alloc": 2, "memalign": 2, "posix_memalign": 3},
+    "malloc": 1,
+    "free": 1,
+    "calloc": 2,
+    "realloc": 2,
+    "aligned_alloc": 2,
+    "memalign": 2,
+    "posix_memalign": 3,
 }
 
 

@@ -16,8 +16,13 @@ _CURRENT_FOLDER = -100
 _OPEN_MODES = ("O_RDONLY", "O_WRONLY", "O_RDWR", "O_ACCMODE")
 # Those that have one value on every ISA.
 _OPEN_FLAGS = {
-    **{"O_CREAT": 0o100, "O_EXCL": 0o200, "O_NOCTTY": 0o400, "O_TRUNC": 0o1000},
-    **{"O_APPEND": 0o2000, "O_NONBLOCK": 0o4000, "O_CLOEXEC": 0o2000000},
+    "O_CREAT": 0o100,
+    "O_EXCL": 0o200,
+    "O_NOCTTY": 0o400,
+    "O_TRUNC": 0o1000,
+    "O_APPEND": 0o2000,
+    "O_NONBLOCK": 0o4000,
+    "O_CLOEXEC": 0o2000000,
 }
 _PROTECTIONS = {name: getattr(mmap, name) for name in ("PROT_READ", "PROT_WRITE", "PROT_EXEC")}
 

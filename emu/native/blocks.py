@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, NoReturn
 
+from emu.errors import Fault
 from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind
 from emu.instrument.image import Routine
 from emu.instrument.instruction import Flow
@@ -15,6 +16,7 @@ from emu.instrument.storage import Counter
 from emu.native import layout
 from emu.native.context import NativeContext, Site
 from emu.native.discovery import Found, merged
+from emu.native.faults import unsupported
 from emu.native.images import NativeImage
 from emu.native.isa import Access, Isa, NativeInstruction, Value, load
 from emu.native.programs import Arena, Cell, Meaning, Program, word_address
@@ -69,7 +71,7 @@ class BlockBuilder:
             probes = self._probes_of(ins, own, skipped and begun == count)
             if ins.pc == ins.routine.pc or ins.pc in self._implemented:
                 self._enter(program, ins, begun - 1)
-            if any(probes) or ins.operation.refusal:
+            if any(probes) or ins.operation.refusal or ins.operation.refused_when is not None:
                 self._before(program, ins, probes, begun)
                 _weigh(weights, probes.before, "runs")
             programs.append((ins.pc, program.finish()))
@@ -82,7 +84,10 @@ class BlockBuilder:
             programs.append((ins.next_pc, program.finish()))
         steps = [word for step in programs[1:] if step[1] for word in step]
         fields = {
-            **{"pc": code[0].ins.pc, "size": size, "count": count, "last": ins.pc},
+            "pc": code[0].ins.pc,
+            "size": size,
+            "count": count,
+            "last": ins.pc,
             "kind": kind | layout.WATCHED | (0 if skipped else ins.operation.kind),
             "on_entry": programs[0][1] or self._nothing,
             "steps": self._arena.store([*steps, 0]),
@@ -114,7 +119,10 @@ class BlockBuilder:
         site = Site(Place.BEFORE, ins, begun)
         self._fire(program, site, probes.before, partial(self._capture, program, ins, probes))
         if operation.refusal:
-            program.call(_refuse, [ins])
+            program.call(_refuse, [operation.refusal, ins])
+        elif operation.refused_when is not None:
+            with program.only_if(operation.refused_when):
+                program.call(_refuse, [partial(unsupported, "these operand values"), ins])
 
     def _capture(self, program: Program, ins: NativeInstruction, probes: _Probes) -> None:
         operation = ins.operation
@@ -269,6 +277,5 @@ def _weigh(weights: dict[tuple[Counter, str], int], probes: Sequence[Probe], cel
             weights[probe.counter, cell] += probe.amount
 
 
-def _refuse(ins: NativeInstruction) -> NoReturn:
-    assert ins.operation.refusal
-    raise ins.operation.refusal(ins.text)
+def _refuse(refusal: Callable[[str], Fault], ins: NativeInstruction) -> NoReturn:
+    raise refusal(ins.text)

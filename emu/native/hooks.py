@@ -29,17 +29,21 @@ def hook_address(name: str) -> int:
 
 @cache
 def _loaded() -> tuple[mmap.mmap, dict[str, int]]:
-    source = ""
-    for part in _PARTS:
-        with open(os.path.join(os.path.dirname(__file__), f"hooks_{part}.ll"), "rb") as file:
-            source += file.read().decode()
-    code, offsets = _cached(source)
+    code, offsets = _cached(_source())
     memory = mmap.mmap(-1, len(code), mmap.MAP_PRIVATE)
     memory.write(code)
     start, size = ctypes.c_void_p(layout.address_of(memory)), ctypes.c_size_t(len(code))
     if ctypes.CDLL(None).mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
         raise Error("this system does not let emu make memory executable")
     return memory, offsets
+
+
+def _source() -> str:
+    source = ""
+    for part in _PARTS:
+        with open(os.path.join(os.path.dirname(__file__), f"hooks_{part}.ll"), "rb") as file:
+            source += file.read().decode()
+    return source
 
 
 def _cached(source: str) -> Code:

@@ -66,14 +66,15 @@ class NativeOperation(Operation, ABC):
     target: int | None = None
     kind = 0  # what it adds to the kind of a block that it ends
     refusal: Callable[[str], Fault] | None = None  # given its text, if it must not run
+    refused_when: Expression | None = None  # operands that it must not run with
     # Unicorn gets the flags wrong around some instructions unless they start a block: around
     # these when there is a hook on every instruction, and around the next ones always.
     starts_stepped_block = False
     starts_block = False
 
-    reads, writes = _effect("reads"), _effect("writes")  # type: ignore[assignment]
-    kills, clobbers = _effect("kills"), _effect("clobbers")  # type: ignore[assignment]
-    is_predicated = _effect("is_predicated")  # type: ignore[assignment]
+    reads, writes = _effect("reads"), _effect("writes")
+    kills, clobbers = _effect("kills"), _effect("clobbers")
+    is_predicated = _effect("is_predicated")
 
     @cached_property
     def is_load(self) -> bool:  # type: ignore[override]

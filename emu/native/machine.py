@@ -76,6 +76,10 @@ class NativeMachine(Machine):
         if isinstance(args, str | bytes):
             raise UsageError(f"args is a list of arguments, such as [{args!r}]")
         name = self._program.image.name
+        if not self._program.file.entry:
+            raise UsageError(
+                f"{name}: is a library with no entry point; run a program that loads it"
+            )
         self._streams = [
             s if isinstance(s, int | None) else s.fileno() for s in (stdin, stdout, stderr)
         ]

@@ -14,8 +14,20 @@ from emu.native.layout import OPERATIONS
 _CHUNK_WORDS = 1 << 14
 _CODES = {name: code for code, name in enumerate(OPERATIONS)}
 _ARITHMETIC = {
-    **{"+": "add", "-": "sub", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr"},
-    **{"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le", "load": "load"},
+    "+": "add",
+    "-": "sub",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "<<": "shl",
+    ">>": "shr",
+    "==": "eq",
+    "!=": "ne",
+    "<": "lt",
+    "<=": "le",
+    ">": "lt",
+    ">=": "le",
+    "load": "load",
 }
 _SWAPPED = (">", ">=")
 

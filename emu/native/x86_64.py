@@ -17,7 +17,14 @@ if TYPE_CHECKING:
     from emu.native.engine import Engine
 
 _GENERAL = {
-    **{"rax": 35, "rbx": 37, "rcx": 38, "rdx": 40, "rsi": 43, "rdi": 39, "rbp": 36, "rsp": 44},
+    "rax": 35,
+    "rbx": 37,
+    "rcx": 38,
+    "rdx": 40,
+    "rsi": 43,
+    "rdi": 39,
+    "rbp": 36,
+    "rsp": 44,
     **{f"r{n}": 98 + n for n in range(8, 16)},
 }
 _SPECIAL = {"rip": 41, "rflags": 253, "fs_base": 250, "gs_base": 251}

@@ -48,6 +48,8 @@ _SUPPORTED = _named(
 _DOES_NOTHING = _named(Mnemonic, "RDSSPD RDSSPQ")  # without a shadow stack
 # Unicorn computes these in double precision.
 _IMPRECISE = _named(Mnemonic, "F2XM1 FYL2X FYL2XP1 FPTAN FPATAN FSIN FCOS FSINCOS FPREM FPREM1")
+_HORIZONTAL = _named(Mnemonic, "PHADDW PHADDD PHADDSW PHSUBW PHSUBD PHSUBSW")
+_WRONG_FOR_SOME = _HORIZONTAL | _named(Mnemonic, "PCMPESTRI PCMPESTRM PCMPESTRI64 PCMPESTRM64")
 _FAR = _named(Mnemonic, "RETF IRET IRETD IRETQ LSS LFS LGS")
 _SAVES_FLAGS_EARLY = _named(Mnemonic, "SYSCALL CPUID RDTSC RDTSCP PUSHF PUSHFQ")
 _SHIFTS = _named(Mnemonic, "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD")
@@ -87,17 +89,18 @@ _info = iced.InstructionInfoFactory().info
 
 
 def scan(code: bytes, pc: int) -> tuple[int, int, int] | None:
-    instructions = list(iced.Decoder(64, code, 0, pc))
+    instructions = list(iced.Decoder(64, code, ip=pc))
     if not _ordinary.issuperset(map(_code, instructions)):
-        for form in map(_form, instructions):
-            if form.refusal or form.starts_block:
+        for ins in instructions:
+            _form(ins)
+            if ins.code not in _ordinary:
                 return None
     last = instructions[-1]
     return len(instructions), REPEATS if _repeats(last) else _forms[last.code].kind, last.ip
 
 
 def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
-    for ins in iced.Decoder(64, code, 0, pc):
+    for ins in iced.Decoder(64, code, ip=pc):
         raw = code[ins.ip - pc : ins.next_ip - pc]
         yield ins.ip, raw, X86Operation(ins, raw)
 
@@ -126,7 +129,7 @@ def _form(ins: iced.Instruction) -> _Form:
         wide_exchange = ins.mnemonic in (Mnemonic.CMPXCHG8B, Mnemonic.CMPXCHG16B)
         early = ins.mnemonic in _SAVES_FLAGS_EARLY
         form = _forms[ins.code] = _Form(flow, kind, _refusal(ins), wide_exchange, early)
-        if not (form.refusal or form.starts_block):
+        if not (form.refusal or form.starts_block or ins.mnemonic in _WRONG_FOR_SOME):
             _ordinary.add(ins.code)
     return form
 
@@ -153,14 +156,28 @@ def _refusal(ins: iced.Instruction) -> Callable[[str], Fault] | None:
 class X86Operation(NativeOperation):
     def __init__(self, ins: iced.Instruction, raw: bytes) -> None:
         self._ins, self._raw = ins, raw
-        self.flow, self.kind, self.refusal, self.starts_block, self.starts_stepped_block = _form(
-            ins
-        )
+        form = _form(ins)
+        self.flow, self.kind, self.refusal, self.starts_block, self.starts_stepped_block = form
+        if ins.mnemonic in _WRONG_FOR_SOME:
+            self._refuse_wrong_cases()
         if self.flow is not Flow.NEXT:
             if ins.op0_kind == OpKind.NEAR_BRANCH64:
                 self.target = ins.near_branch_target
         elif _repeats(ins):
             self.kind, self.starts_stepped_block = REPEATS, True
+
+    def _refuse_wrong_cases(self) -> None:
+        ins = self._ins
+        if ins.mnemonic in _HORIZONTAL:
+            if ins.op1_kind == OpKind.REGISTER and ins.op0_register == ins.op1_register:
+                self.refusal = partial(faults.unsupported, "a horizontal sum of one register")
+            return
+        # Unicorn keeps 32 bits of each length, and reads host memory if they are INT_MIN.
+        wide = ins.mnemonic in (Mnemonic.PCMPESTRI64, Mnemonic.PCMPESTRM64)
+        rax, rdx = (Arg.reg(name) + 0x7FFFFFFF for name in ("rax", "rdx"))
+        if not wide:
+            rax, rdx = rax & 0xFFFFFFFF, rdx & 0xFFFFFFFF
+        self.refused_when = (rax >= 0xFFFFFFFF) | (rdx >= 0xFFFFFFFF)
 
     @property
     def known(self) -> bool:  # type: ignore[override]
@@ -204,7 +221,7 @@ class X86Operation(NativeOperation):
         if ins.is_loop:
             return self._counter != 1
         of, sf, zf, _, cf, pf, _ = FLAGS.values()
-        index, negated = divmod(ins.condition_code - 1, 2)  # type: ignore[operator]
+        index, negated = divmod(ins.condition_code - 1, 2)
         holds = (of, cf, zf, cf | zf, sf, pf, sf ^ of, zf | sf ^ of)[index] ^ negated
         return holds & (self._counter != 1) if ins.is_loopcc else holds
 

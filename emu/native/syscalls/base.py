@@ -21,14 +21,15 @@ Function = TypeVar("Function", bound=Callable[..., int | None])
 
 # Linux's numbers, for the errors that other hosts number differently.
 _ERRORS = {
-    **{errno.EAGAIN: 11, errno.ENAMETOOLONG: 36, errno.ENOSYS: 38, errno.ENOTEMPTY: 39},
-    **{
-        errno.ELOOP: 40,
-        errno.EOVERFLOW: 75,
-        errno.ENOTSOCK: 88,
-        errno.ENOTSUP: 95,
-        errno.ETIMEDOUT: 110,
-    },
+    errno.EAGAIN: 11,
+    errno.ENAMETOOLONG: 36,
+    errno.ENOSYS: 38,
+    errno.ENOTEMPTY: 39,
+    errno.ELOOP: 40,
+    errno.EOVERFLOW: 75,
+    errno.ENOTSOCK: 88,
+    errno.ENOTSUP: 95,
+    errno.ETIMEDOUT: 110,
 }
 
 

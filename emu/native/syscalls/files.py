@@ -21,9 +21,18 @@ NO_FOLLOW, EMPTY_PATH = 0x100, 0x1000  # flags of the calls that end in "at"
 _EFFECTIVE_IDS = 0x200
 _NOW, _UNCHANGED = (1 << 30) - 1, (1 << 30) - 2
 _OPEN_FLAGS = {
-    **{"WRONLY": 1, "RDWR": 2, "CREAT": 0o100, "EXCL": 0o200, "NOCTTY": 0o400, "TRUNC": 0o1000},
-    **{"APPEND": 0o2000, "NONBLOCK": 0o4000, "DSYNC": 0o10000, "NOATIME": 0o1000000},
-    **{"SYNC": 0o4010000, "PATH": 0o10000000},
+    "WRONLY": 1,
+    "RDWR": 2,
+    "CREAT": 0o100,
+    "EXCL": 0o200,
+    "NOCTTY": 0o400,
+    "TRUNC": 0o1000,
+    "APPEND": 0o2000,
+    "NONBLOCK": 0o4000,
+    "DSYNC": 0o10000,
+    "NOATIME": 0o1000000,
+    "SYNC": 0o4010000,
+    "PATH": 0o10000000,
 }
 _OWN_OPEN_FLAGS = {
     "x86-64": {"DIRECTORY": 0o200000, "NOFOLLOW": 0o400000, "TMPFILE": 0o20200000},

@@ -44,6 +44,20 @@ def test_encodings_that_abort_unicorn_are_faults(isa, code, lead):
     assert each.finish() == {lead + 1}
 
 
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("660f3802c0", "a horizontal sum of one register: phaddd xmm0, xmm0"),
+        ("660f3802c1 cc", "SIGTRAP"),
+        ("b800000080 660f3a60c100", "these operand values: pcmpestrm"),  # it would read the host
+        ("48c7c200000080 66480f3a61c10c", "these operand values: pcmpestri64"),
+        ("b8fbffffff 660f3a60c100 cc", "SIGTRAP"),
+    ],
+)
+def test_operands_that_unicorn_gets_wrong_are_faults(code, words):
+    assert words in run(program_of("x86-64", bytes.fromhex(code))).fault.reason
+
+
 @settings(max_examples=60)
 @given(st.sampled_from(ISAS), st.binary(min_size=4, max_size=40))
 def test_random_code_ends_alike_however_it_is_watched(isa, code):

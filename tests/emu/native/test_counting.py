@@ -12,8 +12,13 @@ import emu
 from emu import IPoint
 
 STATUSES = {
-    **{"work": 139, "accesses": 42, "tail_jumps": 42, "jump_out": 3, "unknown_call": 38},
-    **{"rewrite": 121, "rewrite_in_place": 121},
+    "work": 139,
+    "accesses": 42,
+    "tail_jumps": 42,
+    "jump_out": 3,
+    "unknown_call": 38,
+    "rewrite": 121,
+    "rewrite_in_place": 121,
 }
 FAULTS = {
     "bad_store": "write to 0x1238, which is not mapped",

@@ -3,8 +3,18 @@
 from collections import Counter
 
 import pytest
-from processes import ISAS, X86, EachInstruction, cases, guest, run, system_program, sysroot, tool
-from processes import NATIVE
+from processes import (
+    ISAS,
+    NATIVE,
+    X86,
+    EachInstruction,
+    cases,
+    guest,
+    run,
+    sysroot,
+    system_program,
+    tool,
+)
 
 import emu
 from emu import Arg, IPoint
@@ -415,6 +425,6 @@ def test_a_tools_exception_is_not_swallowed():
 
 
 def test_a_second_run_fires_each_probe_once():
-    session = emu.Session(X86, [each := EachInstruction()])
+    session = emu.Session(X86, [EachInstruction()])
     counts = [session.run(args=["tail_jumps"]).instructions for _ in range(2)]
     assert session.finish()["eachinstruction"] == {2 * counts[0]} == {2 * counts[1]}
