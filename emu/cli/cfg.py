@@ -1,7 +1,6 @@
 """`emu cfg`."""
 
 import os
-from collections import Counter
 
 import click
 
@@ -9,7 +8,7 @@ from emu.errors import InputError, UsageError
 from emu.instrument.guest import Program
 from emu.terminal import json_line
 from emu.views import command_line, dot, graphs, svg
-from emu.views.counts import Counts, FlowCounter
+from emu.views.counts import Counts, FlowCounter, total
 
 _FORMATS = ("dot", "json", "svg")
 
@@ -92,12 +91,11 @@ def _replay(trace: str) -> tuple[Program, list[FlowCounter]]:
 
 
 def _counts(program: Program, ran: Program, counters: list[FlowCounter], trace: str) -> Counts:
-    executed, taken, is_main = Counter[int](), Counter[int](), program.data == ran.data
-    for counter in counters:
-        counter.add_to(executed, taken, program.image, is_main)
-    if not is_main and not executed:
+    is_main = program.data == ran.data
+    counts = total(counters, program.image, is_main)
+    if not is_main and not counts.executed:
         raise UsageError(
             f"{program.image.name}: is not the build that {trace} ran; "
             "leave the file out to draw the one in the trace"
         )
-    return Counts(executed, taken)
+    return counts

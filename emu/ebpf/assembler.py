@@ -22,12 +22,12 @@ def assemble(text: str, name: str = "<assembly>") -> bytes:
 def assemble_program(text: str, name: str) -> bytes:
     """Like `assemble`, but an object also where bare code would lose which program is which."""
     unit = Unit(text, name)
-    if unit.big_endian:
-        return _Linker(unit, as_object=True).output()
+    if "main" in unit.symbols and unit.symbols["main"].binding == "local":
+        unit.symbols["main"].binding = "global"
     placed = any(s.is_code and s.data and s.name != ".text" for s in unit.sections.values())
     exported = [s for s in unit.symbols.values() if s.binding != "local" and _in_code(s)]
     elsewhere = any(symbol.offset for symbol in exported)
-    return _Linker(unit, as_object=placed or elsewhere or _needs_loader(unit)).output()
+    return _Linker(unit, placed or elsewhere or unit.big_endian or _needs_loader(unit)).output()
 
 
 def _in_code(symbol: Symbol) -> bool:

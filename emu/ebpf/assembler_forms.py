@@ -11,11 +11,11 @@ from emu.ebpf.decoder import Invalid, decode
 from emu.ebpf.isa import FORMS, FRAME_POINTER, PLACEHOLDER_FIELDS, WIDE_LOAD, Form, Kind
 from emu.errors import InputError, unknown_name
 
-_SIGNS = r"(?:[-+]\s*+)*+"
+_SIGNS = r"(?:[-+]\s*+){0,2}"
 _TOKEN = re.compile(
     rf"(?P<register>[rw](?:\d{{1,9}}|{{\w}})(?![\w.$]))"
     rf"|(?P<value>{_SIGNS}(?:\d\w*?(?=ll\b|\b)|{{\w+}}))"
-    rf"|(?P<word>{NAME})|[-+][-+\s]*+(?<=[-+])(?!=)|\S",
+    rf"|(?P<word>{NAME})|\S",
     re.IGNORECASE | re.ASCII,
 )
 _ADDEND = re.compile(r"\s*[-+]\s*\d\w*")

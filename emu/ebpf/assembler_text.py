@@ -9,9 +9,9 @@ from emu.errors import InputError
 MAX_LINE_CHARACTERS = 1 << 20
 
 NAME = r"[A-Za-z_.$][\w.$]*"
-STRING = r'"(?:[^"\\]|\\.)*"'
+STRING = r'"(?:[^"\\\n]|\\.)*+"'
 
-_BLOCK_COMMENT = re.compile(rf"{STRING}|(?:[#;]|//)[^\n]*|(/\*.*?(?:\*/|\Z))", re.DOTALL)
+_BLOCK_COMMENT = re.compile(rf"{STRING}?|(?:[#;]|//)[^\n]*|(/\*.*?(?:\*/|\Z))", re.DOTALL)
 _UP_TO_COMMENT = re.compile(rf'(?:[^"#;/]+|/(?!/)|{STRING})*+')
 _LABEL = re.compile(rf"\s*({NAME}|\d+)\s*:")
 _TERM = re.compile(

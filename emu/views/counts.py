@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter as Tally
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from emu.instrument.flow.graph import FALL_THROUGH, TAKEN, ControlFlowGraph, Edge
@@ -39,21 +39,23 @@ class FlowCounter(Tool):
     """Counts every instruction, and every jump that is taken."""
 
     def __init__(self) -> None:
-        self._sites: list[tuple[Instruction, Counter, Counter | None]] = []
+        self.sites: list[tuple[Instruction, Counter, Counter | None]] = []
 
     def on_ins(self, ins: Instruction) -> None:
         executed, taken = self.counter(), self.counter() if ins.is_branch else None
         ins.insert_count(IPoint.BEFORE, executed)
         if taken is not None:
             ins.insert_count(IPoint.TAKEN_BRANCH, taken)
-        self._sites.append((ins, executed, taken))
+        self.sites.append((ins, executed, taken))
 
-    def add_to(self, executed: Tally[int], taken: Tally[int], image: Image, is_main: bool) -> None:
-        """Add the counts for the main image, or for the library of `image`'s name, at its pcs."""
-        name = os.path.basename(image.name)
-        for ins, ran, jumped in self._sites:
-            home = ins.routine.image
-            if home.is_main == is_main and (is_main or os.path.basename(home.name) == name):
-                pc = ins.pc - home.base + image.base
-                executed[pc] += ran.value
-                taken[pc] += 0 if jumped is None else jumped.value
+
+def total(counters: Iterable[FlowCounter], image: Image, is_main: bool = True) -> Counts:
+    """The counts for the main image, or else for the library of `image`'s name, at its pcs."""
+    executed, taken, name = Tally[int](), Tally[int](), os.path.basename(image.name)
+    for ins, ran, jumped in (site for counter in counters for site in counter.sites):
+        home = ins.routine.image
+        if home.is_main == is_main and (is_main or os.path.basename(home.name) == name):
+            pc = ins.pc - home.base + image.base
+            executed[pc] += ran.value
+            taken[pc] += 0 if jumped is None else jumped.value
+    return Counts(executed, taken)

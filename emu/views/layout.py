@@ -134,6 +134,9 @@ def _ranks(count: int, links: Sequence[Link]) -> list[int]:
         for target in successors[node]:
             if not done[target]:
                 ranks[target] = max(ranks[target], ranks[node] + 1)
+    # A node that nothing leads to, such as padding, goes just above where it leads.
+    for node in set(range(1, count)) - {link.target for link in links}:
+        ranks[node] = min((ranks[target] - 1 for target in successors[node]), default=1) or 1
     return ranks
 
 

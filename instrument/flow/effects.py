@@ -76,7 +76,9 @@ class Convention:
         self._departure = Effect(0, arguments | restored, EVERYTHING)
         if results:
             self._results = results
-            self._return = Effect(0, results | restored, results | restored)
+            # Where a return resets nothing, a caller can read scratch registers, if only as filler.
+            exposed = results if architecture.calls_save_registers else EVERYTHING
+            self._return = Effect(0, results | restored, exposed)
             self._unknown_callee = Effect(0, arguments, EVERYTHING, results, ~saved)
         else:  # with no convention, any register may carry a result
             self._results = EVERYTHING

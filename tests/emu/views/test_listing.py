@@ -164,6 +164,12 @@ def test_run_takes_assembly(cli, tmp_path, text):
     assert json.loads(cli("run", "--json", tmp_path / "a.s")[1])["returns"] == {"42": 1}
 
 
+def test_run_starts_at_main_wherever_that_is(cli, tmp_path):
+    (tmp_path / "a.s").write_text("one: r0 = 1\nexit\nmain: call one\nr0 += 1\nexit")
+    out = cli("run", "--json", "--type", "raw", tmp_path / "a.s")[1]
+    assert json.loads(out)["returns"] == {"2": 1}
+
+
 def test_info_describes_an_object(cli):
     info = json.loads(cli("info", "--json", GATEWAY)[1])
     assert info["license"] == "Dual MIT/GPL"

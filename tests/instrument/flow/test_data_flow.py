@@ -71,7 +71,9 @@ def test_dead_writes_follow_ebpfs_convention(text, expected):
 
 
 def test_dead_writes_follow_a_native_convention():
-    assert dead(toy(write("saved"), write("result"), write("b"), RETURN)) == [(2, "b")]
+    assert dead(toy(write("saved"), write("b"), write("b"), RETURN)) == [(1, "b")]
+    returning = toy(write("saved"), write("result"), write("b"), RETURN)
+    assert set(returning.liveness.after(returning.blocks[0])) == {"saved", "result"}
     assert dead(toy(write("b"), {"known": False}, RETURN)) == []
     assert dead(toy(write("b"), {"flow": Flow.JUMP})) == []
     assert dead(toy(write("b"), {"flow": Flow.CALL}, RETURN)) == []
@@ -117,7 +119,8 @@ def toy_programs(draw):
     )
     clobbering = st.builds(lambda register: {"clobbers": (register,)}, registers)
     operations = st.one_of(computing, computing, jumping, clobbering)
-    return toy(*draw(st.lists(operations, min_size=count, max_size=count)), RETURN)
+    body = draw(st.lists(operations, min_size=count, max_size=count))
+    return toy(*body, RETURN | {"clobbers": ("a", "b", "c")})
 
 
 def readers(instructions, definition, register):
