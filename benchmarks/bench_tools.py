@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from harness import EMU, EXAMPLES, Figure, process, scratch, traffic
+from harness import EMU, EXAMPLES, Figure, Unavailable, process, scratch, traffic
 
 ANALYSES = ("deadwrites", "reglife", "coverage", "opcodemix")
 BASELINE = Path(__file__).with_name("packs_each_event.py")
@@ -42,6 +42,8 @@ def _rate(tracer, flags, job, size):
         result = json.loads(report)["tools"][tracer]
         events.append(result.get("instructions") or result["reads"] + result["writes"])
         seconds.append(_seconds_to_write(*flags, *job(each)))
+    if seconds[0] <= seconds[1]:
+        raise Unavailable("the machine is too busy to tell a long run from a short one")
     return (events[0] - events[1]) / (seconds[0] - seconds[1])
 
 

@@ -115,6 +115,7 @@ class Profile(PathTool):
             nodes.append(
                 {
                     "name": node.routine.name,
+                    "pc": node.routine.pc,
                     "parent": parent if parent >= 0 else None,
                     "tail_call": node.is_tail_call,
                     "calls": node.calls,

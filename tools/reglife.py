@@ -1,6 +1,6 @@
 """The lives of values in registers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from operator import attrgetter
 
 import numpy
@@ -16,12 +16,14 @@ from emu.tools._report import SITE_HEADINGS, Data, paragraphs, site, site_cells,
 class RegLife(PathTool):
     """Measure registers' definitions, uses and lifetimes, register pressure and def-use edges.
 
+    live: name the live registers at each instruction too
     top: rows in each table of the report; 0 for all
     """
 
-    def __init__(self, top: int = 20) -> None:
+    def __init__(self, live: bool = False, top: int = 20) -> None:
         super().__init__()
-        self.top = top
+        self.live, self.top = live, top
+        self.live_slots: defaultdict[int, int] = defaultdict(int)  # by pc, at any time
         self.uses: Counter[str] = Counter()
         self.pressures: dict[int, Counter[int]] = {}  # by pc, how often it was each number
         self.instructions: dict[int, Instruction] = {}
@@ -43,15 +45,20 @@ class RegLife(PathTool):
         if effect.begins and (ins := effect.ins):
             if ins.pc not in self.pressures:
                 self.instructions[ins.pc], self.pressures[ins.pc] = ins, Counter()
-            self.pressures[ins.pc][self.effects.pressure(live_before & effect.in_view)] += count
+            live = live_before & effect.in_view
+            self.pressures[ins.pc][self.effects.pressure(live)] += count
+            self.live_slots[ins.pc] |= live
 
     def finish(self) -> Data:
         self.follow_the_rest()
         self.liveness.flush()
-        pressure = [
+        pressure: list[Data] = [
             {"pc": pc, "max": max(seen), "mean": sum(n * c for n, c in seen.items()) / seen.total()}
             for pc, seen in sorted(self.pressures.items())
         ]
+        for entry in pressure if self.live else ():
+            slots = slots_in(self.live_slots[entry["pc"]])
+            entry["live"] = sorted({self.effects.names[slot] for slot in slots})
         peak = None
         if pressure:
             pc = min(self.pressures, key=lambda pc: (-max(self.pressures[pc]), pc))

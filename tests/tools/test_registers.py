@@ -49,13 +49,14 @@ def test_a_write_that_is_pending_at_a_fault_is_not_dead():
 
 def test_lifetimes_pressure_and_edges():
     add_r2 = b.ins(b.ALU64 | b.ADD | b.X, 0, 2)
-    (result,) = on_code([b.mov(2, 1), b.mov(0, 2), b.mov(3, 3), add_r2, b.EXIT], "reglife")
+    (result,) = on_code([b.mov(2, 1), b.mov(0, 2), b.mov(3, 3), add_r2, b.EXIT], "reglife:live=1")
     assert {name: list(life.values()) for name, life in result["registers"].items()} == {
         "r0": [2, 2, 1.5, 2],
         "r2": [1, 1, 3, 3],
         "r3": [1, 0, 0, 0],
     }
     assert [entry["max"] for entry in result["pressure"]] == [0, 1, 2, 2, 1]
+    assert [entry["live"] for entry in result["pressure"][1:3]] == [["r2"], ["r0", "r2"]]
     assert (result["peak"]["pressure"], result["peak"]["pc"]) == (2, 16)
     assert [(e["def"], e["use"]) for e in result["edges"]] == [(0, 24), (8, 24), (24, 32)]
 
