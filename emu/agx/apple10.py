@@ -18,6 +18,7 @@ from emu.agx.operands import (
     Registers,
     Size,
     SmallFloat,
+    Synonym,
     Target,
     Wait,
     by_bit,
@@ -237,7 +238,7 @@ def _bitwise() -> Iterator[Form]:
     to = result(
         Registers("r", _RESULT, size, "3.1 !4.4 5.5", keep="4.3"),
         Registers("u", _RESULT, size, "3.1 !4.4 !5.5"),
-        Registers("u", _RESULT, size, "3.1 4.4 5.5"),
+        Synonym(Registers("u", _RESULT, size, "3.1 4.4 5.5")),
     )
     origin = _from(index, by_bit("6.2"), "6.3", "1.7", keep="1.7", last="4.2")
     yield _long("mov", table(0b1010), [to, origin], INFERRED)

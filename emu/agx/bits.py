@@ -3,8 +3,11 @@
 A bit is written as its number (`44`) or as byte and bit (`5.4`), and a run as `9-14`.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
+
+_WIDEST_REMEMBERED = 10
 
 
 class Bits(NamedTuple):
@@ -13,21 +16,20 @@ class Bits(NamedTuple):
     value: int
     mask: int
 
-    def match(self, word: int) -> bool:
-        return word & self.mask == self.value
 
+class Field(dict[int, int]):
+    """A number scattered over an instruction. `field[word & field.mask]` gathers it."""
 
-class Field(NamedTuple):
-    """A number scattered over an instruction."""
+    def __init__(self, runs: Sequence[tuple[int, int, int]], width: int, mask: int) -> None:
+        self.runs = runs  # place in the word, ones, place in the number
+        self.width, self.mask = width, mask
 
-    runs: tuple[tuple[int, int, int], ...]  # place in the word, ones, place in the number
-    width: int
-    mask: int
-
-    def get(self, word: int) -> int:
+    def __missing__(self, word: int) -> int:
         number = 0
         for source, ones, target in self.runs:
             number |= (word >> source & ones) << target
+        if self.width <= _WIDEST_REMEMBERED:
+            self[word] = number
         return number
 
     def place(self, number: int) -> int:
@@ -38,7 +40,7 @@ class Field(NamedTuple):
         return word
 
     def holds(self, number: int) -> bool:
-        return self.get(self.place(number)) == number
+        return self[self.place(number)] == number
 
 
 @cache
@@ -56,7 +58,7 @@ def field(spec: str) -> Field:
         runs.append((start, ones, width))
         width += count
         mask |= ones << start
-    return Field(tuple(runs), width, mask)
+    return Field(runs, width, mask)
 
 
 @cache

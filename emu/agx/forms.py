@@ -44,6 +44,7 @@ class Kind(IntEnum):
 
 MASK_KINDS = frozenset({Kind.PUSH, Kind.ELSE, Kind.WHILE, Kind.POP})
 JUMP_KINDS = frozenset({Kind.JUMP_ANY, Kind.JUMP_NONE})
+_LEAVING_KINDS = JUMP_KINDS | {Kind.CALL, Kind.RETURN, Kind.END}
 
 
 class Form:
@@ -71,17 +72,19 @@ class Form:
         self.mnemonic, self.size, self.evidence = mnemonic, size, evidence
         self.fixed, self.usual = pattern(fixed), pattern(usual).value & (1 << 8 * size) - 1
         self.operands = sorted(operands, key=_place_in_text)
+        self.sized_name = f"{mnemonic}/{size}"
         self.positional = sum(not operand.is_option for operand in operands)
         self.kind, self.space, self.merges = kind, space, merges
         self.reads = reads + (("exec",) if kind in MASK_KINDS | JUMP_KINDS else ())
         self.writes = writes + (("exec",) if kind in MASK_KINDS else ())
         self.known = evidence is not Evidence.NAME_ONLY
+        self._decoders = [(operand.values, operand.mask) for operand in self.operands]
         self.place_of = {operand.role: n for n, operand in enumerate(self.operands)}
 
     def decode(self, word: int) -> list[Value] | None:
         values = []
-        for operand in self.operands:
-            if (value := operand.values[word & operand.mask]) is None:
+        for known, mask in self._decoders:
+            if (value := known[word & mask]) is None:
                 return None
             values.append(value)
         return values
@@ -98,14 +101,19 @@ class Form:
                 options.remove(text)
         return None if options else arranged
 
-    def encode(self, texts: Iterable[str]) -> int | None:
-        """The word for arranged texts."""
-        pairs = zip(self.operands, texts, strict=True)
-        return self.combine([operand.encodings[text] for operand, text in pairs])
+    def unexplained(self, word: int, values: Sequence[Value]) -> int:
+        """The bits in which a word differs from what the form and its operands say."""
+        explained = self.fixed.mask
+        for value in values:
+            explained |= value.explains
+        if explained >= 0:
+            return (word ^ self.usual) & ~explained
+        return word ^ (self.encode([value.text for value in values]) or 0)
 
-    def combine(self, ways: Sequence[Sequence[tuple[int, int]]]) -> int | None:
-        """The first choice of a way for each operand in which all agree on the bits they share."""
-        for choice in product(*ways):
+    def encode(self, texts: Iterable[str]) -> int | None:
+        """The word for arranged texts. Operands that share bits must agree on them."""
+        pairs = zip(self.operands, texts, strict=True)
+        for choice in product(*[operand.encodings[text] for operand, text in pairs]):
             word, decided = self.fixed
             for value, mask in choice:
                 if (word ^ value) & decided & mask:
@@ -133,10 +141,6 @@ class Decoded(NamedTuple):
     def storage(self, role: Role) -> list[str]:
         pairs = zip(self.form.operands, self.values, strict=True)
         return [name for operand, value in pairs if operand.role is role for name in value.storage]
-
-    def unexplained(self) -> int:
-        """The bits in which the word differs from what its form and operands say."""
-        return self.word ^ (self.form.combine([value.ways for value in self.values]) or 0)
 
 
 # The length of the instruction at an offset, or None for a pattern that no source gives one for.
@@ -166,19 +170,27 @@ class Encoding:
         for form in sorted(self.forms, key=lambda form: form.size):
             self.by_mnemonic.setdefault(form.mnemonic, []).append(form)
             groups.setdefault((form.size, form.fixed.value & 7), []).append(form)
+        leaving = {form.fixed for form in self.forms if form.kind in _LEAVING_KINDS}
+        # The first bytes of the instructions that tell where routines start and end.
+        self.may_leave = frozenset(
+            byte for byte in range(256) for bits, mask in leaving if byte & mask == bits & 0xFF
+        )
         self._groups = {key: _Group(members) for key, members in groups.items()}
 
     def rival_length(self, code: bytes, at: int) -> int | None:
         return (self.disputed and self.disputed(code, at)) or self.length(code, at)
 
     def decode(self, raw: bytes) -> Decoded:
-        """One whole instruction. The first row that fits decides."""
+        return Decoded(*self.match(raw))
+
+    def match(self, raw: bytes) -> tuple[Form, int, Sequence[Value]]:
+        """The parts of `Decoded` for one whole instruction. The first row that fits decides."""
         word = int.from_bytes(raw, "little")
-        if (group := self._groups.get((len(raw), word & 7))) is not None:
+        if (group := self._groups.get((len(raw), raw[0] & 7))) is not None:
             for form in group[word & group.mask]:
                 if (values := form.decode(word)) is not None:
-                    return Decoded(form, word, values)
-        return Decoded(UNKNOWN[len(raw)], word, ())
+                    return form, word, values
+        return UNKNOWN[len(raw)], word, ()
 
     def encode(
         self, mnemonic: str, texts: Sequence[str], size: int | None = None
@@ -196,11 +208,11 @@ class _Group(dict[int, list[Form]]):
     """The forms of one size and family, by the values of the bits that any of them fixes."""
 
     def __init__(self, forms: Sequence[Form]) -> None:
-        self.forms = forms
+        self.rows = [(*form.fixed, form) for form in forms]
         self.mask = reduce(or_, (form.fixed.mask for form in forms))
 
     def __missing__(self, word: int) -> list[Form]:
-        matching = [form for form in self.forms if form.fixed.match(word)]
+        matching = [form for bits, mask, form in self.rows if word & mask == bits]
         if matching and len(self) < 1 << 16:
             self[word] = matching
         return matching

@@ -3,11 +3,11 @@
 import re
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, auto
 from functools import cache, reduce
 from operator import or_
-from typing import NamedTuple
+from typing import TypeVar
 
 from emu.agx.bits import Bits, field, pattern
 
@@ -25,13 +25,19 @@ class Role(IntEnum):
     SLOT = auto()  # the scoreboard slot that signals the result
 
 
-class Value(NamedTuple):
-    """A decoded operand. An option at its default has no text."""
+class Value:
+    """A decoded operand. An option at its default has no text.
 
-    text: str
-    storage: tuple[str, ...] = ()
-    number: int = 0
-    ways: Sequence[tuple[int, int]] = ()  # the bits that give this text, as `encode` lists them
+    `explains` has the bits that the text accounts for. It is -1 if the assembler would choose
+    other bits for this text.
+    """
+
+    __slots__ = ("explains", "number", "storage", "text")
+
+    def __init__(
+        self, text: str, storage: tuple[str, ...] = (), number: int = 0, explains: int = 0
+    ) -> None:
+        self.text, self.storage, self.number, self.explains = text, storage, number, explains
 
 
 class Operand(ABC):
@@ -39,8 +45,8 @@ class Operand(ABC):
 
     def __init__(self, mask: int, role: Role = Role.SOURCE, is_option: bool = False) -> None:
         self.mask, self.role, self.is_option = mask, role, is_option
-        self.values = _Values(self)
-        self.encodings = _Encodings(self)
+        self.values = _Memory(self.decode)
+        self.encodings = _Memory(self.encode)
 
     @abstractmethod
     def decode(self, word: int) -> Value | None:
@@ -51,30 +57,26 @@ class Operand(ABC):
         """Each way to say `text`, the usual one first. `encodings[text]` remembers it."""
 
 
-class _Values(dict[int, Value | None]):
-    def __init__(self, operand: Operand) -> None:
-        self.operand = operand
-
-    def __missing__(self, word: int) -> Value | None:
-        if len(self) > _MOST_REMEMBERED:
-            self.clear()
-        value = self[word] = self.operand.decode(word)
-        return value
+_Key = TypeVar("_Key")
+_Answer = TypeVar("_Answer")
 
 
-class _Encodings(dict[str, Sequence[Bits]]):
-    def __init__(self, operand: Operand) -> None:
-        self.operand = operand
+class _Memory(dict[_Key, _Answer]):
+    """Quicker than `lru_cache`, and a listing asks several times for each instruction."""
 
-    def __missing__(self, text: str) -> Sequence[Bits]:
-        if len(self) > _MOST_REMEMBERED:
-            self.clear()
-        encodings = self[text] = self.operand.encode(text)
-        return encodings
+    def __init__(self, work_out: Callable[[_Key], _Answer]) -> None:
+        self.work_out = work_out
+
+    def __missing__(self, key: _Key) -> _Answer:
+        answer = self.work_out(key)
+        if len(self) < _MOST_REMEMBERED:
+            self[key] = answer
+        return answer
 
 
 # A size in 16-bit halves: fixed, or a field and the size for each of its values.
 Size = int | tuple[str, Mapping[int, int]]
+_Name = tuple[str, tuple[str, ...]]
 
 
 def by_bit(bit: str) -> Size:
@@ -104,26 +106,30 @@ class Registers(Operand):
         super().__init__(self.index.mask | self.marked | self.when.mask | self.size.mask)
         others = self.marked | self.when.mask | self.size.mask
         self.aligned_mask = self.mask & ~self.index.place(1) | others
-        self._suffixes: dict[int, str] = {}
         self._codes: dict[int, list[int]] = {}  # by size, the bits that can stand for it
         for code, count in self.sizes.items():
             self._codes.setdefault(count, []).append(self.size.place(code))
+        self._shapes = _Memory(self._shape)
+        self._shape_mask = others
 
     def decode(self, word: int) -> Value | None:
-        if word & self.when.mask != self.when.value:
+        if (shape := self._shapes[word & self._shape_mask]) is None:
             return None
-        if (count := self.sizes.get(self.size.get(word))) is None:
+        names, alignment, suffix, explains = shape
+        named = names[self.index[word & self.index.mask] & alignment]
+        return None if named is None else Value(named[0] + suffix, named[1], 0, explains)
+
+    def _shape(self, word: int) -> tuple[Mapping[int, _Name | None], int, str, int] | None:
+        """All that does not depend on the index."""
+        count = self.sizes.get(self.size[word & self.size.mask])
+        if count is None or word & self.when.mask != self.when.value:
             return None
-        first, mask = self.index.get(word), self.mask
-        if self._is_aligned(count):
-            first, mask = first & ~1, self.aligned_mask
-        if (named := _named(self.file, first, count)) is None:
-            return None
-        if (suffix := self._suffixes.get(word & self.marked)) is None:
-            suffix = "".join(f".{name}" for name, bit in self.marks.items() if word & bit)
-            self._suffixes[word & self.marked] = suffix
-        rest = word & mask & ~self.size.mask | self.when.value
-        return Value(named[0] + suffix, named[1], 0, [(rest | c, mask) for c in self._codes[count]])
+        alignment, explains = (
+            (~1, self.aligned_mask) if self._is_aligned(count) else (~0, self.mask)
+        )
+        is_usual = word & self.size.mask == self._codes[count][0]
+        suffix = "".join(f".{name}" for name, bit in self.marks.items() if word & bit)
+        return _names(self.file, count), alignment, suffix, explains if is_usual else -1
 
     def encode(self, text: str) -> Sequence[Bits]:
         found = _REGISTERS.fullmatch(text)
@@ -138,7 +144,7 @@ class Registers(Operand):
         is_aligned = self._is_aligned(count)
         if count not in self._codes or (is_aligned and first & 1):
             return ()
-        if not _named(self.file, first, count):
+        if not _names(self.file, count)[first]:
             return ()
         word = reduce(or_, map(self.marks.__getitem__, marks), self.when.value)
         word |= self.index.place(first)
@@ -161,7 +167,12 @@ def _half(file: str, half: int) -> str:
 
 
 @cache
-def _named(file: str, first: int, count: int) -> tuple[str, tuple[str, ...]] | None:
+def _names(file: str, count: int) -> Mapping[int, _Name | None]:
+    """By their first half."""
+    return _Memory(lambda first: _name(file, first, count))
+
+
+def _name(file: str, first: int, count: int) -> _Name | None:
     """The text of some halves, and their storage: whole registers with a lone half at an end."""
     end = first + count
     if file == "r" and end > 2 * GENERAL_REGISTERS:
@@ -195,14 +206,14 @@ class Number(Operand):
         super().__init__(self.field.mask | self.when.mask, role, bool(name))
 
     def decode(self, word: int) -> Value | None:
-        if not self.when.match(word):
+        if word & self.when.mask != self.when.value:
             return None
-        number = self.field.get(word)
+        number = self.field[word & self.field.mask]
         if self.signed and number >> self.field.width - 1:
             number -= 1 << self.field.width
         is_default = self.is_option and not number and self.role is not Role.SLOT
         text = "" if is_default else self.prefix + self.spell(number)
-        return Value(text, (), number, [(word & self.mask, self.mask)])
+        return Value(text, (), number, self.mask)
 
     def encode(self, text: str) -> Sequence[Bits]:
         try:
@@ -287,8 +298,10 @@ class Choice(Operand):
         super().__init__(self.field.mask, role, is_option)
 
     def decode(self, word: int) -> Value | None:
-        value = self.words.get(self.field.get(word))
-        return value and value._replace(ways=self.encodings[value.text])
+        if (value := self.words.get(self.field[word & self.mask])) is None:
+            return None
+        is_usual = self.encodings[value.text][0].value == word & self.mask
+        return Value(value.text, value.storage, value.number, self.mask if is_usual else -1)
 
     def encode(self, text: str) -> Sequence[Bits]:
         codes = (code for code, word in self.words.items() if word.text == text)
@@ -307,11 +320,11 @@ class Wait(Operand):
         super().__init__(self.field.mask, Role.WAIT, is_option=True)
 
     def decode(self, word: int) -> Value | None:
-        mask = self.masks.get(self.field.get(word))
+        mask = self.masks.get(self.field[word & self.field.mask])
         if mask is None:
             return None
         text = f"wait={'+'.join(map(str, slots_in(mask)))}" if mask else ""
-        return Value(text, (), mask, [(word, self.mask)])
+        return Value(text, (), mask, self.mask)
 
     def encode(self, text: str) -> Sequence[Bits]:
         if text and not re.fullmatch(r"wait=\d(\+\d)*", text):
@@ -340,6 +353,14 @@ class Either(Operand):
 
     def encode(self, text: str) -> Sequence[Bits]:
         return [bits for case in self.cases for bits in case.encode(text)]
+
+
+class Synonym(Either):
+    """A case that reads the same as an earlier one, which is what the assembler chooses."""
+
+    def decode(self, word: int) -> Value | None:
+        value = super().decode(word)
+        return value and Value(value.text, value.storage, value.number, -1)
 
 
 def result(*cases: Operand) -> Operand:

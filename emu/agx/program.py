@@ -12,7 +12,7 @@ from emu.agx.operands import GENERAL_REGISTERS
 from emu.agx.routines import ShaderRoutine, Storage
 from emu.errors import InputError
 from emu.instrument.guest import Host, Machine, Program
-from emu.instrument.image import Architecture, Image, Section
+from emu.instrument.image import Architecture, Image, Routine, Section
 from emu.loaders.metal import Stage
 
 _GENERAL = [f"r{number}" for number in range(GENERAL_REGISTERS)]
@@ -50,7 +50,7 @@ class ShaderProgram(Program):
             layout = lay_out(stage.code, section.pc, stage.symbols, encoding)
             prefix = f"{stage.name}." if len(stages) > 1 else ""
             routines = [
-                ShaderRoutine(self.image, prefix + piece.name, piece, encoding, storage)
+                ShaderRoutine(self.image, prefix + piece.name, piece, storage)
                 for piece in layout.pieces
             ]
             programs = [
@@ -74,6 +74,10 @@ class ShaderProgram(Program):
                 + (f" and {len(doubts) - 1} more" if doubts[1:] else "")
                 + "; what follows is unknown until they agree again"
             )
+
+    def raw_rows(self, routine: Routine) -> Iterator[tuple[int, bytes, str]]:
+        assert isinstance(routine, ShaderRoutine)
+        return routine.raw_rows()
 
     def find_entry_point(self, name: str | None) -> str:
         """A stage can also be named by its main routine."""

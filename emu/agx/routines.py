@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from emu.agx import structure, text
 from emu.agx.compact import STAGED
-from emu.agx.forms import JUMP_KINDS, MASK_KINDS, Decoded, Encoding, Kind
+from emu.agx.forms import JUMP_KINDS, MASK_KINDS, Decoded, Kind
 from emu.agx.layout import Piece
 from emu.agx.meanings import MEANINGS
 from emu.agx.operands import Role, slots_in
@@ -35,11 +35,12 @@ class Storage:
     """
 
     def __init__(self) -> None:
-        self.code: list[Sequence[Decoded]] = []
+        self.routines: list[ShaderRoutine] = []
 
     @cached_property
     def halved(self) -> Mapping[str, tuple[str, str]]:
-        used = {value.storage for some in self.code for one in some for value in one.values}
+        code = (one for routine in self.routines for one in routine.code)
+        used = {value.storage for one in code for value in one.values}
         names = {name for storage in used for name in storage if name[1].isdigit()}
         wholes = {name[:-1] for name in names if name[-1] in "lh"}
         return {whole: (f"{whole}l", f"{whole}h") for whole in wholes}
@@ -50,14 +51,29 @@ class Storage:
 
 
 class ShaderRoutine(Routine):
-    def __init__(
-        self, image: Image, name: str, piece: Piece, encoding: Encoding, storage: Storage
-    ) -> None:
-        _, self.starts, self.code, self.is_called = piece
+    def __init__(self, image: Image, name: str, piece: Piece, storage: Storage) -> None:
+        self._framing, self._indices = piece.framing, piece.indices
+        self.encoding, self.storage, self.is_called = (
+            piece.framing.encoding,
+            storage,
+            piece.is_called,
+        )
+        # The pc of each instruction, and then that of the routine's end.
+        self.starts = piece.framing.starts[piece.indices.start : piece.indices.stop + 1]
         size = self.starts[-1] - self.starts[0]
         super().__init__(image, name, self.starts[0], size, lambda _: self._build())
-        self.encoding, self.storage = encoding, storage
-        storage.code.append(self.code)
+        storage.routines.append(self)
+
+    @cached_property
+    def code(self) -> Sequence[Decoded]:
+        return list(map(self._framing.decode, self._indices))
+
+    def raw_rows(self) -> Iterator[tuple[int, bytes, str]]:
+        """The raw listing, without making instructions."""
+        starts, raws, match = self._framing.starts, self._framing.raws, self._framing.match
+        for index in self._indices:
+            form, word, values = match(index)
+            yield starts[index], raws[index], text.spell(form, word, values, True)
 
     def distant(self, index: int) -> int | None:
         """The address that a jump or call names, whether or not code is there."""
@@ -123,7 +139,7 @@ class ShaderRoutine(Routine):
     def _build(self) -> list[Instruction]:
         instructions: list[Instruction] = []
         for index, decoded in enumerate(self.code):
-            raw = decoded.word.to_bytes(decoded.form.size, "little")
+            raw = self._framing.raws[self._indices[index]]
             operation = ShaderOperation(self, index)
             instructions.append(ShaderInstruction(self, self.starts[index], raw, operation))
             if decoded.form.kind is Kind.CALL:
@@ -152,11 +168,11 @@ class ShaderOperation(Operation):
 
     @cached_property
     def text(self) -> str:  # type: ignore[override]
-        return text.spell(self.decoded)
+        return text.spell(*self.decoded)
 
     @cached_property
     def raw_text(self) -> str:  # type: ignore[override]
-        return text.spell(self.decoded, with_size=True)
+        return text.spell(*self.decoded, with_size=True)
 
     @cached_property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from itertools import pairwise, repeat
-from typing import NamedTuple
 
 from emu.agx.forms import LONGEST, UNKNOWN, Decoded, Encoding, Evidence, Form, Kind, LengthRule
+from emu.agx.operands import Value
 from emu.errors import InputError, UsageError
 
 ENCODINGS = ("apple9", "apple10")
@@ -28,13 +28,48 @@ _CLEAR_LEAD = 0.1
 _OLDER_ENDING = re.compile(rb"\x88\x00(?:\x08\x00)*\Z")  # stop, then traps
 
 
-class Framing(NamedTuple):
-    """Instructions, then as data whatever follows the last of them."""
+class Framing:
+    """Code cut into instructions, and then into data from where they stop.
 
-    starts: list[int]  # with the end of the code
-    decoded: list[Decoded]
-    problem: str | None = None  # why the instructions stop short
-    doubts: Sequence[int] = ()  # where the sources' length rules part
+    Cutting is quick, so instructions are decoded only when they are asked for.
+    """
+
+    def __init__(self, code: bytes, encoding: Encoding, pc: int = 0) -> None:
+        starts, stopped = _cut(code, encoding.length)
+        rival_starts = starts
+        if encoding.disputed and any(map(encoding.disputed, repeat(code), starts[:-1])):
+            rival_starts, rival_stopped = _cut(code, encoding.rival_length)
+            if stopped and not rival_stopped:
+                starts, stopped = rival_starts, None
+        self.encoding, last = encoding, starts[-1]
+        # Why the instructions stop short, and where the sources' length rules part.
+        self.problem = stopped and f"{stopped} at {pc + last:#x} ({code[last : last + 8].hex(' ')})"
+        self.doubts: list[int] = []
+        self._forced: dict[int, Form] = {}  # by index, what the table must not be asked about
+        if starts != rival_starts:
+            self._disown(starts, set(rival_starts), pc)
+        for start in range(last, len(code), _DATA_BYTES):
+            size = min(_DATA_BYTES, len(code) - start)
+            self._forced[len(starts) - 1] = _DATA[size]
+            starts.append(start + size)
+        self.raws = [code[start:end] for start, end in pairwise(starts)]
+        self.starts = [pc + start for start in starts] if pc else starts  # with the code's end
+
+    def _disown(self, starts: list[int], agreed: set[int], pc: int) -> None:
+        """What only one of the two rules takes for an instruction is unknown."""
+        for index, (start, end) in enumerate(pairwise(starts)):
+            if start not in agreed:
+                self._forced[index] = UNKNOWN[end - start]
+            elif end not in agreed:
+                self.doubts.append(pc + start)
+
+    def match(self, index: int) -> tuple[Form, int, Sequence[Value]]:
+        if index in self._forced:
+            return self._forced[index], int.from_bytes(self.raws[index], "little"), ()
+        return self.encoding.match(self.raws[index])
+
+    def decode(self, index: int) -> Decoded:
+        return Decoded(*self.match(index))
 
 
 def encoding_named(name: str) -> Encoding:
@@ -53,31 +88,6 @@ def older_refusal(what: str) -> str:
     return f"{what} uses the encoding of M1 and M2, which emu does not read; it reads M3 to M5"
 
 
-def frame(code: bytes, encoding: Encoding, pc: int = 0) -> Framing:
-    """Cut up `code`, which starts at `pc`."""
-    starts, stopped = _cut(code, encoding.length)
-    rival_starts = starts
-    if encoding.disputed and any(map(encoding.disputed, repeat(code), starts[:-1])):
-        rival_starts, rival_stopped = _cut(code, encoding.rival_length)
-        if stopped and not rival_stopped:
-            starts, stopped = rival_starts, None
-    remembered: dict[bytes, Decoded] = {}
-    decoded = []
-    for start, end in pairwise(starts):
-        raw = code[start:end]
-        if (one := remembered.get(raw)) is None:
-            one = remembered[raw] = encoding.decode(raw)
-        decoded.append(one)
-    doubts = _disown_disputed(starts, rival_starts, decoded) if starts != rival_starts else []
-    last = starts[-1]
-    problem = stopped and f"{stopped} at {pc + last:#x} ({code[last : last + 8].hex(' ')})"
-    for start in range(last, len(code), _DATA_BYTES):
-        raw = code[start : start + _DATA_BYTES]
-        starts.append(start + len(raw))
-        decoded.append(Decoded(_DATA[len(raw)], int.from_bytes(raw, "little"), ()))
-    return Framing([pc + at for at in starts], decoded, problem, [pc + at for at in doubts])
-
-
 def _cut(code: bytes, length: LengthRule) -> tuple[list[int], str | None]:
     """Zeros after the last instruction, as in a dump of a whole buffer, are not code."""
     starts, at, end = [0], 0, len(code.rstrip(b"\0"))
@@ -91,26 +101,14 @@ def _cut(code: bytes, length: LengthRule) -> tuple[list[int], str | None]:
     return starts, "the code ends inside the instruction" if starts[-1] < end else None
 
 
-def _disown_disputed(
-    starts: list[int], rival_starts: list[int], decoded: list[Decoded]
-) -> list[int]:
-    """Mark as unknown what only one rule takes for an instruction; return where the rules part."""
-    agreed, doubts = set(rival_starts), []
-    for index, (start, end) in enumerate(pairwise(starts)):
-        if start not in agreed:
-            decoded[index] = Decoded(UNKNOWN[end - start], decoded[index].word, ())
-        elif end not in agreed:
-            doubts.append(start)
-    return doubts
-
-
 def _score(code: bytes, encoding: Encoding) -> float:
     """The share of its beginning that the table explains; a third of that if it ends badly."""
     sample = code[:_SAMPLE_BYTES]
     starts, _ = _cut(sample, encoding.rival_length)
     instructions = [encoding.decode(sample[start:end]) for start, end in pairwise(starts)]
     explained = sum(
-        one.form.size * max(0, 1 - one.unexplained().bit_count() / _TELLING_BITS)
+        one.form.size
+        * max(0, 1 - one.form.unexplained(one.word, one.values).bit_count() / _TELLING_BITS)
         for one in instructions
         if one.form.known
     )

@@ -4,39 +4,44 @@
 assembler would choose.
 """
 
-from emu.agx.forms import Decoded, Encoding, Kind
-from emu.agx.operands import Role
+from collections.abc import Sequence
+
+from emu.agx.forms import Decoded, Encoding, Form, Kind
+from emu.agx.operands import Role, Value
+
+_DATA = Kind.DATA  # looking a member up costs as much as spelling an operand
 
 
-def spell(decoded: Decoded, *, with_size: bool = False) -> str:
-    form = decoded.form
-    if form.kind is Kind.DATA:
-        return _data(decoded)
-    name = f"{form.mnemonic}/{form.size}" if with_size else form.mnemonic
-    return _line(name, [value.text for value in decoded.values], decoded.unexplained())
+def spell(form: Form, word: int, values: Sequence[Value], with_size: bool = False) -> str:
+    if form.kind is _DATA:
+        return _data(form, word)
+    name = form.sized_name if with_size else form.mnemonic
+    return _line(
+        name, [value.text for value in values if value.text], form.unexplained(word, values)
+    )
 
 
 def spell_exactly(decoded: Decoded, encoding: Encoding, label: str | None = None) -> str:
     """Text that assembles to the same bytes. It names the size only if the assembler needs it."""
     form = decoded.form
-    if form.kind is Kind.DATA:
-        return _data(decoded)
+    if form.kind is _DATA:
+        return _data(form, decoded.word)
     texts = [value.text for value in decoded.values if value.text]
     for size in (None, form.size):
         choice = encoding.encode(form.mnemonic, texts, size)
         if choice and choice[0].size == form.size:
             if label is not None and Role.TARGET in form.place_of:
                 texts[form.place_of[Role.TARGET]] = label
-            name = f"{form.mnemonic}/{size}" if size else form.mnemonic
+            name = form.sized_name if size else form.mnemonic
             return _line(name, texts, decoded.word ^ choice[1])
     return _line(f"unknown/{form.size}", [], decoded.word)
 
 
 def _line(name: str, operands: list[str], unexplained: int) -> str:
-    text = f"{name} {', '.join(filter(None, operands))}".rstrip()
+    text = f"{name} {', '.join(operands)}" if operands else name
     return f"{text} {{m:{unexplained:#x}}}" if unexplained else text
 
 
-def _data(decoded: Decoded) -> str:
-    raw = decoded.word.to_bytes(decoded.form.size, "little")
+def _data(form: Form, word: int) -> str:
+    raw = word.to_bytes(form.size, "little")
     return ".byte " + ", ".join(f"{byte:#04x}" for byte in raw)

@@ -37,8 +37,9 @@ def test_each_row_can_be_reached_has_its_length_and_round_trips(isa):
         for raw in raws:
             decoded = encoding.decode(raw)
             assert form.size in [rule(raw, 0) for rule in rules], (form.mnemonic, raw.hex())
-            assert form.encode([value.text for value in decoded.values]) is not None, raw.hex()
-            assert decoded.unexplained() >> 8 * form.size == 0, raw.hex()
+            usual = form.encode([value.text for value in decoded.values])
+            assert usual >> 8 * form.size == 0, raw.hex()
+            assert usual ^ decoded.word == form.unexplained(*decoded[1:]), raw.hex()
             assert shaders.assemble(text.spell_exactly(decoded, encoding), isa) == raw
 
 
@@ -84,6 +85,8 @@ def test_any_bytes_list_round_trip_and_run_or_give_an_error(isa, data):
         return
     instructions = list(program.image.instructions)
     assert shaders.assemble("\n".join(ins.clean_text for ins in instructions), isa) == program.data
+    rows = [row for routine in program.image.routines for row in program.raw_rows(routine)]
+    assert rows == [(ins.pc, ins.raw, ins.raw_text) for ins in instructions]
     for ins in instructions:
         assert set(ins.kills) <= set(ins.writes) and ins.text and ins.raw_text and ins.comment
     assert set(program.analyses()) == {routine.name for routine in program.image.routines}
