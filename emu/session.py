@@ -152,10 +152,13 @@ class Session:
                 f"tools emitted {dropped:,} events that were not kept; "
                 "save them with -o TRACE or print them with --events"
             )
+        names = self.machine.return_names(self._entry_point) if self._entry_point else {}
+        named = {str(value): name for value, name in names.items() if value in self._returns}
         return {
             "program": self._entry_point,
             "invocations": self._instrumentation.invocations,
             "returns": {str(value): count for value, count in sorted(self._returns.items())},
+            **({"return_names": named} if named else {}),
             "fault": str(self._fault) if self._fault else None,
             **({"fault_details": self._fault.as_data()} if self._fault else {}),
             "tools": results,

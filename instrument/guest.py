@@ -117,6 +117,10 @@ class Machine(ABC):
         """All that a command line asks for, up to the first fault or stop."""
         self.run(entry_point, **flags)
 
+    def return_names(self, entry_point: str) -> Mapping[int, str]:
+        """What the values that it returns are called, where they have names."""
+        return {}
+
     def summary(self) -> dict[str, Any]:
         """Plain data to add to the report."""
         return {}

@@ -12,7 +12,10 @@ from emu.session import Session
 from emu.terminal import json_line, printable
 
 _MOST_RETURNS = 8
-_SHOWN_APART = {"program", "invocations", "returns", "fault", "fault_details", "tools", "notes"}
+_SHOWN_APART = {
+    *("program", "invocations", "returns", "return_names"),
+    *("fault", "fault_details", "tools", "notes"),
+}
 
 
 def check_outputs(paths: Iterable[str | None]) -> None:
@@ -45,7 +48,11 @@ def _as_text(report: Mapping[str, Any], rendered: Mapping[str, str]) -> str:
     lines += (f"  note: {note}" for note in report.get("notes", ()))
     if returns := report["returns"]:
         common = sorted(returns.items(), key=lambda item: -item[1])[:_MOST_RETURNS]
-        shown = [value if count == 1 else f"{value} ({times:,}x)" for value, times in common]
+        names = report.get("return_names", {})
+        shown = [
+            f"{value} {names.get(value, '')}".rstrip() + ("" if count == 1 else f" ({times:,}x)")
+            for value, times in common
+        ]
         others = len(returns) - len(common)
         lines.append(f"  returned {', '.join(shown)}{f' and {others:,} more' if others else ''}")
     if extra := {key: value for key, value in report.items() if key not in _SHOWN_APART}:

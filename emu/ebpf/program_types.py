@@ -66,6 +66,14 @@ TYPES = {
         ProgramType("syscall", "tracing.Syscall", "syscall"),
     )
 }
+_XDP_ACTIONS = ("ABORTED", "DROP", "PASS", "TX", "REDIRECT")
+_TC_ACTIONS = ("OK", "RECLASSIFY", "SHOT", "PIPE", "STOLEN", "QUEUED", "REPEAT", "REDIRECT", "TRAP")
+RETURN_NAMES = {
+    "xdp": {value: f"XDP_{name}" for value, name in enumerate(_XDP_ACTIONS)},
+    "tc": {0xFFFFFFFF: "TC_ACT_UNSPEC"}
+    | {v: f"TC_ACT_{name}" for v, name in enumerate(_TC_ACTIONS)},
+    **{name: {0: "SK_DROP", 1: "SK_PASS"} for name in ("sk_msg", "sk_lookup", "sk_reuseport")},
+}
 _ALIASES = {
     "sched_cls": "tc",
     "sched_act": "tc",
