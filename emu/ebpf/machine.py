@@ -14,13 +14,14 @@ from emu.ebpf.contexts.base import ProgramContext
 from emu.ebpf.data import Data, Globals
 from emu.ebpf.helpers.registry import Helpers
 from emu.ebpf.host_calls import HostCalls
+from emu.ebpf.kernel_pointers import Provenance
 from emu.ebpf.links import Links
 from emu.ebpf.live_context import LiveContext
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.memory import Memory
 from emu.ebpf.mocks import Mock, Mocks
 from emu.ebpf.packet import Packet
-from emu.ebpf.program_types import TYPES, ProgramType, type_named
+from emu.ebpf.program_types import RETURN_NAMES, TYPES, ProgramType, type_named
 from emu.ebpf.runner import Runner
 from emu.errors import Fault, InputError, UsageError
 from emu.files import StrPath, read_bytes
@@ -132,6 +133,10 @@ class BpfMachine(Machine):
 
         Job(self, entry_point, flags).run()
 
+    def return_names(self, entry_point: str) -> Mapping[int, str]:
+        context = self._contexts.get(entry_point)
+        return RETURN_NAMES.get(context.type.name, {}) if context else {}
+
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"printk": self.printed} if self.printed else {}
         if self._lines_printed > len(self.printed):
@@ -179,9 +184,10 @@ class BpfMachine(Machine):
         if not 0 < repeat < 1 << 63:
             raise UsageError(f"repeat must be 1 to 2^63, not {repeat}")
         self.context = self.context_for(name)
-        self.context.configure(
-            step_field(step, "ctx", Mapping), step_field(step, "mem", bytes | None)
-        )
+        fields = step_field(step, "ctx", Mapping)
+        if any(str(path).startswith("task") for path in fields):
+            fields = self.kernel.take_task_fields(fields)
+        self.context.configure(fields, step_field(step, "mem", bytes | None))
         routine = self.routines[self.program.functions[name].pc]
         batch = batch.checked() if self.host.journal.replaying else batch
         return self.runner.run(routine, batch, repeat, keep=bool(step.get("keep")))
@@ -212,9 +218,7 @@ class BpfMachine(Machine):
     @cached_property
     def kernel_loads(self) -> frozenset[int]:
         """The loads through kernel pointers, which go to `kernel.load` and do not fault."""
-        types = (self._type or self.program.type_of(name) for name in self.program.entry_points)
-        traces = any(found and found.context.startswith("tracing.") for found in types)
-        return self.kernel.pointer_loads() if traces else frozenset()
+        return frozenset(self.part(Provenance).kernel_loads)
 
     def type_of(self, name: str) -> ProgramType:
         if found := self._type or self.program.type_of(name):

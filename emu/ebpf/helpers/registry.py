@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., int])
 
 # The modules of this package that hold models, the commonest first. A run imports them in turn
 # until it finds the helper that it needs; each of the last three imports a family of modules.
-MODULES = ("basics", "maps", "xdp", "containers", "networking", "tracing")
+MODULES = ("basics", "maps", "xdp", "trace_text", "containers", "networking", "tracing")
 
 
 class Model(NamedTuple):
