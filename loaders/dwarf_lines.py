@@ -47,7 +47,10 @@ class LineTable:
 
     @cached_property
     def _dwarf(self) -> Any:
-        if not self._file.section_named(".debug_line") or self._size() > MAX_DEBUG_BYTES:
+        unmeasured = any(section.name.startswith(".zdebug") for section in self._file.sections)
+        if unmeasured or not self._file.section_named(".debug_line"):
+            return None
+        if self._size() > MAX_DEBUG_BYTES:
             return None
         from elftools.elf.elffile import ELFFile
 

@@ -42,7 +42,7 @@ class NativeContext(Context):
     """Requests wait until every probe at the site has fired; then the program calls `obey`."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._isa = engine, engine.isa
+        self._owner, self._isa = engine, engine.isa
         self._sites: list[Site] = []
         self._words, self._index = engine.arena.reserve(2)
         self.site_cell = Cell(word_address(self._words, self._index))
@@ -126,9 +126,13 @@ class NativeContext(Context):
         raise Resume(engine.return_to_caller() if destination is None else destination)
 
     @property
-    def _site(self) -> Site:
-        if self._engine.is_closed:
+    def _engine(self) -> Engine:
+        if self._owner.is_closed:
             raise ToolError("a context is valid only during the call that received it")
+        return self._owner
+
+    @property
+    def _site(self) -> Site:
         return self._sites[self._words[self._index]]
 
     @property

@@ -25,7 +25,23 @@ define internal void @arrive(ptr %state, i64 %pc, i64 %size) alwaysinline #0 {
   %previous = load ptr, ptr %state->current
   %kind = load i64, ptr %previous->kind
   %simple = icmp eq i64 %kind, 0
-  br i1 %simple, label %begin, label %leave
+  br i1 %simple, label %begin, label %other
+other:  ; Plain calls and returns are common enough for short cuts.
+  switch i64 %kind, label %leave [
+    i64 $CALLS, label %call
+    i64 $RETURNS, label %return
+  ]
+call:
+  tail call void @call_and_begin(ptr %state, i64 %pc, i64 %size)
+  ret void
+return:
+  %frame = load ptr, ptr %state->top
+  %expected = call i1 @returns_to(ptr %frame, i64 %pc)
+  br i1 %expected, label %pop, label %leave
+pop:
+  %outer = getelementptr i64, ptr %frame, i64 -$FRAME_WORDS
+  store ptr %outer, ptr %state->top
+  br label %begin
 begin:
   tail call void @begin(ptr %state, i64 %pc, i64 %size)
   ret void
@@ -34,7 +50,20 @@ leave:
   ret void
 }
 
-define internal void @begin(ptr %state, i64 %pc, i64 %size) #0 {
+define internal void @call_and_begin(ptr %state, i64 %pc, i64 %size) #1 {
+  %block = load ptr, ptr %state->current
+  %idle = load ptr, ptr %state->idle
+  store ptr %idle, ptr %state->current
+  %pushed = call i1 @push_call(ptr %state, ptr %block)
+  br i1 %pushed, label %begin, label %done
+begin:
+  tail call void @begin(ptr %state, i64 %pc, i64 %size)
+  ret void
+done:
+  ret void
+}
+
+define internal void @begin(ptr %state, i64 %pc, i64 %size) alwaysinline #0 {
   %slot = call ptr @slot(ptr %state, i64 %pc)
   %block = load ptr, ptr %slot
   %empty = icmp eq ptr %block, null

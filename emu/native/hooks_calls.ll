@@ -49,7 +49,7 @@ define void @close_frames(ptr %state, i64 %live) #0 {
   ret void
 }
 
-define internal i1 @push_call(ptr %state, ptr %block) #0 {
+define internal i1 @push_call(ptr %state, ptr %block) alwaysinline #0 {
   store i64 0, ptr %state->came_from
   %sp = call i64 @stack_pointer(ptr %state)
   %push = load i64, ptr %state->call_push
@@ -62,12 +62,18 @@ define internal i1 @push_call(ptr %state, ptr %block) #0 {
   ret i1 %unwound
 }
 
-define internal i1 @pop_call(ptr %state, i64 %pc) #0 {
-  %frame = load ptr, ptr %state->top
+; Frames that are not a call's have a return_pc that no code can be at.
+define internal i1 @returns_to(ptr %frame, i64 %pc) #0 {
   %return = load i64, ptr %frame->return_pc
   %expected = icmp eq i64 %return, %pc
   %real = icmp ult i64 %pc, $MAX_ADDRESS
   %matches = and i1 %expected, %real
+  ret i1 %matches
+}
+
+define internal i1 @pop_call(ptr %state, i64 %pc) #0 {
+  %frame = load ptr, ptr %state->top
+  %matches = call i1 @returns_to(ptr %frame, i64 %pc)
   br i1 %matches, label %pop, label %search
 pop:
   %closed = call i1 @close_frame(ptr %state)

@@ -54,13 +54,23 @@ def time_(process: Process, address: int) -> int:
     return seconds
 
 
-@outside()
-def clock_nanosleep(process: Process, clock: int, flags: int, address: int, left: int) -> None:
+def read_time(process: Process, address: int) -> int:
+    """A timespec, in nanoseconds."""
     seconds, nanoseconds = unpack(process, "2q", address)
     if seconds < 0 or not 0 <= nanoseconds < _SECOND:
         raise failure(errno.EINVAL)
-    wait = seconds * _SECOND + nanoseconds - (_now(clock) if flags & _ABSOLUTE else 0)
+    return int(seconds * _SECOND + nanoseconds)
+
+
+def sleep(nanoseconds: int, clock: int | None) -> None:
+    """For so long, or until a clock says so much."""
+    wait = nanoseconds - (0 if clock is None else _now(clock))
     time.sleep(min(max(wait / _SECOND, 0), 1 << 31))
+
+
+@outside()
+def clock_nanosleep(process: Process, clock: int, flags: int, address: int, left: int) -> None:
+    sleep(read_time(process, address), clock if flags & _ABSOLUTE else None)
 
 
 @outside()

@@ -24,6 +24,8 @@ from emu.native.syscalls.sharing import SharedMappings
 if TYPE_CHECKING:
     from emu.native.process import Process
 
+MAX_MAPPED_BYTES = 2 << 30  # of a file, in one mapping
+
 _SHARED, _PRIVATE, _FIXED, _ANONYMOUS, _LOW, _NO_REPLACE = 1, 2, 0x10, 0x20, 0x40, 0x100000
 _MAY_MOVE, _DISCARD = 1, 4
 _ACCESS = READ | WRITE | EXECUTE
@@ -75,9 +77,11 @@ class Mappings:
         if error:
             raise failure(error % 4096)
         host = self._process.descriptors[number].host if self._outside.is_live else -1
+        at, length = address, min(size, file_size - offset)
+        if (size if flags & _SHARED else length) > MAX_MAPPED_BYTES:
+            raise Unmodelled(f"mmap of over {MAX_MAPPED_BYTES >> 30} GiB of a file", errno.ENOMEM)
         self.shared.flush()
         self.replace(address, size, access)
-        at, length = address, min(size, file_size - offset)
         for piece in self._outside.file_contents(partial(os.pread, host), offset, length):
             self._memory.fill(at, piece)
             at += len(piece)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import errno
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from emu.errors import Fault
 from emu.native.faults import unsupported
 from emu.native.layout import MAX_ADDRESS, WRITE
 from emu.native.syscalls.base import Exited, Unmodelled, failure, inside, pack, unpack
+from emu.native.syscalls.clocks import read_time, sleep
 
 if TYPE_CHECKING:
     from emu.native.process import Process
 
 _NEW_THREAD = 0x10000
-_WAITS, _WAKES = (0, 9), (1, 3, 4, 10)
+_WAIT_FOR, _WAIT_UNTIL, _WAKES, _BY_REAL_TIME = 0, 9, (1, 3, 4, 10), 0x100
 _SET_BASE, _GET_BASE = (
     {0x1001: "gs_base", 0x1002: "fs_base"},
     {0x1003: "fs_base", 0x1004: "gs_base"},
@@ -66,10 +68,11 @@ def wait4(process: Process, *ignored: int) -> NoReturn:
 @inside()
 def futex(process: Process, address: int, operation: int, expected: int, timeout: int) -> None:
     """With one thread, nobody is woken and nothing ends a wait but its timeout."""
+    clock = 0 if operation & _BY_REAL_TIME else 1
     operation &= 0x7F
     if operation in _WAKES:
         return
-    if operation not in _WAITS:
+    if operation not in (_WAIT_FOR, _WAIT_UNTIL):
         raise Unmodelled(f"futex operation {operation}", errno.ENOSYS)
     if unpack(process, "i", address)[0] != expected:
         raise failure(errno.EAGAIN)
@@ -77,6 +80,8 @@ def futex(process: Process, address: int, operation: int, expected: int, timeout
         raise Fault(
             "deadlock: the program waits on a futex, and has no other threads", kind="deadlock"
         )
+    wait = partial(sleep, read_time(process, timeout), clock if operation == _WAIT_UNTIL else None)
+    process.outside.ask("futex", wait, type(None))
     raise failure(errno.ETIMEDOUT)
 
 

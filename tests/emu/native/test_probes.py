@@ -412,6 +412,13 @@ def test_a_context_cannot_read_what_the_guest_cannot():
             run(X86, "work", tools=[reading])
 
 
+def test_a_context_that_outlives_its_process_is_refused():
+    kept = []
+    run(X86, "work", tools=[at_routine("work", BEFORE, kept.append, Arg.CONTEXT)])
+    with pytest.raises(emu.ToolError, match="only during the call"):
+        kept[0].registers["rax"]
+
+
 def test_a_tools_exception_is_not_swallowed():
     calls = []
 

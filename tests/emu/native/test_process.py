@@ -62,7 +62,7 @@ def test_each_way_of_linking(flags):
     assert run(guest(*flags), "length", "four").value == 4
 
 
-@pytest.mark.parametrize("case", ["files", "mappings"])
+@pytest.mark.parametrize("case", ["files", "mappings", "waits"])
 def test_system_calls_do_as_the_kernels(case, tmp_path, monkeypatch):
     real, emulated = tmp_path / "real", tmp_path / "emulated"
     real.mkdir(), emulated.mkdir()
@@ -73,6 +73,12 @@ def test_system_calls_do_as_the_kernels(case, tmp_path, monkeypatch):
     assert "unknown_syscalls" not in outcome.report
     if case == "mappings":
         assert (emulated / "mapped").read_bytes() == (real / "mapped").read_bytes() == b"aSWE"
+
+
+def test_a_huge_file_is_not_copied():
+    outcome = run(guest(), "huge_mapping")
+    assert outcome.output.endswith(b"-1 ENOMEM\n")
+    assert list(outcome.report["unknown_syscalls"]) == ["mmap of over 2 GiB of a file"]
 
 
 def test_the_count_is_the_same_from_run_to_run(monkeypatch):

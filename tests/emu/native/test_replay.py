@@ -84,7 +84,7 @@ def test_clocks_faults_and_unknown_calls_replay(isa, case, tmp_path, without_the
     same_again(tmp_path / "trace", cases(isa), case, prepare=without_the_host)
 
 
-@pytest.mark.parametrize("case", ["files", "mappings", "random", "time", "abort"])
+@pytest.mark.parametrize("case", ["files", "mappings", "random", "waits", "abort"])
 def test_a_replay_writes_no_file(case, tmp_path, monkeypatch):
     folder = tmp_path / "folder"
     folder.mkdir()
@@ -94,7 +94,7 @@ def test_a_replay_writes_no_file(case, tmp_path, monkeypatch):
         for entry in folder.iterdir():
             shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
 
-    same_again(tmp_path / "trace", guest(), case, prepare=empty_it, seed=5)
+    same_again(tmp_path / "trace", guest("-static"), case, prepare=empty_it, seed=5)
     assert not list(folder.iterdir())
 
 
