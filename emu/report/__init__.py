@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""`emu report`: one HTML file about a saved run."""

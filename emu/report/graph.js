@@ -1,0 +1,72 @@
+// The control-flow graph, which arrives drawn: an outline, and for small routines one with code.
+
+const LEAST_READABLE_SCALE = 0.7;
+
+class GraphView {
+  constructor(run, go) {
+    this.pane = $("graph");
+    let dragged = 0;
+    this.pane.onpointerdown = () => (dragged = 0);
+    this.pane.onpointermove = ({ buttons, pointerType, movementX, movementY }) => {
+      if (buttons !== 1 || pointerType !== "mouse") return;
+      dragged += Math.abs(movementX) + Math.abs(movementY);
+      this.pane.scrollBy(-movementX, -movementY);
+    };
+    this.pane.onclick = ({ target }) => {
+      const block = target.closest(".block");
+      if (block && dragged < 5) go(run.href("pc", hex(Number(block.dataset.pc))));
+    };
+    $("graph-code").onchange = () => this.draw();
+    onZoom($("graph-card"), (factor) => {
+      if (!this.svg) return;
+      keepingCentre(this.pane, () => this.resize(factor ? this.scale * factor : this.fitting()));
+    });
+  }
+
+  show(routine) {
+    this.template = $(`graph-${routine.pc}`);
+    this.svg = this.selected = null;
+    const hasCode = this.template?.content.childElementCount === 2;
+    $("graph-option").hidden = !hasCode;
+    $("graph-code").checked = hasCode && $("code").classList.contains("no-source");
+    $("graph-facts").textContent = this.template ? this.facts() : "";
+    if (this.template) this.draw();
+    else this.pane.replaceChildren(element("p", "empty", "Left out; emu cfg --trace draws it."));
+  }
+
+  facts() {
+    const { blocks, hiddenBlocks, loops } = this.template.dataset;
+    const hidden = +hiddenBlocks ? ` (${number(hiddenBlocks)} never ran and are hidden)` : "";
+    return `${plural(+blocks, "block")}${hidden}, ${plural(+loops, "loop")}`;
+  }
+
+  draw() {
+    this.svg = this.template.content.children[+$("graph-code").checked].cloneNode(true);
+    this.pane.replaceChildren(this.svg);
+    this.resize(Math.max(this.fitting(), LEAST_READABLE_SCALE));
+    const entry = this.svg.querySelector(".block").getBoundingClientRect();
+    const middle = entry.left + entry.width / 2 - this.pane.getBoundingClientRect().left;
+    this.pane.scrollTo(this.pane.scrollLeft + middle - this.pane.clientWidth / 2, 0);
+    if (this.selected) this.select(this.selected);
+  }
+
+  /** The scale at which it is no wider than its pane. */
+  fitting() {
+    return Math.min((this.pane.clientWidth - 16) / this.svg.viewBox.baseVal.width, 1);
+  }
+
+  resize(scale) {
+    const { width, height } = this.svg.viewBox.baseVal;
+    this.scale = clamp(scale, 0.01, 3);
+    this.svg.setAttribute("width", width * this.scale);
+    this.svg.setAttribute("height", height * this.scale);
+  }
+
+  select(site) {
+    const { routine } = (this.selected = site);
+    const index = routine.blocks.findLast((start) => start <= site.index);
+    const block = this.pane.querySelector(`.block[data-pc="${pcOf({ routine, index })}"]`);
+    mark(this.pane, "selected", [block]);
+    if (block) bringIntoPane(this.pane, block);
+  }
+}

@@ -1,0 +1,121 @@
+"""Routines as data for the page's scripts, which build a routine's views when it is opened.
+
+A routine has a list for each fact that all its instructions have, and a mapping for each that few
+have. Both go by the instruction's position.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from emu.instrument.image import Routine
+from emu.instrument.instruction import Flow, Instruction
+from emu.report.measuring import Measured
+from emu.report.sources import Sources
+from emu.views.labels import find_labels, readable_text
+from emu.views.text import Data, one_line
+
+MAX_LISTED_INSTRUCTIONS = 120_000  # in one run's routines that ran; the first is always listed
+MAX_IDLE_INSTRUCTIONS = 15_000  # in the routines that never ran, over all runs
+
+
+def choose_routines(run: Measured, runs: int) -> tuple[list[Routine], list[Routine]]:
+    """Those to list, and those that there is no room for. A fault's come first, then the hottest."""
+    frames = [frame["pc"] for frame in run.fault["call_stack"]] if run.fault else []
+    at_fault = {r: None for pc in frames for r in run.ran if 0 <= pc - r.pc < r.size}
+    idle = [routine for routine in run.image.routines if routine not in run.ran]
+    listed: list[Routine] = []
+    left_out: list[Routine] = []
+    for routines, room in (
+        (list(at_fault | run.ran), MAX_LISTED_INSTRUCTIONS),
+        (idle, MAX_IDLE_INSTRUCTIONS // runs),
+    ):
+        for routine in routines:
+            if room > 0 and (len(routine.instructions) <= room or not listed):
+                room -= len(routine.instructions)
+                listed += [routine] if routine.instructions else []
+            else:
+                left_out.append(routine)
+    return listed, left_out
+
+
+def describe(routine: Routine, run: Measured, sources: Sources) -> Data:
+    instructions, labels = routine.instructions, find_labels([routine])
+    starts = {block.pc for block in routine.blocks}
+    texts = [readable_text(ins, labels) for ins in instructions]
+    places = list(enumerate(instructions))
+    return {
+        "name": one_line(routine.name),
+        "image": one_line(os.path.basename(routine.image.name)),
+        "base": routine.image.base,
+        "pc": routine.pc,
+        "size": routine.size,
+        "offsets": [ins.pc - routine.pc for ins in instructions],
+        "texts": [one_line(text) for text, _ in texts],
+        "kinds": "".join(map(_kind, instructions)),
+        "counts": [run.counts.executed.get(ins.pc, 0) for ins in instructions],
+        "blocks": [n for n, ins in places if ins.pc in starts],
+        "symbols": {n: symbol for n, (_, symbol) in enumerate(texts) if symbol},
+        "comments": {n: one_line(comment) for n, ins in places if (comment := ins.comment)},
+        "targets": {n: ins.target for n, ins in places if ins.target is not None},
+        "taken": {n: run.counts.taken.get(ins.pc, 0) for n, ins in places if ins.is_conditional},
+        **_source_lines(routine, sources),
+        **_clauses(routine),
+        **_registers(routine, run),
+    }
+
+
+def _kind(ins: Instruction) -> str:
+    """Unknown, control, memory or plain."""
+    if not ins.known:
+        return "u"
+    return "c" if ins.flow is not Flow.NEXT else "m" if ins.is_load or ins.is_store else "p"
+
+
+def _source_lines(routine: Routine, sources: Sources) -> Data:
+    found = (ins.source for ins in routine.instructions)
+    lines = [(sources.add(at), at.line) if at and at.line > 0 else None for at in found]
+    return {"lines": lines} if any(lines) else {}
+
+
+def _clauses(routine: Routine) -> Data:
+    if "clause" not in routine.instructions[0].details:
+        return {}
+    return {
+        "clauses": [ins.details["clause"] for ins in routine.instructions],
+        "maskDepths": [ins.details["mask_depth"] for ins in routine.instructions],
+    }
+
+
+def _registers(routine: Routine, run: Measured) -> Data:
+    def rows(tool: str, key: str, column: str = "pc") -> Iterator[tuple[int, Data]]:
+        by_pc = run.rows_by_pc(tool, key, column)
+        for n, ins in enumerate(routine.instructions):
+            yield from ((n, row) for row in by_pc.get(ins.pc, ()))
+
+    dead = defaultdict(list)
+    for n, site in rows("deadwrites", "sites"):
+        dead[n].append((site["register"], site["dead"], site["executed"]))
+    if routine not in run.ran or "reglife" not in run.results:
+        return {"dead": dead}
+
+    pressure = [0] * len(routine.instructions)
+    lanes: dict[str, Data] = defaultdict(lambda: {"live": [], "writes": [], "reads": []})
+    for n, entry in rows("reglife", "pressure"):
+        pressure[n] = entry["max"]
+        for register in entry["live"]:
+            spans = lanes[register]["live"]
+            if spans and spans[-1][1] == n:
+                spans[-1][1] += 1
+            else:
+                spans.append([n, n + 1])
+    for n, site in rows("reglife", "definitions"):
+        lanes[site["register"]]["writes"].append((n, site["max_lifetime"]))
+    for n, edge in rows("reglife", "edges", "use"):
+        lanes[edge["register"]]["reads"].append((n, edge["def"] - routine.pc, edge["count"]))
+    order = routine.image.architecture.registers
+    return {
+        "dead": dead,
+        "pressure": pressure,
+        "lanes": [{"register": name, **lanes[name]} for name in order if name in lanes],
+    }

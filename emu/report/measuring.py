@@ -1,0 +1,86 @@
+"""Replaying a trace under the tools that a report draws on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+from emu.instrument.image import Image, Routine
+from emu.instrument.tracefile.chunks import TraceCut
+from emu.instrument.tracefile.reader import TraceReader
+from emu.replaying import ReplayedSession, replay
+from emu.report.costs import CostSpread
+from emu.toolbox import ToolSpec
+from emu.views.counts import Counts, FlowCounter
+from emu.views.text import Data
+
+_TOOLS = ("profile", "coverage", "branches")
+_REGISTER_TOOLS = ("deadwrites", "reglife:live=1")
+
+
+class _Census(FlowCounter):
+    """Counts for all of a guest's images at once, at the addresses where they were loaded."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.images: list[Image] = []
+
+    def on_image(self, image: Image) -> None:
+        self.images.append(image)
+
+    def counts(self) -> Counts:
+        executed, taken = Counter[int](), Counter[int]()
+        for ins, ran, jumped in self.sites:
+            executed[ins.pc] += ran.value
+            taken[ins.pc] += 0 if jumped is None else jumped.value
+        return Counts(executed, taken)
+
+
+class Measured:
+    """One saved run. `results` has the bundled tools' results, by name."""
+
+    def __init__(self, session: ReplayedSession, census: _Census, costs: CostSpread) -> None:
+        self.report, self.costs, self.counts = session.report(), costs, census.counts()
+        self.results: Mapping[str, Data] = self.report["tools"]
+        self.program: str = self.report["program"] or ""
+        self.is_named = session.saved.report is not None  # else `--prog` cannot choose it
+        self.kind = session.program.kind
+        self.image = next((image for image in census.images if image.is_main), session.image)
+        self.fault: Data | None = self.report.get("fault_details")
+        by_place = {(image.name, r.pc): r for image in census.images for r in image.routines}
+        # The profile's entry for each routine that ran, hottest first.
+        self.ran: dict[Routine, Data] = {
+            by_place[entry["image"], entry["pc"]]: entry
+            for entry in self.results["profile"]["routines"]
+        }
+        self._by_pc: dict[tuple[str, str, str], dict[int, list[Data]]] = {}
+
+    def rows(self, tool: str, key: str) -> list[Data]:
+        """A list in a tool's result; empty if that tool was left out."""
+        rows: list[Data] = self.results[tool][key] if tool in self.results else []
+        return rows
+
+    def rows_by_pc(self, tool: str, key: str, column: str = "pc") -> Mapping[int, list[Data]]:
+        if (tool, key, column) not in self._by_pc:
+            grouped = defaultdict(list)
+            for row in self.rows(tool, key):
+                grouped[row[column]].append(row)
+            self._by_pc[tool, key, column] = dict(grouped)
+        return self._by_pc[tool, key, column]
+
+
+def measure(
+    trace: TraceReader,
+    program: str | None,
+    registers: bool,
+    progress: Callable[[float | None], object],
+) -> Iterator[Measured]:
+    """Each run in turn, and as much as there is of one that is cut short."""
+    own: list[tuple[_Census, CostSpread]] = []
+
+    def fresh_tools() -> list[ToolSpec]:
+        own.append((_Census(), CostSpread()))
+        return [*own[-1], *_TOOLS, *(_REGISTER_TOOLS if registers else ())]
+
+    with suppress(TraceCut):
+        for session in replay(trace, fresh_tools, program=program, progress=progress):
+            yield Measured(session, *own.pop())
