@@ -175,7 +175,7 @@ class Encoding:
         self.may_leave = frozenset(
             byte for byte in range(256) for bits, mask in leaving if byte & mask == bits & 0xFF
         )
-        self._groups = {key: _Group(members) for key, members in groups.items()}
+        self.groups = {key: _Group(members) for key, members in groups.items()}
 
     def rival_length(self, code: bytes, at: int) -> int | None:
         return (self.disputed and self.disputed(code, at)) or self.length(code, at)
@@ -186,7 +186,7 @@ class Encoding:
     def match(self, raw: bytes) -> tuple[Form, int, Sequence[Value]]:
         """The parts of `Decoded` for one whole instruction. The first row that fits decides."""
         word = int.from_bytes(raw, "little")
-        if (group := self._groups.get((len(raw), raw[0] & 7))) is not None:
+        if (group := self.groups.get((len(raw), raw[0] & 7))) is not None:
             for form in group[word & group.mask]:
                 if (values := form.decode(word)) is not None:
                     return form, word, values

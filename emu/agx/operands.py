@@ -102,14 +102,14 @@ class Registers(Operand):
         size_bits, self.sizes = ("", {0: size}) if isinstance(size, int) else size
         self.size = field(size_bits)
         self.marks = {name: field(bit).mask for name, bit in marks.items()}
-        self.marked = reduce(or_, self.marks.values(), 0)
-        super().__init__(self.index.mask | self.marked | self.when.mask | self.size.mask)
-        others = self.marked | self.when.mask | self.size.mask
+        self.mark_bits = field(" ".join(marks.values()))
+        super().__init__(self.index.mask | self.mark_bits.mask | self.when.mask | self.size.mask)
+        others = self.mark_bits.mask | self.when.mask | self.size.mask
         self.aligned_mask = self.mask & ~self.index.place(1) | others
         self._codes: dict[int, list[int]] = {}  # by size, the bits that can stand for it
         for code, count in self.sizes.items():
             self._codes.setdefault(count, []).append(self.size.place(code))
-        self._shapes = _Memory(self._shape)
+        self._shapes = _Memory(self.shape)
         self._shape_mask = others
 
     def decode(self, word: int) -> Value | None:
@@ -119,7 +119,7 @@ class Registers(Operand):
         named = names[self.index[word & self.index.mask] & alignment]
         return None if named is None else Value(named[0] + suffix, named[1], 0, explains)
 
-    def _shape(self, word: int) -> tuple[Mapping[int, _Name | None], int, str, int] | None:
+    def shape(self, word: int) -> tuple[Mapping[int, _Name | None], int, str, int] | None:
         """All that does not depend on the index."""
         count = self.sizes.get(self.size[word & self.size.mask])
         if count is None or word & self.when.mask != self.when.value:
@@ -129,7 +129,7 @@ class Registers(Operand):
         )
         is_usual = word & self.size.mask == self._codes[count][0]
         suffix = "".join(f".{name}" for name, bit in self.marks.items() if word & bit)
-        return _names(self.file, count), alignment, suffix, explains if is_usual else -1
+        return register_names(self.file, count), alignment, suffix, explains if is_usual else -1
 
     def encode(self, text: str) -> Sequence[Bits]:
         found = _REGISTERS.fullmatch(text)
@@ -144,7 +144,7 @@ class Registers(Operand):
         is_aligned = self._is_aligned(count)
         if count not in self._codes or (is_aligned and first & 1):
             return ()
-        if not _names(self.file, count)[first]:
+        if not register_names(self.file, count)[first]:
             return ()
         word = reduce(or_, map(self.marks.__getitem__, marks), self.when.value)
         word |= self.index.place(first)
@@ -167,7 +167,7 @@ def _half(file: str, half: int) -> str:
 
 
 @cache
-def _names(file: str, count: int) -> Mapping[int, _Name | None]:
+def register_names(file: str, count: int) -> Mapping[int, _Name | None]:
     """By their first half."""
     return _Memory(lambda first: _name(file, first, count))
 

@@ -16,6 +16,7 @@ from emu.agx.operands import Role, slots_in
 from emu.instrument.image import Image, Routine
 from emu.instrument.instruction import Flow, Instruction, Operation
 
+_SPELLED_AT_ONCE = 1 << 18
 _RESULT_REGISTER = "r10"
 _FLOWS = {
     Kind.JUMP_ANY: Flow.BRANCH,
@@ -70,10 +71,13 @@ class ShaderRoutine(Routine):
 
     def raw_rows(self) -> Iterator[tuple[int, bytes, str]]:
         """The raw listing, without making instructions."""
-        starts, raws, match = self._framing.starts, self._framing.raws, self._framing.match
-        for index in self._indices:
-            form, word, values = match(index)
-            yield starts[index], raws[index], text.spell(form, word, values, True)
+        framing = self._framing
+        for first in self._indices[::_SPELLED_AT_ONCE]:
+            some = range(first, min(first + _SPELLED_AT_ONCE, self._indices.stop))
+            raws = framing.raws[first : some.stop]
+            yield from zip(
+                framing.starts[first : some.stop], raws, framing.raw_texts(some), strict=True
+            )
 
     def distant(self, index: int) -> int | None:
         """The address that a jump or call names, whether or not code is there."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from itertools import pairwise, repeat
 
+from emu.agx import text
 from emu.agx.forms import LONGEST, UNKNOWN, Decoded, Encoding, Evidence, Form, Kind, LengthRule
 from emu.agx.operands import Value
 from emu.errors import InputError, UsageError
@@ -21,6 +22,7 @@ _DATA = {
     for size in range(1, _DATA_BYTES + 1)
 }
 
+_WORTH_NUMPY = 10_000  # distinct instructions
 _SAMPLE_BYTES = 1 << 12
 _TELLING_BITS = 12  # so many unexplained bits make an instruction no evidence at all
 _PLAUSIBLE_SHARE = 0.35
@@ -67,6 +69,23 @@ class Framing:
         if index in self._forced:
             return self._forced[index], int.from_bytes(self.raws[index], "little"), ()
         return self.encoding.match(self.raws[index])
+
+    def raw_texts(self, indices: range) -> list[str]:
+        forced, raws = self._forced, self.raws
+        distinct = list({raws[index]: None for index in indices if index not in forced})
+        if len(distinct) < _WORTH_NUMPY:
+            texts = [text.spell(*self.encoding.match(raw), with_size=True) for raw in distinct]
+        else:
+            from emu.agx.bulk_text import raw_texts
+
+            texts = raw_texts(self.encoding, distinct)
+        known = dict(zip(distinct, texts, strict=True))
+        return [
+            text.spell(*self.match(index), with_size=True)
+            if index in forced
+            else known[raws[index]]
+            for index in indices
+        ]
 
     def decode(self, index: int) -> Decoded:
         return Decoded(*self.match(index))

@@ -4,7 +4,7 @@
 assembler would choose.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from emu.agx.forms import Decoded, Encoding, Form, Kind
 from emu.agx.operands import Role, Value
@@ -16,9 +16,7 @@ def spell(form: Form, word: int, values: Sequence[Value], with_size: bool = Fals
     if form.kind is _DATA:
         return _data(form, word)
     name = form.sized_name if with_size else form.mnemonic
-    return _line(
-        name, [value.text for value in values if value.text], form.unexplained(word, values)
-    )
+    return line(name, [value.text for value in values], form.unexplained(word, values))
 
 
 def spell_exactly(decoded: Decoded, encoding: Encoding, label: str | None = None) -> str:
@@ -33,12 +31,13 @@ def spell_exactly(decoded: Decoded, encoding: Encoding, label: str | None = None
             if label is not None and Role.TARGET in form.place_of:
                 texts[form.place_of[Role.TARGET]] = label
             name = form.sized_name if size else form.mnemonic
-            return _line(name, texts, decoded.word ^ choice[1])
-    return _line(f"unknown/{form.size}", [], decoded.word)
+            return line(name, texts, decoded.word ^ choice[1])
+    return line(f"unknown/{form.size}", [], decoded.word)
 
 
-def _line(name: str, operands: list[str], unexplained: int) -> str:
-    text = f"{name} {', '.join(operands)}" if operands else name
+def line(name: str, operands: Iterable[str], unexplained: int) -> str:
+    """An option at its default has no text."""
+    text = f"{name} {', '.join(filter(None, operands))}".rstrip()
     return f"{text} {{m:{unexplained:#x}}}" if unexplained else text
 
 
