@@ -59,6 +59,7 @@ class Fault(Error):
         return {
             "kind": self.kind,
             "reason": self.reason,
+            "hint": self.hint,
             "pc": self.pc,
             "instruction": self.instruction,
             "invocation": self.invocation,

@@ -92,7 +92,8 @@ class Instrumentation:
 
     def forget_code(self, addresses: range) -> None:
         """Drop what was attached to code that has been unloaded."""
-        for table in (self._seen, *self.probes.by_place.values()):
+        tables: list[dict[int, Any]] = [self._seen, *self.probes.by_place.values()]
+        for table in tables:
             for pc in [pc for pc in table if pc in addresses]:
                 del table[pc]
 

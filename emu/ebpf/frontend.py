@@ -18,12 +18,13 @@ def recognises(data: bytes, name: str) -> bool:
 
 def load(data: bytes, name: str, isa: str | None) -> Program:
     from emu.ebpf.image import describe_stream
-    from emu.ebpf.program import BpfProgram
+    from emu.ebpf.program import BpfProgram, check_code_size
 
     code = data if data.startswith(_ELF) else _from_text(data, name)
     if not code:
         raise InputError(f"{name}: has no instructions")
     if not code.startswith(_ELF):
+        check_code_size(name, len(code))
         return BpfProgram(name, data, describe_stream(code), is_raw=True)
     from emu.loaders.bpf_object import read_object
 

@@ -68,6 +68,7 @@ class _Builder:
         self._source = source
         self._code = b"".join(section.data for section in source.code)
         self._names = {function.pc: function.name for function in source.functions}
+        self._externs = {extern.name: extern for extern in source.externs}
         sections = [Section(s.name, s.pc, len(s.data)) for s in source.code]
         self.image = Image(name, ARCHITECTURE, sections, self._source_at)
         self.image.set_routines(
@@ -122,7 +123,7 @@ class _Builder:
         form = _HELPER_CALL.form._replace(op="kfunc", exact=call.form.exact)
         kfunc = Decoded(form, call.dst, call.src, call.offset, call.imm)
         btf = self._source.btf
-        extern = next((extern for extern in self._source.externs if extern.name == name), None)
+        extern = self._externs.get(name)
         if btf and extern and extern.is_function and extern.type_id:
             kfunc.arguments = min(len(btf.parameters(extern.type_id)), 5)
         return kfunc

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 MAX_INSTRUCTIONS = 2_000_000  # twice what Linux's verifier will look at
 
 
+def check_code_size(name: str, size: int) -> None:
+    if size > 8 * MAX_INSTRUCTIONS:
+        raise InputError(f"{name}: past the limit of {MAX_INSTRUCTIONS:,} instructions")
+
+
 class BpfProgram(Program):
     kind = "an eBPF program"
     isa = "ebpf"
@@ -31,8 +36,7 @@ class BpfProgram(Program):
     )
 
     def __init__(self, name: str, data: bytes, source: BpfObject, *, is_raw: bool) -> None:
-        if sum(len(section.data) for section in source.code) > 8 * MAX_INSTRUCTIONS:
-            raise InputError(f"{name}: past the limit of {MAX_INSTRUCTIONS:,} instructions")
+        check_code_size(name, sum(len(section.data) for section in source.code))
         self.data, self.source, self.is_raw = data, source, is_raw
         self.image = build_image(name, source)
         self.listing_header = () if source.little_endian else (".endian big",)

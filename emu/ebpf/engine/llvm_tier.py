@@ -13,9 +13,10 @@ from emu.ebpf.engine import llvm_driver as job_words
 from emu.ebpf.engine.executor import Executor, Report
 from emu.ebpf.engine.llvm_emitter import LlvmEmitter
 from emu.ebpf.engine.llvm_runtime import Runtime
-from emu.ebpf.engine.plan import Plan
+from emu.ebpf.engine.plan import Plan, loop_heads
 from emu.ebpf.engine.translator import Translator
 from emu.ebpf.memory import host_address
+from emu.instrument.image import Routine
 from emu.jit import Module, compile_ir
 from emu.loaders.packets import RECORD, PacketBatch
 
@@ -26,7 +27,13 @@ if TYPE_CHECKING:
 _WORD = ctypes.c_uint64
 _ENTER = ctypes.PYFUNCTYPE(_WORD, *[_WORD] * 8)
 _DRIVE = ctypes.PYFUNCTYPE(None, _WORD, _WORD)
-_MOST_OPTIMISED_LINES = 60_000  # optimising takes more than linear time
+# Optimising takes more than linear time in both.
+_MOST_OPTIMISED_LINES, _MOST_OPTIMISED_NESTING = 30_000, 16
+
+
+def _nests_deeply(routine: Routine) -> bool:
+    many = len(loop_heads(routine)) > _MOST_OPTIMISED_NESTING  # spares most programs the analysis
+    return many and any(loop.depth > _MOST_OPTIMISED_NESTING for loop in routine.cfg.loops)
 
 
 class LlvmTier(Executor):
@@ -87,13 +94,15 @@ class LlvmTier(Executor):
             emitter = LlvmEmitter(self._machine, self._runtime, self._resolve)
             translator = Translator(self._machine, self.plan, emitter)
             emitter.callees.append(self._machine.routines[pc])
+            deep = False
             while emitter.callees:
                 if f"f{(routine := emitter.callees.pop()).pc}" not in emitter.definitions:
                     translator.routine(routine)
+                    deep = deep or _nests_deeply(routine)
             definitions, name = emitter.definitions, f"f{pc}"
             definitions[name] = definitions[name].replace("define internal", "define", 1)
             lines = sum(text.count("\n") for text in definitions.values())
-            level = 2 if lines <= _MOST_OPTIMISED_LINES else 0
+            level = 0 if deep or lines > _MOST_OPTIMISED_LINES else 2
             self._addresses[pc] = self._compile(definitions, level).address(name)
         return self._addresses[pc]
 
