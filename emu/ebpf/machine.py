@@ -14,7 +14,7 @@ from emu.ebpf.contexts.base import ProgramContext
 from emu.ebpf.data import Data, Globals
 from emu.ebpf.helpers.registry import Helpers
 from emu.ebpf.host_calls import HostCalls
-from emu.ebpf.kernel_pointers import Provenance
+from emu.ebpf.kernel.pointers import Provenance
 from emu.ebpf.links import Links
 from emu.ebpf.live_context import LiveContext
 from emu.ebpf.maps.table import MapTable
@@ -32,7 +32,7 @@ from emu.instrument.runs import Run
 from emu.loaders.packets import PacketBatch
 
 if TYPE_CHECKING:
-    from emu.ebpf.kernel import Kernel
+    from emu.ebpf.kernel.model import Kernel
     from emu.ebpf.maps.views import Maps
     from emu.ebpf.program import BpfProgram
     from emu.loaders.btf import Btf
@@ -115,7 +115,7 @@ class BpfMachine(Machine):
     @cached_property
     def kernel(self) -> Kernel:
         """The task and kernel memory that tracing programs see."""
-        from emu.ebpf.kernel import Kernel
+        from emu.ebpf.kernel.model import Kernel
 
         return Kernel(self)
 

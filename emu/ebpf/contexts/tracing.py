@@ -9,9 +9,9 @@ from functools import cached_property
 from emu.ebpf.contexts.fields import Field, Layout
 from emu.ebpf.contexts.tracing_base import TracingContext, Tree, spread
 from emu.ebpf.contexts.tracing_calls import BtfArguments, Kprobe, PerfEvent, RawTracepoint
-from emu.ebpf.kernel_memory import PAGE, Side
-from emu.ebpf.kernel_types import Typed, nested
-from emu.ebpf.kernel_values import CURRENT_TASK, number_in, text_bytes
+from emu.ebpf.kernel.memory import PAGE, Side
+from emu.ebpf.kernel.types import Typed, nested
+from emu.ebpf.kernel.values import CURRENT_TASK, number_in, text_bytes
 from emu.errors import InputError
 from emu.loaders.btf_types import Kind
 
@@ -80,7 +80,7 @@ class Tracepoint(TracingContext):
         if self._syscall_event == "sys_enter":
             tree = spread(tree, "args", "arg")
         if with_defaults:
-            self.layout.fields["common_pid"].write(self.template, self.kernel.task.pid)
+            self.set("common_pid", self.kernel.tasks.current.facts["pid"])
         strings = {}
         for match in self._locations:
             name = match[0] if match[0] in tree else match[2]

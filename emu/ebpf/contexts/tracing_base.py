@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from emu.ebpf.contexts.base import ProgramContext
 from emu.ebpf.contexts.fields import Fields, Layout
-from emu.ebpf.kernel_memory import Side
-from emu.ebpf.kernel_types import Typed, nested
-from emu.ebpf.kernel_values import Origin, number_in
+from emu.ebpf.kernel.memory import Side
+from emu.ebpf.kernel.types import Typed, nested
+from emu.ebpf.kernel.values import Origin, number_in
 from emu.ebpf.memory import ROW, WRITABLE
 from emu.errors import InputError, UsageError, unknown_name
 from emu.loaders.btf_types import COMPOSITES, Kind
@@ -65,14 +65,16 @@ class TracingContext(ProgramContext):
         return {**Fields(self.layout, storage), **typed}
 
     def configure(self, fields: Mapping[str, Any], mem: bytes | None) -> None:
-        tree = nested(self.kernel.take_task_fields(fields))
+        tree = nested(fields)
         if len(mem or b"") > self.room:
             raise InputError(f"a {self.type.name} context has at most {self.room} bytes")
         self.template[:] = (mem or b"").ljust(self.room, b"\0")
         self.attach_cookie = self.word(tree.pop("attach_cookie", 0), "attach_cookie")
         function = tree.pop("func_ip", self.target.rpartition(":")[2] or self.function.name)
         is_name = isinstance(function, str) and number_in(function) is None
-        self.func_ip = self.kernel.symbols.define(function) if is_name else self.word(function, "")
+        self.func_ip = (
+            self.kernel.symbols.define(function) if is_name else self.word(function, "func_ip")
+        )
         size = max(self.fill(tree, with_defaults=mem is None), len(mem or b""))
         self.size = min(size, self.room)
         memory = self.machine.memory

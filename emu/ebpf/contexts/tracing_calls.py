@@ -10,11 +10,11 @@ from typing import Any
 from emu.ebpf.contexts.fields import Field, Layout
 from emu.ebpf.contexts.tracing_base import TracingContext, Tree, spread
 from emu.ebpf.contexts.tracing_parameters import Parameter, declared_parameters
-from emu.ebpf.kernel_memory import Side
-from emu.ebpf.kernel_pointers import Provenance
-from emu.ebpf.kernel_registers import user_register_layout
-from emu.ebpf.kernel_types import Typed, nested
-from emu.ebpf.kernel_values import CURRENT_TASK, number_in
+from emu.ebpf.kernel.memory import Side
+from emu.ebpf.kernel.pointers import Provenance
+from emu.ebpf.kernel.registers import user_register_layout
+from emu.ebpf.kernel.types import Typed, nested
+from emu.ebpf.kernel.values import CURRENT_TASK, number_in
 from emu.ebpf.maps.base import ANY, KeyedMap, key_at
 from emu.ebpf.values import Codec
 from emu.errors import UsageError
@@ -59,6 +59,11 @@ class CallContext(TracingContext):
             names = self._other_names()
             tree = nested({names.get(name, name): value for name, value in tree.items()})
         return {name: self._with_type(name, value) for name, value in tree.items()}
+
+    def task_argument(self) -> Tree:
+        """`task.pid=1` describes the current task, so a parameter called `task` must be that."""
+        field = self.kernel.tasks.current.given and self._other_names().get("task")
+        return {field: CURRENT_TASK} if field else {}
 
     def set_syscall_registers(self, fields: Mapping[str, Any]) -> int:
         task = self.kernel.tasks.current
@@ -115,13 +120,16 @@ class Kprobe(CallContext):
 
     def fill(self, tree: Tree, *, with_defaults: bool) -> int:
         tree = self.plain_names(spread(tree, "regs", "x"))
-        defaults = {"ip": self.func_ip}
+        defaults = {"ip": self.func_ip, **self.task_argument()}
         if self.hook == "usdt":
             tree = self._describe_usdt(tree)
-        elif self._is_syscall and self._has_wrapper:
+        elif self._is_syscall and (tree or with_defaults):
+            registers, size = self.set_syscall_registers(tree), self.kernel.architecture.size
+            if not self._has_wrapper:
+                self.template[:size] = self.machine.memory.read(registers, size)
+                return size
             # The wrapper's one argument points at the registers that the call was made with.
-            outer = {name: tree.pop(name) for name in ("ip",) if name in tree}
-            defaults["arg0"], tree = self.set_syscall_registers(tree), outer
+            tree = {"arg0": registers}
         return super().fill((defaults if with_defaults else {}) | tree, with_defaults=with_defaults)
 
     def _describe_usdt(self, tree: Tree) -> Tree:
@@ -169,6 +177,8 @@ class BtfArguments(CallContext):
     @cached_property
     def prototype(self) -> Sequence[tuple[str, Typed]] | None:
         types = self.kernel.types
+        if self.type.name == "struct_ops":  # its section does not name a function
+            return None
         if self.type.name not in ("tp_btf", "raw_tracepoint"):
             prefix = "bpf_lsm_" if self.type.name == "lsm" else ""
             return types.parameters(prefix + self.target, Kind.FUNC)
@@ -181,12 +191,17 @@ class BtfArguments(CallContext):
         return self.type.name in ("fexit", "lsm")
 
     def argument_count(self) -> int:
-        """Without the kernel's BTF, the program's last parameter is taken to be the last."""
+        """Without the kernel's BTF, it follows from the parameters that the program has."""
         if self.count:
             return self.count
-        reads = self.machine.part(Provenance).context_reads[self.function.pc]
-        slots = min(len(self.declared) or max(reads, default=-8) // 8 + 1, MOST_ARGUMENTS)
-        return max(slots - self.has_result, self._slots_given)
+        if self.declared:
+            last = self.declared[-1]
+            is_result = not last.points_at or last.name.startswith(("ret", "res"))
+            count = len(self.declared) - (self.has_result and is_result)
+        else:
+            reads = self.machine.part(Provenance).context_reads[self.function.pc]
+            count = max(reads, default=-8) // 8 + 1 - self.has_result
+        return min(max(count, self._slots_given), MOST_ARGUMENTS)
 
     def field_names(self) -> list[str]:
         return [*["ret"] * self.has_result, "arg_count", *super().field_names()]
@@ -206,11 +221,9 @@ class BtfArguments(CallContext):
             tree[f"arg{(slot := self.argument_count())}"] = result
             if not count:
                 self.machine.note(
-                    f"took ret to follow {slot} arguments; give --btf or --ctx arg_count=N to be sure"
+                    f"took ret to follow {slot} arguments; to be sure, give --btf or arg_count"
                 )
-        for index, (name, _) in enumerate(self.prototype or ()):
-            if name == "task":
-                defaults[f"arg{index}"] = CURRENT_TASK
+        defaults |= self.task_argument()
         size = super().fill((defaults if with_defaults else {}) | tree, with_defaults=with_defaults)
         return 8 * (count + self.has_result) if count else size
 
@@ -222,7 +235,7 @@ class BtfArguments(CallContext):
         registers = tree.pop("regs", {})
         if not isinstance(registers, Mapping):
             raise UsageError("regs takes a dict of registers; or set one, as regs.arg0")
-        given = {name: tree.pop(name) for name in ("id", "ret") if second and name in tree}
+        given: Tree = {name: tree.pop(name) for name in ("id", "ret") if second and name in tree}
         named = {"nr" if name == "id" else name: value for name, value in given.items()}
         address = self.set_syscall_registers(named | dict(registers))
         return {"arg0": address} | ({"arg1": given.get(second, 0)} if second else {})

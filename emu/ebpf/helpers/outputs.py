@@ -99,7 +99,9 @@ def _traced_output(
         return -EINVAL
     if len(addresses := addresses[:wanted]) < wanted:
         return -EFAULT
-    packet = bytes(machine.kernel.load(address, 1) for address in addresses)
+    packet = machine.kernel.memory.read(addresses.start, wanted, user=None) if wanted else b""
+    if packet is None:
+        return -EFAULT
     return events.output(_slot(flags), machine.memory.read(data, size), data, packet)
 
 

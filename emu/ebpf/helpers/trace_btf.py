@@ -5,10 +5,11 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import EFAULT, EINVAL, ENOENT
+from emu.ebpf.errno import EINVAL, ENOENT
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace_format import FormatError, hashed_pointer
 from emu.ebpf.helpers.trace_text import U32, write_string
+from emu.ebpf.kernel.memory import read_error
 from emu.errors import Fault
 from emu.loaders.btf_types import COMPOSITES, ENUMS, MODIFIERS, Kind, Member, Type
 
@@ -21,6 +22,8 @@ MAX_SHOWN_VALUES = 1 << 17
 _COMPACT, _NO_NAMES, _RAW_POINTERS, _ZEROS = 1, 2, 4, 8
 _REQUEST = struct.Struct("<QI4x")
 _DEEPEST = 64
+_KEYWORDS = {Kind.STRUCT: "struct", Kind.UNION: "union", Kind.VOID: "void"}
+_KEYWORDS |= dict.fromkeys(ENUMS, "enum")
 
 
 @helper("bpf_snprintf_btf")
@@ -53,8 +56,8 @@ def _show(machine: BpfMachine, request: int, size: int, flags: int) -> bytes:
         raise FormatError(ENOENT)
     data = machine.kernel.memory.read(address, btf.size_of(type_id), user=False)
     if data is None:
-        raise FormatError(EFAULT)
-    return _Printer(btf, data, flags).show(Member("", type_id), 0).encode(errors="replace")
+        raise FormatError(-read_error(address, user=False))
+    return _Printer(btf, data, flags).show(Member("", type_id), 0).encode("latin-1", "replace")
 
 
 class _Printer:
@@ -69,7 +72,7 @@ class _Printer:
         if self._allowance < 0 or depth > _DEEPEST:
             raise Fault("this type is too large or too deep to print", kind="helper")
         of, is_compact = self._btf.resolve(at.type_id), self._flags & _COMPACT
-        indent, newline = ("", "") if is_compact else ("\t" * depth, "\n")
+        indent, newline = ("", "") if is_compact else (" " * depth, "\n")
         if of.kind in (*COMPOSITES, Kind.ARRAY):
             is_array = of.kind is Kind.ARRAY
             parts = self._elements(of, at, depth) if is_array else self._members(of, at, depth)
@@ -77,11 +80,12 @@ class _Printer:
             is_zero, value = not parts, f"{opening}{newline}{parts}{indent}{closing}"
         else:
             bits = self._bits(at)
-            is_zero, value = not bits, self._scalar(of, at, bits, in_array)
+            value = self._scalar(of, at, bits, in_array)
+            is_zero = not bits and not value.isidentifier()  # an enumerator always shows
         if depth and is_zero and not self._flags & _ZEROS:
             return ""
         label = "" if in_array or self._flags & _NO_NAMES else self._label(at)
-        return f"{indent}{label}{value},{newline}" if depth else label + value
+        return f"{indent}{label}{value},{newline}" if depth else label + value + newline
 
     def _members(self, of: Type, at: Member, depth: int) -> str:
         members = map(self._btf.normalise, of.members)
@@ -108,19 +112,21 @@ class _Printer:
             return f"0x{bits if self._flags & _RAW_POINTERS else hashed_pointer(bits):016x}"
         if at.bit_size or of.size > 8:
             return f"{bits:#x}"
-        if in_array and self._is_character(of) and 0x20 <= bits < 0x7F:
+        if in_array and self._is_character(of) and (0x20 <= bits < 0x7F or bits >= 0xA0):
             return f"'{chr(bits)}'"
         value = bits - (bits >> 8 * of.size - 1 << 8 * of.size) if of.signed and of.size else bits
         return next((name for name, number in of.enumerators if number == value), str(value))
 
     def _label(self, at: Member) -> str:
-        of, stars, brackets = self._btf[at.type_id], "", ""
+        """A typedef lends its name, yet the pointers and arrays behind it still show."""
+        of, alias, stars, brackets = self._btf[at.type_id], "", "", ""
         for _ in range(_DEEPEST):
-            if of.kind not in (*MODIFIERS, Kind.PTR, Kind.ARRAY):
+            if of.kind not in (*MODIFIERS, Kind.TYPEDEF, Kind.PTR, Kind.ARRAY):
                 break
+            alias = alias or of.name * (of.kind is Kind.TYPEDEF)
             stars += "*" * (of.kind is Kind.PTR)
             brackets += "[]" * (of.kind is Kind.ARRAY)
             of = self._btf[of.target]
-        keyword = "enum" if of.kind in ENUMS else of.kind.name.lower() * (of.kind in COMPOSITES)
-        words = " ".join(filter(None, (keyword, of.name)))
-        return f"{f'.{at.name} = ' if at.name else ''}({words}{' ' * bool(stars)}{stars}{brackets})"
+        name = alias or " ".join(filter(None, (_KEYWORDS.get(of.kind), of.name)))
+        field = f".{at.name} = " if at.name else ""
+        return f"{field}({name}{' ' * bool(stars)}{stars}{brackets})"

@@ -78,6 +78,12 @@ def set_exec_options(machine: BpfMachine, program: int, flags: int) -> int:
     return 0
 
 
+@helper("bpf_tcp_send_ack")
+def send_ack(machine: BpfMachine, socket: int, sequence: int) -> int:
+    machine.kernel.record("tcp_ack", sequence=sequence & U32)
+    return 0
+
+
 @helper("bpf_perf_prog_read_value")
 def own_counter(machine: BpfMachine, ctx: int, into: int, size: int) -> int:
     """The event has counted one period for each sample, and has run since the machine began."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from emu.ebpf.errno import EFAULT, EINVAL, ENAMETOOLONG, ENOENT
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace_text import U32, write_string
+from emu.ebpf.kernel.memory import read_error
 from emu.ebpf.maps.kinds import POSSIBLE_CPUS
 from emu.errors import Fault
 
@@ -21,7 +22,8 @@ def copy(machine: BpfMachine, into: int, size: int, address: int, *, user: bool 
     out = machine.memory.view(into, size & U32, write=True)
     data = machine.kernel.memory.read(address, len(out), user=user)
     out[:] = bytes(len(out)) if data is None else data
-    return -EFAULT if data is None else 0
+    error = read_error(address, user=user) if data is None else 0
+    return error if out or error != -EFAULT else 0
 
 
 def copy_string(
@@ -33,7 +35,7 @@ def copy_string(
     text = machine.kernel.memory.read_string(address, len(out) - 1, user=user)
     if text is None:
         out[:] = bytes(len(out))
-        return -EFAULT
+        return read_error(address, user=user)
     write_string(out, text)
     return len(text) + 1
 

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import E2BIG, EFAULT, EINVAL, ENOENT, ERANGE
+from emu.ebpf.errno import E2BIG, EINVAL, ENOENT, ERANGE
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace_text import U32, constant_string
+from emu.ebpf.kernel.memory import read_error
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
@@ -17,7 +18,6 @@ _LONGEST = 1 << 16  # Linux's kfuncs give up on a string of this length
 _NUMBER_BYTES = 63  # all that strtol looks at, after the sign
 _START = re.compile(rb"[ \t-\r\xa0]*(-?)")
 _DIGITS = {8: rb"()([0-7]*)", 10: rb"()([0-9]*)", 16: rb"(0[xX])?+([0-9a-fA-F]*)"}
-_USER_ADDRESSES_END = 1 << 47
 # Linux's tolower knows Latin-1.
 _CAPITALS = bytes((*range(0x41, 0x5B), *range(0xC0, 0xD7), *range(0xD8, 0xDF)))
 _FOLD = bytes.maketrans(_CAPITALS, bytes(letter + 0x20 for letter in _CAPITALS))
@@ -85,7 +85,7 @@ def _find_or_end(text: bytes, byte: int) -> int:
 
 
 def _find_last(text: bytes, byte: int) -> int:
-    index = (text + b"\0").rfind(byte & 0xFF)
+    index = (text + b"\0").rfind(byte & U32) if byte & U32 <= 0xFF else -1  # this one takes an int
     return -E2BIG if len(text) >= _LONGEST else _found(index, text)
 
 
@@ -107,7 +107,7 @@ def _declare(name: str, strings: int, model: Callable[..., int], *, fold: bool =
         args, memory = (one, two, three)[:count], machine.kernel.memory
         texts = [memory.read_string(address, _LONGEST, user=False) for address in args[:strings]]
         if missing := [address for address, text in zip(args, texts, strict=False) if text is None]:
-            return -ERANGE if min(missing) < _USER_ADDRESSES_END else -EFAULT
+            return read_error(min(missing), user=False)
         return model(
             *(t.translate(_FOLD if fold else None) for t in texts if t is not None), *args[strings:]
         )

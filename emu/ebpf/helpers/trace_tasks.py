@@ -13,7 +13,7 @@ from emu.ebpf.maps.stacks import StackTraces
 from emu.errors import Fault
 
 if TYPE_CHECKING:
-    from emu.ebpf.kernel_tasks import Task
+    from emu.ebpf.kernel.tasks import Task
     from emu.ebpf.machine import BpfMachine
 
 _SKIP, _USER_STACK, _FAST_COMPARE, _REUSE, _BUILD_ID = 0xFF, 1 << 8, 1 << 9, 1 << 10, 1 << 11

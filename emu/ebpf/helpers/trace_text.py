@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from emu.ebpf.errno import EINVAL
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace_format import MAX_FORMAT_BYTES, FormatError, format_text
-from emu.ebpf.kernel_seq import RECORD_BYTES
+from emu.ebpf.kernel.seq import RECORD_BYTES
 from emu.errors import Fault
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from emu.ebpf.cells import FRAME_BYTES
 from emu.ebpf.isa import FRAME_POINTER, Kind
 from emu.errors import UsageError
 from emu.instrument.instruction import Flow, Instruction
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # What a value may be. One that is none of these is a number.
 _KERNEL, _TYPED_CONTEXT, _OWN = 1, 2, 4
 
+_SLOTS = range(-FRAME_BYTES, 0, 8)
 _TYPED_CONTEXTS = ("tracing.BtfArguments", "tracing.Iterator")
 _SOURCES = (
     *("bpf_get_current_task_btf", "bpf_task_pt_regs", "bpf_sock_from_file", "bpf_skc_to_"),
@@ -45,6 +47,11 @@ class _Exact(NamedTuple):
 
     function: int
     offset: int | None
+
+    def slot(self, displacement: int) -> int | None:
+        """Where an access lands, if that is a place that a register can be spilled to."""
+        place = 0 if self.offset is None else self.offset + displacement
+        return place if place in _SLOTS else None
 
 
 _Value = int | _Exact
@@ -163,7 +170,7 @@ class Provenance:
             if base & _TYPED_CONTEXT:
                 self.context_reads[self._function].add(op.offset)
             return _KERNEL if base & (_KERNEL | _TYPED_CONTEXT) and op.form.bits == 64 else 0
-        if base.offset is None or op.form.bits < 64 or (slot := base.offset + op.offset) >= 0:
+        if op.form.bits < 64 or (slot := base.slot(op.offset)) is None:
             return 0
         from_others = self._read_shared((base.function, slot, False))
         if base.function == self._function:
@@ -172,7 +179,7 @@ class Provenance:
 
     def _store(self, op: Decoded, state: _State) -> None:
         base = state.get(op.dst, 0)
-        if isinstance(base, int) or base.offset is None or (slot := base.offset + op.offset) >= 0:
+        if isinstance(base, int) or (slot := base.slot(op.offset)) is None:
             return
         value = state.get(op.src, 0) if op.form.uses_src and op.form.bits == 64 else 0
         if is_own := base.function == self._function:

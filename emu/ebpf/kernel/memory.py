@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
+from emu.ebpf.errno import EFAULT, ERANGE
 from emu.ebpf.memory import (
     COUNT,
     INDEX_SHIFT,
@@ -13,6 +14,7 @@ from emu.ebpf.memory import (
     SPACE_MASK,
     SPACE_SHIFT,
     STRIDE,
+    WORD,
     Memory,
 )
 from emu.errors import InputError
@@ -22,6 +24,7 @@ PAGE = 4096
 SLACK = 256  # zeros behind each object, for a flexible array or a read of a fixed length
 
 _ALIGNMENT = 64
+_USER_END, _KERNEL_START = 1 << 47, -1 << 47 & WORD
 
 
 class Side(Enum):
@@ -30,6 +33,12 @@ class Side(Enum):
     KERNEL = 0xFFFF8
     USER = 0x00007
     EITHER = 0x00006  # for text in a field whose type does not tell
+
+
+def read_error(address: int, *, user: bool | None) -> int:
+    """Why a read failed. Linux does not even try a kernel read outside the kernel's half."""
+    is_tried = user or address >= _KERNEL_START or (user is None and address < _USER_END)
+    return -EFAULT if is_tried else -ERANGE
 
 
 class _Arena:
@@ -87,7 +96,7 @@ class KernelMemory:
 
     def read(self, address: int, size: int, *, user: bool | None) -> bytes | None:
         data = self.mapped(address, user=user)
-        if size and not 0 < len(data) >= size - PAGE:
+        if not 0 < len(data) >= size - PAGE:
             return None
         return bytes(data[:size]).ljust(size, b"\0")
 

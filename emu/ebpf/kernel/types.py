@@ -37,8 +37,10 @@ class Typed(NamedTuple):
 
     @property
     def target(self) -> Typed:
-        """What it points to, or is an array of."""
-        return Typed(self.btf, self.resolved.target)
+        """What it points to. A struct may be only declared there, yet defined elsewhere."""
+        target = self.btf.resolve(self.resolved.target)
+        defined = self.btf.find(target.name, *COMPOSITES) if target.kind is Kind.FWD else None
+        return Typed(self.btf, defined.id if defined else self.resolved.target)
 
 
 class Place(NamedTuple):

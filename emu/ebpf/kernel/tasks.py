@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emu.ebpf.kernel_memory import PAGE, Side
-from emu.ebpf.kernel_registers import syscall_register_layout
-from emu.ebpf.kernel_types import Typed, nested, steps_of
-from emu.ebpf.kernel_values import Origin, number_in, text_bytes
+from emu.ebpf.kernel.memory import PAGE, Side
+from emu.ebpf.kernel.registers import syscall_register_layout
+from emu.ebpf.kernel.types import Typed, nested, steps_of
+from emu.ebpf.kernel.values import Origin, number_in, text_bytes
 from emu.errors import InputError, UsageError, unknown_name
 
 if TYPE_CHECKING:
-    from emu.ebpf.kernel import Kernel
+    from emu.ebpf.kernel.model import Kernel
     from emu.ebpf.memory import Memory
 
 MAX_TASKS = 4096
@@ -37,8 +37,8 @@ def _credentials(letter: str) -> str:
 _NUMBERS = {
     "pid": _Number(4242, 31, "pid thread_pid.numbers[0].nr"),
     "tgid": _Number(4242, 31, "tgid"),
-    "uid": _Number(1000, 32, _credentials("u")),
-    "gid": _Number(1000, 32, _credentials("g")),
+    "uid": _Number(0, 32, _credentials("u")),
+    "gid": _Number(0, 32, _credentials("g")),
     "cgroup_id": _Number(ROOT_CGROUP, 64, "cgroups.dfl_cgrp.kn.id"),
     # The inode numbers of Linux's first namespaces, and the device of their file system.
     "pid_ns": _Number(
@@ -66,24 +66,28 @@ class Task:
         defaults = {name: number.default for name, number in _NUMBERS.items()}
         self.facts: dict[str, Any] = {**defaults, **_LISTS, "comm": "emu", **facts}
         self.vmas: list[tuple[range, int]] = []  # with the address of each vm_area_struct
-        self._ids_given: set[str] = set()
+        self.given: set[str] = set()  # the fields that the user has set
         self._address = 0
 
     @property
     def address(self) -> int:
         if not self._address:
-            # Oldest first, so that a long line of ancestors needs no recursion.
-            line = [self]
-            while not line[-1].parent._address and line[-1].parent is not line[-1]:
-                line.append(line[-1].parent)
-            for task in reversed(line):
-                task._build()
+            for task in reversed(self.line()):
+                if not task._address:
+                    task._build()
         return self._address
 
     @cached_property
     def registers(self) -> int:
         """The address of the pt_regs that it entered the kernel with."""
         return self._kernel.memory.allocate(self._kernel.architecture.size, Side.KERNEL)
+
+    def line(self) -> list[Task]:
+        """Itself, then its ancestors."""
+        line = [self]
+        while line[-1].parent is not line[-1]:
+            line.append(line[-1].parent)
+        return line
 
     def set_registers(self, fields: Mapping[str, Any], origin: Origin) -> None:
         layout = syscall_register_layout(self._kernel.architecture)
@@ -105,9 +109,9 @@ class Task:
 
     def update(self, fields: Mapping[str, Any], origin: Origin) -> None:
         tree = nested(fields)
-        self._ids_given |= tree.keys() & {"pid", "tgid"}
+        self.given |= tree.keys()
         for one, other in (("pid", "tgid"), ("tgid", "pid")):
-            if one in tree and other not in self._ids_given:
+            if one in tree and other not in self.given:
                 tree[other] = tree[one]
         for name, value in tree.items():
             self._set(name, value, origin.into(name))
@@ -144,8 +148,12 @@ class Task:
         if not isinstance(value, Mapping):
             if not (parent := tasks.by_address.get(number_in(value) or 0)):
                 raise UsageError(f"{origin.path} takes fields, or the address of a task")
+            if self in parent.line():
+                raise UsageError(f"{origin.path}: a task cannot be its own ancestor")
             self.parent = parent
         elif self.parent in (tasks.idle, tasks.init):  # others descend from those too
+            if self in (tasks.idle, tasks.init):
+                raise UsageError(f"{origin.path}: the first tasks' parents cannot be changed")
             self.parent = tasks.create(value, origin)
         else:
             self.parent.update(value, origin)
@@ -200,8 +208,8 @@ class Task:
 class Tasks:
     def __init__(self, kernel: Kernel, memory: Memory) -> None:
         self._kernel, self._memory = kernel, memory
-        self.idle = Task(kernel, memory, None, pid=0, tgid=0, uid=0, gid=0, comm="swapper/0")
-        self.init = Task(kernel, memory, self.idle, pid=1, tgid=1, uid=0, gid=0, comm="init")
+        self.idle = Task(kernel, memory, None, pid=0, tgid=0, comm="swapper/0")
+        self.init = Task(kernel, memory, self.idle, pid=1, tgid=1, comm="init")
         self.current = Task(kernel, memory, self.init)
         self.all = [self.idle, self.init, self.current]
         self.by_address: dict[int, Task] = {}

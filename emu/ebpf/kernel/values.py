@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emu.ebpf import errno
-from emu.ebpf.kernel_memory import PAGE, SLACK, Side
-from emu.ebpf.kernel_types import Typed, nested, steps_of
+from emu.ebpf.kernel.memory import PAGE, SLACK, Side
+from emu.ebpf.kernel.types import Typed, nested, steps_of
 from emu.ebpf.values import integer_bytes, parse_integer
 from emu.errors import InputError, UsageError, naming
 from emu.loaders import btf_values
@@ -16,7 +16,7 @@ from emu.loaders.btf import MAX_BTF_NESTING
 from emu.loaders.btf_types import COMPOSITES, Kind
 
 if TYPE_CHECKING:
-    from emu.ebpf.kernel import Kernel
+    from emu.ebpf.kernel.model import Kernel
     from emu.ebpf.memory import Memory
 
 CURRENT_TASK = "@task"
@@ -85,7 +85,7 @@ class Values:
 
     def place(self, of: Typed | None, value: object, origin: Origin) -> int:
         """The address of a new object that holds `value`."""
-        if isinstance(value, Mapping) and (cast := self._cast(of, value)):
+        while isinstance(value, Mapping) and (cast := self._cast(of, value)):
             (value,) = nested(value).values()
             origin = origin._replace(depth=origin.into("").depth)
             of = cast
@@ -182,13 +182,15 @@ class Values:
         self.store(out[place.offset :], place.type, value, origin.into(step))
 
     def _cast(self, of: Typed | None, value: Mapping[Any, Any]) -> Typed | None:
-        """The type that a dict's one key names. Over a known type it must say `struct`."""
+        """The type that a dict's one key names. To override a known type it must say `struct`."""
         names = list(nested(value))
         if len(names) != 1:
             return None
         if " " in names[0]:
             return self._kernel.types.named(names[0])
-        return None if of and of.size else self._kernel.types.find(names[0])
+        if not (of and of.size):
+            return self._kernel.types.find(names[0])
+        return of if names[0] == of.name and not of.btf.member(of.id, of.name) else None
 
     def _place_bytes(self, of: Typed | None, data: bytes, origin: Origin) -> int:
         size = max(len(data), self._room_for(of) if of else 0)

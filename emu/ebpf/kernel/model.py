@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from emu.ebpf.kernel_memory import MAX_ARENA_BYTES, KernelMemory, Side
-from emu.ebpf.kernel_registers import Architecture, architecture_of
-from emu.ebpf.kernel_seq import SeqFile
-from emu.ebpf.kernel_symbols import Symbols
-from emu.ebpf.kernel_tasks import Task, Tasks
-from emu.ebpf.kernel_types import Typed, Types, nested
-from emu.ebpf.kernel_values import Origin, Values
+from emu.ebpf.kernel.memory import MAX_ARENA_BYTES, KernelMemory, Side
+from emu.ebpf.kernel.registers import Architecture, architecture_of
+from emu.ebpf.kernel.seq import SeqFile
+from emu.ebpf.kernel.symbols import Symbols
+from emu.ebpf.kernel.tasks import Task, Tasks
+from emu.ebpf.kernel.types import Typed, Types, nested
+from emu.ebpf.kernel.values import Origin, Values
 from emu.ebpf.memory import WORD
 from emu.errors import InputError, UsageError
 from emu.instrument.journal import Step, step_field
@@ -134,11 +134,6 @@ class Kernel:
 
     # For the engine, contexts and helpers.
 
-    def pointer_loads(self) -> frozenset[int]:
-        from emu.ebpf.kernel_pointers import Provenance
-
-        return frozenset(self._machine.part(Provenance).kernel_loads)
-
     @cached_property
     def types(self) -> Types:
         return Types(self._machine.kernel_btf, self._machine.program.source.btf)
@@ -153,7 +148,8 @@ class Kernel:
         self._machine.output(kind, **fields)
 
     def _task(self, step: Step) -> Task:
-        if not 0 <= (number := step_field(step, "task", int)) < len(self.tasks.all):
+        number: int = step_field(step, "task", int)
+        if not 0 <= number < len(self.tasks.all):
             raise InputError(f"there is no task {number}")
         return self.tasks.all[number]
 

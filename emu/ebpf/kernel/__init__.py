@@ -1,0 +1,1 @@
+"""The kernel that programs look into: its tasks, memory, types and symbols."""
