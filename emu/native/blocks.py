@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple, NoReturn
 
 from emu.errors import Fault
@@ -71,9 +72,9 @@ class BlockBuilder:
             probes = self._probes_of(ins, own, skipped and begun == count)
             if ins.pc == ins.routine.pc or ins.pc in self._implemented:
                 self._enter(program, ins, begun - 1)
-            if any(probes) or ins.operation.refusal or ins.operation.refused_when is not None:
+            if _needs_code(ins, probes):
                 self._before(program, ins, probes, begun)
-                _weigh(weights, probes.before, "runs")
+            _weigh(weights, probes.before, "runs")
             programs.append((ins.pc, program.finish()))
             program = self._new()
             if begun < count and probes.after:
@@ -261,6 +262,15 @@ class BlockBuilder:
         if access.is_write:
             return load(address, access.size)
         return self._captures[site.ins.pc, f"value {number}"]
+
+
+def _needs_code(ins: NativeInstruction, probes: _Probes) -> bool:
+    """Whether anything must run just before the instruction."""
+    if ins.operation.refusal or ins.operation.refused_when is not None:
+        return True
+    if (probes.after or probes.taken) and _branches_to_next(ins):
+        return True
+    return not all(map(_is_plain_count, chain(*probes)))
 
 
 def _branches_to_next(ins: NativeInstruction) -> bool:

@@ -12,7 +12,16 @@ from emu.native.memory import BadAddress
 from emu.native.outside import Span
 
 # Importing a module of models registers them.
-from emu.native.syscalls import clocks, files, folders, identity, streams, tasks, waiting  # noqa: F401
+from emu.native.syscalls import (  # noqa: F401
+    attributes,
+    clocks,
+    files,
+    folders,
+    identity,
+    streams,
+    tasks,
+    waiting,
+)
 from emu.native.syscalls.base import MODELS, Model, Unmodelled, failure, linux_error
 
 if TYPE_CHECKING:

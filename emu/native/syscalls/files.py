@@ -8,7 +8,7 @@ import time
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from emu.native.syscalls.base import failure, host_structure, outside, pack, require_linux, unpack
+from emu.native.syscalls.base import failure, host_structure, outside, pack, unpack
 from emu.native.syscalls.descriptors import Descriptor
 from emu.native.syscalls.paths import CURRENT_FOLDER
 
@@ -254,51 +254,3 @@ def utimensat(process: Process, folder: int, path: Path, address: int, flags: in
         )
     )
     os.utime(target, ns=(read, written), follow_symlinks=follows)
-
-
-def _attribute_subject(process: Process, file: int | Path, flags: int) -> Subject:
-    require_linux("extended attributes")
-    if isinstance(file, int):
-        return subject(process, file, b"", EMPTY_PATH)
-    return subject(process, CURRENT_FOLDER, file, flags)
-
-
-def _give_attribute(process: Process, value: bytes, address: int, size: int) -> int:
-    if 0 < size < len(value):
-        raise failure(errno.ERANGE)
-    process.put(address, value if size else b"")
-    return len(value)
-
-
-@outside("fgetxattr")
-def getxattr(
-    process: Process, file: int | Path, name: Path, address: int, size: int, flags: int = 0
-) -> int:
-    target, follows = _attribute_subject(process, file, flags)
-    value = os.getxattr(target, name or b"", follow_symlinks=follows)
-    return _give_attribute(process, value, address, size)
-
-
-@outside()
-def lgetxattr(process: Process, path: Path, name: Path, address: int, size: int) -> int:
-    return getxattr(process, path, name, address, size, NO_FOLLOW)
-
-
-@outside("flistxattr")
-def listxattr(process: Process, file: int | Path, address: int, size: int, flags: int = 0) -> int:
-    target, follows = _attribute_subject(process, file, flags)
-    names = (os.fsencode(name) + b"\0" for name in os.listxattr(target, follow_symlinks=follows))
-    return _give_attribute(process, b"".join(names), address, size)
-
-
-@outside()
-def llistxattr(process: Process, path: Path, address: int, size: int) -> int:
-    return listxattr(process, path, address, size, NO_FOLLOW)
-
-
-@outside("fsetxattr")
-def setxattr(
-    process: Process, file: int | Path, name: Path, address: int, size: int, how: int
-) -> None:
-    target, _ = _attribute_subject(process, file, 0)
-    os.setxattr(target, name or b"", process.memory.read(address, size), how)

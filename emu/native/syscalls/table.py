@@ -228,9 +228,9 @@ fgetxattr 193 10 int path out size
 listxattr 194 11 path out size
 llistxattr 195 12 path out size
 flistxattr 196 13 int out size
-removexattr 197 14 ?
-lremovexattr 198 15 ?
-fremovexattr 199 16 ?
+removexattr 197 14 path path
+lremovexattr 198 15 path path
+fremovexattr 199 16 int path
 tkill 200 130 int int
 time 201 - hex
 futex 202 98 hex int int hex

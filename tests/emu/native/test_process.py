@@ -1,5 +1,6 @@
 """A process and its system calls, held against the real kernel."""
 
+import inspect
 import json
 import os
 import stat
@@ -11,6 +12,7 @@ import pytest
 from processes import NATIVE, X86, guest, run, sysroot, system_program
 
 import emu
+from emu.native.syscalls.dispatch import MODELS
 
 TEXT = str(NATIVE / "guest.c")
 COMMANDS = [
@@ -33,6 +35,23 @@ def test_output_and_status_are_the_native_ones(command):
     expected = subprocess.run([program, *command[1:]], capture_output=True)
     outcome = run(program, *command[1:])
     assert (outcome.value, outcome.output) == (expected.returncode, expected.stdout)
+
+
+def test_copying_a_tree_keeps_modes_and_times(tmp_path):
+    outcome = run(system_program("cp"), "-a", NATIVE, tmp_path / "copy")
+    assert (outcome.value, outcome.report.get("unknown_syscalls")) == (0, None)
+    for original in NATIVE.iterdir():
+        copy = tmp_path / "copy" / original.name
+        assert copy.read_bytes() == original.read_bytes()
+        for field in ("st_mode", "st_mtime_ns"):
+            assert getattr(copy.stat(), field) == getattr(original.stat(), field)
+
+
+def test_every_model_fits_its_row_of_the_table():
+    rows = filter(None, map(emu.load(X86).image.architecture.syscalls, range(500)))
+    parameters = {call.name: call.parameters for call in rows}
+    for name, model in MODELS.items():
+        inspect.signature(model.function).bind("process", *parameters[name])
 
 
 def test_python():
