@@ -60,7 +60,7 @@ class Convention:
     def __init__(self, image: Image) -> None:
         self._image, self._bits = image, dict[str, int]()
         self._summaries: dict[Routine, Effect] = {}
-        self.mask, self.names = cache(self._mask), cache(self._names)
+        self.mask, self._named = cache(self._mask), cache(self._names)
         self.occupied = cache(self._occupied)
 
         architecture = image.architecture
@@ -91,6 +91,10 @@ class Convention:
             vars(image)["convention"] = cls(image)
         convention: Convention = vars(image)["convention"]
         return convention
+
+    def names(self, mask: int) -> tuple[str, ...]:
+        # A negative mask takes in registers that are numbered later, so it is no key for a cache.
+        return self._named(mask & (1 << len(self._bits)) - 1)
 
     def effects(self, cfg: ControlFlowGraph) -> list[list[Effect]]:
         """Of each instruction of each block."""

@@ -181,3 +181,19 @@ def test_static_dead_writes_are_dead_in_real_shaders(isa):
         session.run()
         confirmed += confirmed_dead_writes(session)
     assert confirmed > 0
+
+
+def test_a_call_clobbers_registers_that_only_a_later_routine_names():
+    call = {"flow": Flow.CALL}
+    bodies = {0: (call, RETURN), 8: (call, {"flow": Flow.JUMP, "target": 10}, {"reads": ("odd",)})}
+
+    def decode(routine):
+        return [
+            Instruction(routine, pc, b"\0", Operation(**fields), fields.get("target"))
+            for pc, fields in enumerate(bodies[routine.pc], routine.pc)
+        ]
+
+    image = Image("toy", MACHINE)
+    image.set_routines(Routine(image, f"f{pc}", pc, len(bodies[pc]), decode) for pc in bodies)
+    edges = [list(routine.cfg.def_use) for routine in image.routines]
+    assert [register for _, _, register in edges[1] if register == "odd"] == []
