@@ -133,6 +133,8 @@ def _check_other_lines(lines: Sequence[str], rows: Sequence[_Row], first: _Row) 
 
 def _join(rows: Sequence[_Row], lines: Sequence[str]) -> bytes:
     """Join the rows, in whichever notation their offsets add up."""
+    if [line.strip() for line in lines[rows[-1].line :][:1]] == [_REPEAT]:
+        raise InputError(f"line {rows[-1].line + 1}: no offset tells how far the repeats go")
     furthest = 0
     for base, unit in _NOTATIONS:
         data = bytearray()
@@ -141,9 +143,13 @@ def _join(rows: Sequence[_Row], lines: Sequence[str]) -> bytes:
                 span = (int(following.offset, base) - int(row.offset, base)) * unit
             except ValueError:
                 span = -1
-            if len(data) + span > MAX_DUMP_BYTES:
-                span = -1
-            piece = _stretch(row.data, span, lines[row.line].strip())
+            next_line = lines[row.line].strip()
+            if len(data) + span > MAX_DUMP_BYTES and next_line in (_REPEAT, _ZEROS):
+                raise InputError(
+                    f"line {following.line}: the dump is past the limit of "
+                    f"{MAX_DUMP_BYTES >> 20} MiB"
+                )
+            piece = _stretch(row.data, span, next_line)
             if len(piece) != span:
                 furthest = max(furthest, index)
                 break

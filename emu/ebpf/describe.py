@@ -19,12 +19,13 @@ Row = dict[str, Any]
 def describe(program: BpfProgram) -> Row:
     source, routines = program.source, program.image.routines
     helpers = Counter(ins.callee for ins in program.image.instructions if ins.is_syscall)
+    entry_points = set(program.entry_points)
     return {
         "byte_order": "little" if source.little_endian else "big",
         "license": source.license or None,
         "btf_types": len(source.btf) if source.btf else 0,
         "core_relocations": len(source.core_relocations),
-        "programs": [_program(program, r) for r in routines if r.name in program.entry_points],
+        "programs": [_program(program, r) for r in routines if r.name in entry_points],
         "maps": [_map(source, spec) for spec in source.maps],
         "globals": list(_globals(source)),
         "helpers": [{"name": name, "calls": calls} for name, calls in helpers.most_common()],

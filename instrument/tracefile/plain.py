@@ -41,18 +41,21 @@ def unpack(data: bytes) -> Any:
 
 
 def has_too_many_values(data: bytes, room: int) -> bool:
-    if len(data) <= room:
-        return False
-    walker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    return len(data) > room and count_values(data, room) > room
+
+
+def count_values(data: bytes, most: int) -> int:
+    """How many values the arrays and maps in sound msgpack hold. It stops once past `most`."""
+    walker, count = msgpack.Unpacker(max_buffer_size=len(data) + 1), 0
     walker.feed(data)
-    while room >= 0 and (at := walker.tell()) < len(data):
+    while count <= most and (at := walker.tell()) < len(data):
         if data[at] in _ARRAY_TAGS:
-            room -= walker.read_array_header()
+            count += walker.read_array_header()
         elif data[at] in _MAP_TAGS:
-            room -= 2 * walker.read_map_header()
+            count += 2 * walker.read_map_header()
         else:
             walker.skip()
-    return room < 0
+    return count
 
 
 def _simplify(value: Any) -> Any:

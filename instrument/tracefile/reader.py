@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from emu.errors import InputError
 from emu.instrument.tracefile.chunks import VERSION, Record, TraceCut, check_header, read_records
 from emu.instrument.tracefile.events import Event, EventBatch, read_entry
+from emu.instrument.tracefile.plain import count_values
+
+# Of all that describes the runs, which stays in memory however well it was compressed.
+MAX_KEPT_BYTES = 640 << 20
+MAX_KEPT_VALUES = 16 << 20
 
 _DESCRIPTIONS = frozenset({"program", "start", "settings", "sites", "checks", "report"})
 
@@ -167,13 +173,17 @@ class _Scan:
         self.sizes: Counter[str] = Counter()
         self._program: SavedProgram | None = None
         self._settings: dict[str, Any] | None = None
+        self._kept_bytes = self._kept_values = 0
 
     def take(self, record: Record) -> None:
         self.sizes[record.type] += record.size
         if record.type not in _DESCRIPTIONS:
             return
         run = self.runs[-1] if self.runs else None
-        match record.type, record.value():
+        value = record.value()
+        if record.type != "checks":
+            self._charge(record)
+        match record.type, value:
             case "program", {"name": str(name), "isa": str() | None as isa, "data": bytes(data)}:
                 self._program = SavedProgram(name, isa, data)
             case "start", {"tools": list(tools)} if self._program and _all_text(tools):
@@ -195,6 +205,15 @@ class _Scan:
                 run.status, run.complete = status & 0xFF, complete
             case _:
                 raise record.malformed()
+
+    def _charge(self, record: Record) -> None:
+        self._kept_bytes += len(record.data)
+        self._kept_values += count_values(record.data, MAX_KEPT_VALUES - self._kept_values)
+        if self._kept_bytes > MAX_KEPT_BYTES or self._kept_values > MAX_KEPT_VALUES:
+            raise InputError(
+                f"{record.path}: its programs, settings and reports are past the limit of "
+                f"{MAX_KEPT_BYTES >> 20} MiB or {MAX_KEPT_VALUES:,} values"
+            )
 
     def position(self) -> str:
         if not self.runs:

@@ -139,7 +139,8 @@ def test_objdump(flag):
         ("0000  0a de  be 0z", "line 1: .* not all hex"),
         ("0000000 de0a 0fbe\n0000004", "bytes swapped"),
         ("00000000: 64636261  abcd", "little-endian words"),
-        ("00000000  00 00  |..|\n*\nffffffff", "line 3"),
+        ("00000000  00 00  |..|\n*\nffffffff", "line 3: .* past the limit"),
+        ("00000000  00 00  |..|\n*\n", "line 2: no offset tells how far"),
     ],
 )
 def test_ambiguous_text_names_the_line_and_cause(text, message):
