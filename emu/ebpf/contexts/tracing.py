@@ -14,6 +14,7 @@ from emu.ebpf.kernel.types import Typed, nested
 from emu.ebpf.kernel.values import CURRENT_TASK, number_in, text_bytes
 from emu.errors import InputError
 from emu.loaders.btf_types import Kind
+from emu.loaders.core_match import essential_name
 
 __all__ = [
     "BtfArguments",
@@ -46,13 +47,16 @@ class Tracepoint(TracingContext):
         if declared := self.parameter_struct():
             is_kernels = declared.name.startswith((_EVENT_STRUCT, "syscall_trace_"))
             return types.in_kernel(declared) if is_kernels else declared
-        if found := types.find(f"struct {_EVENT_STRUCT}{self._event}"):
-            return found
-        # Events share structs that are named after their class, so take the object's only one.
+        if types.kernel is None:
+            return None
+        # Events share structs that are named after their class, so the object's only one will do.
         own = types.own.of_kind(Kind.STRUCT) if types.own and not self._syscall_event else ()
-        names = {each.name.partition("___")[0] for each in own}
-        events = [name for name in names if name.startswith(_EVENT_STRUCT)]
-        return types.find(f"struct {events[0]}") if len(events) == 1 else None
+        used = {essential_name(each.name) for each in own if each.name.startswith(_EVENT_STRUCT)}
+        known = [name for name in used if types.kernel is types.own or types.kernel.find(name)]
+        named = _EVENT_STRUCT + self._event
+        if types.kernel.find(named) or len(known) != 1:
+            return types.find(f"struct {named}")
+        return types.find(f"struct {known[0]}")
 
     @cached_property
     def layout(self) -> Layout:

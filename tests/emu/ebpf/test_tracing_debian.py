@@ -1,11 +1,16 @@
 """Debian's own objects, unmodified."""
 
+import functools
 import json
 import runpy
+from pathlib import Path
 
 import needs
+import pytest
 
 import emu
+
+VMLINUX = Path("/sys/kernel/btf/vmlinux")
 
 
 def debian(name):
@@ -13,8 +18,14 @@ def debian(name):
     return path
 
 
+@functools.cache
+def distinct_objects():
+    """Several tools are one object under other names."""
+    return list({path.read_bytes(): path for path in needs.debian_objects()}.values())
+
+
 def test_every_program_runs_to_its_exit(cli):
-    for path in needs.debian_objects():
+    for path in distinct_objects():
         status, out, err = cli("run", "-t", "inscount", "--json", path)
         assert status == 0, (path.name, out, err)
         reports = [json.loads(line) for line in out.splitlines()]
@@ -22,22 +33,23 @@ def test_every_program_runs_to_its_exit(cli):
         assert all(report["tools"]["inscount"]["instructions"] for report in reports)
 
 
-def test_the_tiers_agree_on_the_largest_program_of_each_kind():
-    largest = {}
-    for program in map(emu.load, needs.debian_objects()):
-        for name in program.entry_points:
-            function = program.functions[name]
-            if function.size < 4000:  # larger ones only take longer to compile
-                kind = function.section.partition("/")[0]
-                largest.setdefault(kind, []).append((function.size, name, program))
-    for candidates in largest.values():
-        _, name, program = max(candidates, key=lambda candidate: candidate[0])
-        reports = []
+def test_the_tiers_agree_on_every_program():
+    for program in map(emu.load, distinct_objects()):
+        outcomes = []
         for engine in ("python", "llvm"):
             session = emu.Session(program, ["inscount"], engine)
-            session.run(name)
-            reports.append(session.report())
-        assert reports[0] == reports[1]
+            runs = [session.run(name) for name in program.entry_points]
+            outcomes.append(([(run.value, run.instructions) for run in runs], session.report()))
+        assert outcomes[0] == outcomes[1], program.image.name
+
+
+@pytest.mark.parametrize("with_btf", [False, True])
+def test_a_tracepoint_whose_struct_is_named_after_its_class(with_btf):
+    if with_btf and not VMLINUX.exists():
+        pytest.skip("this machine cannot load eBPF with the kernel's BTF")
+    session = emu.Session(debian("biopattern"), btf=VMLINUX if with_btf else None)
+    session.run(ctx={"dev": 5, "sector": 9, "nr_sector": 2})
+    assert session.maps["counters"][5]["last_sector"] == 11
 
 
 def test_the_example_prints_execsnoops_event(monkeypatch, capsys):
