@@ -11,7 +11,7 @@ from emu.errors import Fault, UsageError, unknown_name
 from emu.files import StrPath, check_output, protecting
 from emu.guests import load
 from emu.instrument.events import EventCallback, EventSink
-from emu.instrument.guest import Host, Program
+from emu.instrument.guest import ENGINES, Host, Program
 from emu.instrument.instrumentation import CallWrapper, Instrumentation
 from emu.instrument.journal import Journal
 from emu.instrument.runs import Run, Runs
@@ -21,8 +21,6 @@ from emu.toolbox import ToolSpec, make_tools
 if TYPE_CHECKING:
     from emu.recording import Recorder
     from emu.recording_file import TraceFile
-
-ENGINES = ("auto", "python", "llvm")
 
 _FAULTED, _INTERRUPTED = 1, 130
 

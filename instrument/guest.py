@@ -12,6 +12,8 @@ from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.journal import Journal, Step
 from emu.instrument.runs import Run
 
+ENGINES = ("auto", "python", "llvm")
+
 
 class Host(NamedTuple):
     """What a session lends to a machine."""

@@ -18,7 +18,7 @@ _ROUTINES = {
 class MallocTrace(Tool):
     """List each call of malloc, free and their kin, and what was never freed.
 
-    Every call is an event. The report has the first `limit`.
+    limit: how many of the first calls the result keeps; every call is an event
     """
 
     def __init__(self, limit: int = 1000) -> None:

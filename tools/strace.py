@@ -30,7 +30,8 @@ _PROTECTIONS = {name: getattr(mmap, name) for name in ("PROT_READ", "PROT_WRITE"
 class Strace(Tool):
     """List each system call or helper call, with its arguments and result.
 
-    Every call is an event. The report has the first `limit`, with `width` bytes of each buffer.
+    limit: how many of the first calls the result keeps; every call is an event
+    width: bytes shown of each buffer
     """
 
     def __init__(self, limit: int = 1000, width: int = 32) -> None:

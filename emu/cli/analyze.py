@@ -4,22 +4,23 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from emu.cli import options, viewing
 from emu.instrument.guest import Program
 from emu.instrument.image import Routine
 from emu.terminal import json_line
-from emu.views import analysis, command_line
+from emu.views import analysis
 from emu.views.text import Data, Palette, one_line, records
 
 
 @click.command("analyze")
-@command_line.paths_argument
-@command_line.function_option
-@command_line.isa_option
+@viewing.paths_argument
+@viewing.function_option
+@options.isa
 @click.option("--summary", is_flag=True, help="One row for each function, and no more.")
 @click.option("--def-use", is_flag=True, help="Add the writes that each read can see.")
 @click.option("--json", "as_json", is_flag=True, help="A line of JSON for each file.")
-@command_line.colour_option
-@command_line.output_option
+@viewing.colour_option
+@viewing.output_option
 def command(
     paths: tuple[str, ...],
     name: str | None,
@@ -38,15 +39,15 @@ def command(
       emu analyze --json --function filter firewall.o
       emu analyze --summary /bin/ls
     """
-    palette = command_line.palette(colour, output)
-    with command_line.viewing(paths, output) as out:
-        programs = [command_line.load(path, isa) for path in paths]
-        for program, routines in zip(programs, command_line.select(programs, name), strict=True):
+    palette = viewing.palette(colour, output)
+    with viewing.viewing(paths, output) as out:
+        programs = [viewing.load(path, isa) for path in paths]
+        for program, routines in zip(programs, viewing.select(programs, name), strict=True):
             details = [] if summary else _details(program, routines, def_use or as_json)
             if as_json:
                 print(json_line(_as_data(program, routines, details)), file=out)
             else:
-                command_line.write_lines(_as_text(program, routines, details, palette), out)
+                viewing.write_lines(_as_text(program, routines, details, palette), out)
 
 
 def _details(program: Program, routines: Sequence[Routine], with_def_use: bool) -> list[Data]:

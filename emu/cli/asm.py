@@ -6,8 +6,8 @@ import sys
 import click
 
 from emu import files, guests
+from emu.cli import viewing
 from emu.errors import InputError
-from emu.views import command_line
 
 MAX_SOURCE_BYTES = 128 << 20
 
@@ -19,7 +19,7 @@ _BYTES_A_LINE = 8
 @click.argument("path", metavar="FILE", type=click.Path())
 @click.option("--isa", metavar="ISA", help="Default: what an .isa directive says, or else ebpf.")
 @click.option("--hex", "as_hex", is_flag=True, help="Write hex text; the default on a terminal.")
-@command_line.output_option
+@viewing.output_option
 def command(path: str, isa: str | None, as_hex: bool, output: str | None) -> None:
     """Assemble eBPF or Apple GPU code. FILE may be - for standard input.
 

@@ -4,10 +4,11 @@ import os
 
 import click
 
+from emu.cli import options, viewing
 from emu.errors import InputError, UsageError
 from emu.instrument.guest import Program
 from emu.terminal import json_line
-from emu.views import command_line, dot, graphs, svg
+from emu.views import dot, graphs, svg
 from emu.views.counts import Counts, FlowCounter, total
 
 _FORMATS = ("dot", "json", "svg")
@@ -15,8 +16,8 @@ _FORMATS = ("dot", "json", "svg")
 
 @click.command("cfg")
 @click.argument("paths", nargs=-1, metavar="[FILE]...", type=click.Path())
-@command_line.function_option
-@command_line.isa_option
+@viewing.function_option
+@options.isa
 @click.option(
     "--format",
     "form",
@@ -26,7 +27,7 @@ _FORMATS = ("dot", "json", "svg")
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--trace", type=click.Path(), help="Add a saved run's counts, as heat.")
 @click.option("--compact", is_flag=True, help="Leave the code out of the boxes.")
-@command_line.output_option
+@viewing.output_option
 def command(
     paths: tuple[str, ...],
     name: str | None,
@@ -48,14 +49,14 @@ def command(
     if not paths and not trace:
         raise UsageError("name a file, or give --trace")
     form = form or ("json" if as_json else _format_of(output))
-    with command_line.viewing([*paths, *filter(None, [trace])], output) as out:
-        programs = [command_line.load(path, isa) for path in paths]
+    with viewing.viewing([*paths, *filter(None, [trace])], output) as out:
+        programs = [viewing.load(path, isa) for path in paths]
         counts: list[Counts | None] = [None] * len(programs)
         if trace:
             ran, counters = _replay(trace)
             programs = programs or [ran]
             counts = [_counts(program, ran, counters, trace) for program in programs]
-        shown = list(zip(programs, command_line.select(programs, name), counts, strict=True))
+        shown = list(zip(programs, viewing.select(programs, name), counts, strict=True))
         if form == "json":
             for program, routines, found in shown:
                 data = [graphs.as_data(routine, found) for routine in routines]
@@ -64,7 +65,7 @@ def command(
             return
         pictures = (graphs.picture(r, found, compact) for _, some, found in shown for r in some)
         lines = [svg.render(pictures)] if form == "svg" else dot.render(pictures)
-        command_line.write_lines(lines, out)
+        viewing.write_lines(lines, out)
 
 
 def _format_of(output: str | None) -> str:
@@ -83,7 +84,7 @@ def _replay(trace: str) -> tuple[Program, list[FlowCounter]]:
         counters.append(FlowCounter())
         return counters[-1:]
 
-    with command_line.collecting(True):
+    with viewing.collecting(True):
         programs = [session.program for session in replay(trace, fresh_tools)]
     if not programs:
         raise InputError(f"{trace}: holds no run")

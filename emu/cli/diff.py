@@ -4,23 +4,24 @@ import os
 
 import click
 
+from emu.cli import viewing
 from emu.errors import UsageError
 from emu.terminal import json_line
-from emu.views import command_line, comparison
+from emu.views import comparison
 from emu.views.text import one_line
 
 
 @click.command("diff")
 @click.argument("paths", nargs=-1, required=True, metavar="A B [C]...", type=click.Path())
-@command_line.function_option
+@viewing.function_option
 @click.option(
     "--isa", "isas", multiple=True, metavar="ISA", help="For raw streams: once, or once a file."
 )
 @click.option("--summary", is_flag=True, help="Leave out the aligned listings.")
 @click.option("--full", is_flag=True, help="Show unchanged instructions and mnemonics too.")
 @click.option("--json", "as_json", is_flag=True, help="One line of JSON.")
-@command_line.colour_option
-@command_line.output_option
+@viewing.colour_option
+@viewing.output_option
 def command(
     paths: tuple[str, ...],
     name: str | None,
@@ -43,16 +44,16 @@ def command(
     if len(isas) not in (0, 1, len(paths)):
         raise UsageError(f"give --isa once, or once for each of the {len(paths)} files")
     each = isas if len(isas) > 1 else [isas[0] if isas else None] * len(paths)
-    with command_line.viewing(paths, output) as out:
-        programs = [command_line.load(path, isa) for path, isa in zip(paths, each, strict=True)]
-        functions = comparison.compare(command_line.select(programs, name), not summary)
+    with viewing.viewing(paths, output) as out:
+        programs = [viewing.load(path, isa) for path, isa in zip(paths, each, strict=True)]
+        functions = comparison.compare(viewing.select(programs, name), not summary)
         names = [program.image.isa for program in programs]
         if as_json:
             print(json_line({"files": paths, "isas": names, "functions": [*functions]}), file=out)
             return
-        headings, palette = _headings(paths, names), command_line.palette(colour, output)
+        headings, palette = _headings(paths, names), viewing.palette(colour, output)
         for function in functions:
-            command_line.write_lines(comparison.as_text(function, headings, palette, full), out)
+            viewing.write_lines(comparison.as_text(function, headings, palette, full), out)
 
 
 def _headings(paths: tuple[str, ...], isas: list[str]) -> list[str]:

@@ -4,23 +4,24 @@ from collections.abc import Iterable, Iterator
 
 import click
 
+from emu.cli import options, viewing
 from emu.terminal import json_line
-from emu.views import command_line, listing
+from emu.views import listing
 from emu.views.text import Data, one_line, sections
 
 
 @click.command("dis")
-@command_line.paths_argument
-@command_line.function_option
-@command_line.isa_option
+@viewing.paths_argument
+@viewing.function_option
+@options.isa
 @click.option("--raw", is_flag=True, help="Decode-level text, laid out as llvm-objdump does it.")
 @click.option("--clean", is_flag=True, help="No bytes or comments: what `emu asm` reads.")
 @click.option("--no-comments", is_flag=True, help="Leave out what each instruction does.")
 @click.option("--no-source", is_flag=True, help="Leave out source lines.")
 @click.option("--summary", is_flag=True, help="The instruction mix alone.")
 @click.option("--json", "as_json", is_flag=True, help="A line of JSON for each instruction.")
-@command_line.colour_option
-@command_line.output_option
+@viewing.colour_option
+@viewing.output_option
 def command(
     paths: tuple[str, ...],
     name: str | None,
@@ -42,10 +43,10 @@ def command(
       emu dis --clean firewall.o > firewall.s
       emu dis --summary --isa m4 shader.bin
     """
-    palette = command_line.palette(colour, output)
-    with command_line.viewing(paths, output) as out:
-        programs = [command_line.load(path, isa) for path in paths]
-        for program, routines in zip(programs, command_line.select(programs, name), strict=True):
+    palette = viewing.palette(colour, output)
+    with viewing.viewing(paths, output) as out:
+        programs = [viewing.load(path, isa) for path in paths]
+        for program, routines in zip(programs, viewing.select(programs, name), strict=True):
             origin = {"file": program.image.name} if len(paths) > 1 else {}
             if origin and not as_json:
                 print(palette.faint(f"; {one_line(program.image.name)}"), file=out)
@@ -64,7 +65,7 @@ def command(
             else:
                 columns = listing.Columns(not no_comments, not no_source)
                 lines = listing.annotated(routines, palette, columns)
-            command_line.write_lines(lines, out)
+            viewing.write_lines(lines, out)
 
 
 def _mix_tables(mix: Data) -> Iterator[str]:

@@ -8,30 +8,29 @@ from typing import IO, Any
 import click
 
 from emu import files
+from emu.cli import options
 from emu.cli.progress import Progress
 from emu.cli.reporting import check_outputs, event_printer, print_report, print_session
-from emu.cli.run import Number
 from emu.errors import UsageError
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.export import write_jsonl
 from emu.instrument.tracefile.reader import TraceReader, open_trace
 from emu.replaying import replay, select_runs
-from emu.session import ENGINES
 from emu.toolbox import split_spec
 
 
 @click.command("replay")
 @click.argument("trace", type=click.Path())
+@options.tools
 @click.option(
-    "-t", "--tool", "tools", multiple=True, metavar="TOOL[:k=v,...]", help="Name or file."
+    "--only", type=options.Number(0), help="Let the tools watch invocation N alone, from 0."
 )
-@click.option("--only", type=Number(0), help="Let the tools watch invocation N alone, from 0.")
 @click.option("--prog", metavar="NAME", help="One program's run; default: each in turn.")
-@click.option("--engine", type=click.Choice(ENGINES, case_sensitive=False), default="auto")
+@options.engine
 @click.option("-o", "--output", metavar="TRACE", type=click.Path(), help="Save a new trace.")
-@click.option("--events", is_flag=True, help="Print tools' events as JSON lines.")
-@click.option("--json", "as_json", is_flag=True, help="Report as a line of JSON for each program.")
-@click.option("--report", type=click.Path(), help="Write the report to a file.")
+@options.events
+@options.json
+@options.report
 def command(
     trace: str,
     tools: tuple[str, ...],

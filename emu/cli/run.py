@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from emu import files, guests
+from emu.cli import options
 from emu.cli.main import INTERRUPTED
 from emu.cli.progress import Progress
 from emu.cli.reporting import check_outputs, event_printer, print_session
 from emu.errors import Fault, UsageError
 from emu.instrument.guest import Program
-from emu.session import ENGINES, Session
+from emu.session import Session
 from emu.terminal import printable
 from emu.toolbox import split_spec
 
@@ -21,62 +22,45 @@ _INPUT_FILES = ("pcap", "mem", "maps", "btf")
 _OUTPUT_FILES = ("maps_out", "results", "pcap_out")
 
 
-class Number(click.ParamType[int]):
-    """A count as people type it: 1000000, 1_000_000, 1e6 or 0x100."""
-
-    name = "N"
-
-    def __init__(self, least: int) -> None:
-        self.least = least
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        text = str(value).strip().lower()
-        mantissa, _, exponent = ("", "", "") if text.startswith("0x") else text.partition("e")
-        try:
-            number = int(mantissa) * 10 ** min(int(exponent or 0), 20) if mantissa else int(text, 0)
-        except ValueError:
-            self.fail(f"{value!r} is not a whole number", param, ctx)
-        if not isinstance(number, int) or not self.least <= number < 1 << 63:
-            self.fail(f"{value} is not between {self.least} and 2^63", param, ctx)
-        return number
-
-
 @click.command("run")
 @click.argument("file", type=click.Path())
 @click.argument("args", nargs=-1)
-@click.option(
-    "-t", "--tool", "tools", multiple=True, metavar="TOOL[:k=v,...]", help="Name or file."
-)
+@options.tools
 @click.option(
     "-o", "--output", metavar="TRACE", type=click.Path(), help="Save a trace; .zst packs it."
 )
-@click.option("--prog", metavar="NAME", help="Function or section; default: each in turn.")
+@click.option(
+    "--prog",
+    metavar="NAME",
+    help="Function or section; default: each in turn.",
+    shell_complete=options.completing(options.programs_of_file),
+)
 @click.option("--type", metavar="TYPE", help="Program type, where the object does not tell.")
-@click.option("--isa", metavar="ISA", help="For a raw stream: ebpf, agx, apple9, apple10, m3...")
+@options.isa
 @click.option("--packet", metavar="HEX", help="One input packet.")
 @click.option("--pcap", type=click.Path(), help="Input packets; - reads standard input.")
 @click.option("--mem", type=click.Path(), help="Input memory: r1 for raw code, else the context.")
 @click.option("--ctx", multiple=True, metavar="FIELD=VALUE", help="Set a context field.")
-@click.option("--repeat", type=Number(1), help="Run each input N times.")
+@click.option("--repeat", type=options.Number(1), help="Run each input N times.")
 @click.option("--maps", type=click.Path(), help="Start state of the maps, as JSON.")
 @click.option("--set", multiple=True, metavar="GLOBAL=VALUE", help="Set a global variable.")
 @click.option("--mock", multiple=True, metavar="HELPER=VALUE", help="Fix a helper's result.")
 @click.option("--btf", type=click.Path(), help="Kernel types for CO-RE, raw or ELF.")
-@click.option("--seed", type=Number(0), help="Seed of the guest's random numbers.")
+@click.option("--seed", type=options.Number(0), help="Seed of the guest's random numbers.")
 @click.option("--maps-out", type=click.Path(), help="Write the maps' end state.")
 @click.option("--results", type=click.Path(), help="Write each input's return value and packet.")
 @click.option("--pcap-out", type=click.Path(), help="Write the output packets.")
 @click.option("--show-maps", is_flag=True, default=None, help="Report maps and globals by field.")
-@click.option("--loop-trips", type=Number(1), help="Rounds of each shader loop; default 2.")
+@click.option("--loop-trips", type=options.Number(1), help="Rounds of each shader loop; default 2.")
 @click.option("--sysroot", type=click.Path(), help="Where a foreign program's libraries are.")
 @click.option(
     "--env", multiple=True, metavar="NAME[=VALUE]", help="Add to a process's environment."
 )
-@click.option("--engine", type=click.Choice(ENGINES, case_sensitive=False), default="auto")
-@click.option("--max-instructions", type=Number(1), help="Budget for one invocation.")
-@click.option("--events", is_flag=True, help="Print tools' events as JSON lines.")
-@click.option("--json", "as_json", is_flag=True, help="Report as a line of JSON for each program.")
-@click.option("--report", type=click.Path(), help="Write the report to a file.")
+@options.engine
+@click.option("--max-instructions", type=options.Number(1), help="Budget for one invocation.")
+@options.events
+@options.json
+@options.report
 def command(
     file: str,
     tools: tuple[str, ...],

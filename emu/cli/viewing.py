@@ -21,9 +21,6 @@ _LINES_A_WRITE = 4096
 paths_argument = click.argument(
     "paths", nargs=-1, required=True, metavar="FILE...", type=click.Path()
 )
-isa_option = click.option(
-    "--isa", metavar="ISA", help="For a raw stream: ebpf, agx, apple9, apple10, m3..."
-)
 function_option = click.option(
     "-f", "--function", "--prog", "name", metavar="NAME", help="One function, or one section's."
 )
