@@ -25,9 +25,10 @@ bench: compiled
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-# An installed wheel has its bytecode; give the checkout the same start-up time.
+# Bytecode and the Linux guest's hooks are compiled once, so that no later run pays for them.
 compiled: .venv/installed
 	@$(BIN)/python -m compileall -q $(SOURCE)
+	@$(BIN)/python -c 'from emu.native import hooks; hooks.machine_code()'
 
 # The committed objects. Rebuilding needs clang and libbpf's headers; nothing else does.
 BPF_CFLAGS = -O2 -g -target bpf -mcpu=v3 -fno-strict-aliasing \

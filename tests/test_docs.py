@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -59,3 +60,8 @@ def test_links_resolve(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_helpers_page_is_current():
+    page = runpy.run_path(ROOT / "docs/make_helpers_page.py")["page"]()
+    assert page == (ROOT / "docs/helpers.md").read_text(), "run docs/make_helpers_page.py"

@@ -27,9 +27,13 @@ def hook_address(name: str) -> int:
     return layout.address_of(memory) + offsets[name]
 
 
+def machine_code() -> Code:
+    return _cached(_source())
+
+
 @cache
 def _loaded() -> tuple[mmap.mmap, dict[str, int]]:
-    code, offsets = _cached(_source())
+    code, offsets = machine_code()
     memory = mmap.mmap(-1, len(code), mmap.MAP_PRIVATE)
     memory.write(code)
     start, size = ctypes.c_void_p(layout.address_of(memory)), ctypes.c_size_t(len(code))
