@@ -1,10 +1,11 @@
-"""What a run is given: captures, hex text and maps files. The first byte says which."""
+"""What a run is given: captures, hex text, maps files and context fields. One byte says which."""
 
 import gzip
 import io
 import json
 from contextlib import suppress
 
+import context_fields
 import sandbox
 import zstandard
 from captures import block, interface, packet, pcap, section
@@ -16,7 +17,7 @@ from emu.ebpf.contexts.base import DEFAULT_FRAME
 from emu.loaders.capture import read_capture
 from emu.loaders.hex_text import looks_like_hex, parse_hex
 
-CAPTURE, PACKED_CAPTURE, HEX, MAPS = b"c", b"z", b"h", b"m"
+CAPTURE, PACKED_CAPTURE, HEX, MAPS, FIELDS = b"c", b"z", b"h", b"m", b"f"
 
 _LINK_TYPES = (0, 1, 101, 108, 113, 228, 229, 276)
 _HEX = (
@@ -64,11 +65,14 @@ def seeds():
         *(HEX + text.encode() for text in _HEX),
         *(MAPS + path.read_bytes() for path in states),
         MAPS + json.dumps(_TYPED_STATE).encode(),
+        *(FIELDS + data for data in context_fields.seeds()),
     ]
 
 
 def mutate(data, rng):
     kind, body = data[:1], data[1:]
+    if kind == FIELDS:
+        return kind + context_fields.mutate(body, rng)
     if kind == MAPS and rng.random() < 0.8:
         with suppress(ValueError, RecursionError):
             return kind + json.dumps(damage_tree(json.loads(body), rng)).encode()
@@ -80,6 +84,8 @@ def check(data):
     if kind == HEX:
         looks_like_hex(body)
         parse_hex(body.decode(errors="replace"))
+    elif kind == FIELDS:
+        context_fields.check(body)
     elif kind == MAPS:
         with emu.Session(_PROGRAM) as session:
             session.maps.load(sandbox.saved("maps.json", body))

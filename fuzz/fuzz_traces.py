@@ -44,7 +44,37 @@ def seeds():
     for words, *more in jobs:
         assert sandbox.command(f"run {words} --max-instructions {sandbox.BUDGET} -o", path, *more)
         found.append(RECORDS + msgpack.packb(traces.read_records(path)))
+    for program, steps in (
+        (maps / "state.bpf.o", _use_maps),
+        (EXAMPLES / "opens.bpf.o", _use_kernel),
+    ):
+        with emu.Session(program, trace=path, max_instructions=sandbox.BUDGET) as session:
+            steps(session)
+        found.append(RECORDS + msgpack.packb(traces.read_records(path)))
     return found
+
+
+def _use_maps(session):
+    session.maps["waiting"].push(1)
+    session.maps["waiting"].pop()
+    session.maps["ports"][80] = 1
+    del session.maps["ports"][80]
+    session.maps["stages"][1] = "later"
+    session.maps.load(sandbox.saved("seed.json", b'{"tenants": [{"key": 7, "value": []}]}'))
+    session.run("chain")
+    session.mock("bpf_map_lookup_elem", lambda call: call.write(call.args[1], b"1234") or 0)
+    session.run("limit")
+
+
+def _use_kernel(session):
+    kernel = session.kernel
+    file = kernel.new("struct file", {"f_flags": 1})
+    kernel.write(file, {"f_flags": 2})
+    kernel.task = kernel.new_task(pid=701, ppid=700)
+    kernel.task.comm = "cat"
+    kernel.symbol("do_exit")
+    session.run("only_root_writes", ctx={"file": file})
+    session.run("report", ctx={"args[1]": kernel.place("/etc/hosts", user=True)})
 
 
 def mutate(data, rng):

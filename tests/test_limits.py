@@ -267,3 +267,19 @@ def test_traces(file):
         ),
     }
     check_refused(cases, cap=900 * MIB)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--ctx=rx_queue_index=0x",
+        "--ctx=data[0x",
+        "--mock=bpf_ktime_get_ns=0x",
+        "--mock=",
+        "--mock=²",
+    ],
+)
+def test_a_number_too_long_for_python_to_print(cli, flag):
+    ending = "]=1" if "[" in flag else "" if flag.endswith("0x") else "=1"
+    status, _, error = cli("run", XDP, f"{flag}{'9' * 5000}{ending}")
+    assert status == 2 and error.startswith("emu: ")

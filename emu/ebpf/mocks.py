@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -86,11 +87,11 @@ class Mocks:
 
     def _canonical(self, helper: str | int) -> str:
         text = str(helper).strip()
-        if text.isdigit():
+        if re.fullmatch("[0-9]{1,10}", text):
             return helper_numbers.signature(int(text)).name
         names = {signature.name for signature in helper_numbers.SIGNATURES.values()}
         names.update(e.name for e in self._machine.program.source.externs if e.is_function)
         for name in (text, text.lower(), f"bpf_{text.lower()}"):
-            if name in names or name.removeprefix("helper_").removeprefix("kfunc_").isdigit():
+            if name in names or re.fullmatch("(helper|kfunc)_[0-9]{1,10}", name):
                 return name
         raise UsageError(unknown_name("helper or kfunc", text, names))

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from emu.loaders.btf import Btf
 
 _INTEGER_SIZES = (1, 2, 4, 8)
+_LONGEST_NUMBER = 2048  # characters; Python refuses to print one that is much longer
 
 
 def parse_integer(text: str, what: str) -> int:
@@ -18,6 +19,8 @@ def parse_integer(text: str, what: str) -> int:
     word = text.strip().lower()
     if word in ("true", "false"):
         return int(word == "true")
+    if len(word) > _LONGEST_NUMBER:
+        raise InputError(f"{what:.80}: {word:.20}... is too long for a number")
     try:
         return int(word, 10 if word.lstrip("+-").isdigit() else 0)
     except ValueError:
