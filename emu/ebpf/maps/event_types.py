@@ -36,7 +36,14 @@ class EventType(NamedTuple):
         return self.btf.size_of(self.id)
 
     def decode(self, data: bytes) -> Any:
-        return btf_values.decode(self.btf, self.id, data, exact=False)
+        value = btf_values.decode(self.btf, self.id, data, exact=False)
+        if isinstance(value, dict) and value and self.stretches_to(len(data)):
+            *_, last = self.btf.members(self.id)
+            if isinstance(value.get(last.name), str):  # cut to length, so it may be several strings
+                value[last.name] = (
+                    data[last.offset :].rstrip(b"\0").decode(errors="backslashreplace")
+                )
+        return value
 
     @property
     def unlikeliness(self) -> int:

@@ -5,9 +5,11 @@ import struct
 
 import needs
 import pytest
+from btf_builder import BtfBuilder
 
 import emu
 from emu.ebpf.maps import buffers
+from emu.ebpf.maps.event_types import EventType
 
 PATH = needs.FIXTURES / "maps" / "events.bpf.o"
 EVENTS = emu.load(PATH)
@@ -94,3 +96,12 @@ def test_debians_execsnoop_event_is_cut_short_and_still_typed():
     table = emu.Session(path).machine.map_table
     event = buffers.Event(0, struct.pack("<I", 42).ljust(50, b"\0"))
     assert table.event_log.types.of(table.by_name["events"], event).decode(event.data)["pid"] == 42
+
+
+def test_text_that_is_sent_cut_to_its_length_is_shown_whole():
+    types = BtfBuilder()
+    text = types.array(types.integer("char", 1), 8)
+    event = types.struct("event", 12, [("pid", types.integer(), 0), ("args", text, 32)])
+    decode = EventType(types.btf(), event, "event").decode
+    assert decode(b"\1\0\0\0ls\0-l\0") == {"pid": 1, "args": "ls\0-l"}
+    assert decode(b"\1\0\0\0ls\0stale") == {"pid": 1, "args": "ls"}
