@@ -53,29 +53,52 @@ def components(successors: Adjacency) -> list[list[int]]:
 def immediate_dominators(successors: Adjacency, root: int) -> dict[int, int]:
     """For each node that `root` reaches, parents first; `root` maps to itself.
 
-    This is the iteration of Cooper, Harvey and Kennedy. Their walk up the tree is quadratic on a
-    long chain of early exits, so each node also keeps a skew-binary shortcut to an ancestor.
+    This is Lengauer and Tarjan's method. Iterating to a fixed point is simpler, but quadratic on a
+    chain of overlapping loops.
     """
-    order = postorder(successors, [root])[::-1]
+    order, parent = _preorder(successors, root)
     rank = {node: number for number, node in enumerate(order)}
     predecessors = reverse([[rank[target] for target in successors[node]] for node in order])
-    parent = [0] + [-1] * (len(order) - 1)
-    shortcut, depth = [0] * len(order), [0] * len(order)
+    semi, dominator = list(range(len(order))), [0] * len(order)
+    ancestor, least = parent.copy(), semi.copy()
+    waiting: list[list[int]] = [[] for _ in order]  # by semidominator
 
-    changed = True
-    while changed:
-        changed = False
-        for node in range(1, len(order)):
-            best = parent[node] if parent[node] >= 0 else predecessors[node][0]
-            for other in predecessors[node]:
-                if parent[other] < 0:
-                    continue
-                while other != best:
-                    if other < best:
-                        other, best = best, other
-                    other = shortcut[other] if shortcut[other] >= best else parent[other]
-            changed |= best != parent[node]
-            parent[node], depth[node], hop = best, depth[best] + 1, shortcut[best]
-            even = depth[best] - depth[hop] == depth[hop] - depth[shortcut[hop]]
-            shortcut[node] = shortcut[hop] if even else best
-    return {node: order[above] for node, above in zip(order, parent, strict=True)}
+    def least_above(node: int, done: int) -> int:
+        """Of `node` and its ancestors after `done`, the one with the earliest semidominator."""
+        path = []
+        while ancestor[node] > done:
+            path.append(node)
+            node = ancestor[node]
+        for below in reversed(path):
+            if semi[least[node]] < semi[least[below]]:
+                least[below] = least[node]
+            ancestor[below], node = ancestor[node], below
+        return least[node]
+
+    for node in reversed(range(len(order))):
+        for below in waiting[node]:
+            best = least_above(below, node)
+            dominator[below] = best if semi[best] < node else node
+        if node:
+            semi[node] = min(
+                other if other <= node else semi[least_above(other, node)]
+                for other in predecessors[node]
+            )
+            waiting[semi[node]].append(node)
+    for node in range(1, len(order)):
+        if dominator[node] != semi[node]:
+            dominator[node] = dominator[dominator[node]]
+    return {node: order[above] for node, above in zip(order, dominator, strict=True)}
+
+
+def _preorder(successors: Adjacency, root: int) -> tuple[list[int], list[int]]:
+    """The nodes as a depth-first search finds them, and the position of each one's parent."""
+    order, parents, seen, pending = [], [], [False] * len(successors), [(root, 0)]
+    while pending:
+        node, parent = pending.pop()
+        if not seen[node]:
+            seen[node] = True
+            pending += [(target, len(order)) for target in reversed(successors[node])]
+            order.append(node)
+            parents.append(parent)
+    return order, parents

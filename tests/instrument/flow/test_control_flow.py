@@ -150,6 +150,12 @@ def test_nothing_recurses_on_a_routines_size(shape):
     assert len(list(cfg.def_use.by_use(8))) > COUNT // 2
 
 
+def test_a_long_chain_of_overlapping_loops_entered_from_both_ends():
+    count = 50_000
+    chain = [[max(n - 1, 1), min(n + 1, count)] for n in range(1, count + 1)]
+    assert set(digraph.immediate_dominators([[1, count], *chain], 0).values()) == {0}
+
+
 def test_nothing_recurses_on_the_depth_of_calls():
     code = b.mov(3, 1) + (b.call(1) + b.EXIT) * 2_000 + b.copy(0, 3) + b.EXIT
     assert cfg_of(code).dead_writes == []
