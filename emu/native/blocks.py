@@ -69,14 +69,16 @@ class BlockBuilder:
         weights: dict[tuple[Counter, str], int] = defaultdict(int)
         programs, program = [], self._new()
         for begun, (ins, own) in enumerate(code[:count], 1):
+            pc = ins.pc
             probes = self._probes_of(ins, own, skipped and begun == count)
-            if ins.pc == ins.routine.pc or ins.pc in self._implemented:
+            if pc == ins.routine.pc or pc in self._implemented:
                 self._enter(program, ins, begun - 1)
             if _needs_code(ins, probes):
                 self._before(program, ins, probes, begun)
             _weigh(weights, probes.before, "runs")
-            programs.append((ins.pc, program.finish()))
-            program = self._new()
+            programs.append((pc, program.finish()))
+            if program.words:
+                program = self._new()
             if begun < count and probes.after:
                 self._fire(program, Site(Place.AFTER, ins, begun), probes.after)
                 _weigh(weights, probes.after, "runs")
@@ -104,9 +106,12 @@ class BlockBuilder:
 
     def _probes_of(self, ins: NativeInstruction, own: ProbeTable, skipped: bool) -> _Probes:
         shared, pc = self._probes, ins.pc
+        before = merged(own.before, shared.before, pc)
+        if not (pc in shared.after or pc in shared.taken or own.after or own.taken):
+            return _Probes(before, (), ())
         falls = skipped or ins.operation.flow in _FALLS_THROUGH
         return _Probes(
-            merged(own.before, shared.before, pc),
+            before,
             merged(own.after, shared.after, pc) if falls else (),
             merged(own.taken, shared.taken, pc) if not skipped and ins.can_be_taken else (),
         )
@@ -147,7 +152,7 @@ class BlockBuilder:
         skipped: bool,
     ) -> dict[str, int]:
         """The programs that follow a block's last instruction."""
-        if not any(probes):
+        if not (probes.after or probes.taken or ins.operation.kind == layout.REPEATS):
             return {}
         after, taken = Site(Place.AFTER, ins, begun), Site(Place.TAKEN, ins, begun)
         on_fall, on_jump, on_repeat = self._new(), self._new(), self._new()

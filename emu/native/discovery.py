@@ -60,17 +60,18 @@ class Discovery:
         code = self._memory.bytes[pc : end + LONGEST_INSTRUCTION]
         end = min(end, routine.pc + routine.size)
         instructions: list[NativeInstruction] = []
+        raws = {}
         for ins in routine.image.decode(routine, code, pc):
             operation = ins.operation
             if instructions and (operation.starts_block or operation.starts_stepped_block):
                 break
             instructions.append(ins)
+            raws[ins.pc] = ins.raw
             if operation.refusal or ins.next_pc >= end:
                 break
-        key = pc, code[: instructions[-1].next_pc - pc]
-        rewritten = any(self._shown.get(ins.pc) != ins.raw for ins in instructions)
-        if rewritten or key not in self._traces:
-            self._shown.update((ins.pc, ins.raw) for ins in instructions)
+        key = pc, b"".join(raws.values())
+        if key not in self._traces or not raws.items() <= self._shown.items():
+            self._shown |= raws
             own = self._tools.add_trace(Trace([Block(instructions)])) if self._tools else _NO_PROBES
             self._traces[key] = [Found(ins, own) for ins in instructions]
         return self._traces[key]

@@ -65,11 +65,13 @@ class NativeMachine(Machine):
         stdin: Stream = None,
         stdout: Stream = None,
         stderr: Stream = None,
+        argv0: StrPath | None = None,
         **others: Any,
     ) -> Run:
         """The run's value is the exit status.
 
         A stream is an open file or its descriptor; by default the guest shares emu's.
+        `argv0` is the name that the program is called by; by default, its path.
         """
         if others:
             raise UsageError(f"{next(iter(others))} does not apply to {self._program.kind}")
@@ -85,7 +87,7 @@ class NativeMachine(Machine):
         ]
         step = {
             "do": "run",
-            "arguments": [os.fsencode(argument) for argument in (name, *args)],
+            "arguments": [os.fsencode(argument) for argument in (argv0 or name, *args)],
             "environment": self._environment,
         }
         run: Run = self.do(step)

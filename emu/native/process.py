@@ -52,7 +52,8 @@ class Process:
         self.mappings, self.signals = Mappings(self), Signals()
         self.descriptors = Descriptors(launch.streams if outside.is_live else ())
         self.paths = Paths(self)
-        self.name = os.path.basename(launch.arguments[0])[:15]
+        self.path = os.fsencode(program.image.name)
+        self.name = os.path.basename(self.path)[:15]
         self.limits: dict[int, bytes] = {}  # that the guest has set
         self.notes: list[str] = []
         self.unknown_calls: Counter[str] = Counter()
@@ -62,7 +63,7 @@ class Process:
     def load(self) -> None:
         file, launch = self.program.file, self.launch
         base = startup.main_base(file)
-        self.mappings.load(file, base, launch.arguments[0])
+        self.mappings.load(file, base, self.path)
         self.mappings.heap_start = self.mappings.heap_end = page_up(base + file.span.stop)
         self._entry, interpreter_base = base + file.entry, 0
         if file.interpreter is not None:
@@ -75,7 +76,7 @@ class Process:
         auxiliary = startup.auxiliary_entries(
             file, base, interpreter_base, identity, self.isa.hardware_capabilities
         )
-        strings = launch.arguments, launch.environment
+        strings = self.path, launch.arguments, launch.environment
         sp = startup.build_stack(
             self.memory, file, *strings, auxiliary, self.isa.machine_name, self.random_bytes(16)
         )

@@ -20,7 +20,7 @@ class NativeProgram(Program):
 
     kind = "a Linux program"
     setting_names = frozenset({"env", "sysroot", "seed", "max_instructions"})
-    job_names = frozenset({"args"})
+    job_names = frozenset({"args", "argv0"})
     owns_standard_streams = True
 
     def __init__(self, data: bytes, name: str, isa: str | None) -> None:

@@ -67,6 +67,7 @@ def auxiliary_entries(
 def build_stack(
     memory: Memory,
     file: Executable,
+    path: bytes,
     arguments: Sequence[bytes],
     environment: Sequence[bytes],
     auxiliary: Mapping[int, int],
@@ -80,7 +81,7 @@ def build_stack(
         s.kind == executable.STACK and s.flags & executable.EXECUTE for s in file.segments
     )
     memory.map(STACK_TOP - STACK_BYTES, STACK_BYTES, READ | WRITE | EXECUTE * runs_code)
-    texts = [random, platform, *arguments, *environment, arguments[0]]
+    texts = [random, platform, *arguments, *environment, path]
     start = STACK_TOP - 8 - sum(len(text) + 1 for text in texts)
     memory.fill(start, b"\0".join(texts))
     addresses = [start]

@@ -100,9 +100,11 @@ def scan(code: bytes, pc: int) -> tuple[int, int, int] | None:
 
 
 def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
+    at = 0
     for ins in iced.Decoder(64, code, ip=pc):
-        raw = code[ins.ip - pc : ins.next_ip - pc]
-        yield ins.ip, raw, X86Operation(ins, raw)
+        raw = code[at : at + ins.len]
+        yield pc + at, raw, X86Operation(ins, raw)
+        at += len(raw)
 
 
 def hazards(code: bytes) -> Iterator[int]:

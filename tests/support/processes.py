@@ -35,12 +35,12 @@ def cases(isa):
     return NATIVE / f"cases-{isa}"
 
 
-def run(program, *args, tools=(), stdin=None, **settings):
+def run(program, *args, tools=(), stdin=None, argv0=None, **settings):
     session = emu.Session(program, ["inscount", *tools], **settings)
     value = fault = None
     with tempfile.TemporaryFile() as output:
         try:
-            value = session.run(args=args, stdin=stdin, stdout=output).value
+            value = session.run(args=args, argv0=argv0, stdin=stdin, stdout=output).value
         except emu.Fault as raised:
             fault = raised
         output.seek(0)

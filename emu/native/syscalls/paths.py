@@ -157,7 +157,7 @@ class Paths:
             case b"fd":
                 return Found(path, path)
             case b"exe":
-                return Found(path, path, link=os.path.realpath(process.launch.arguments[0]))
+                return Found(path, path, link=os.path.realpath(process.path))
             case b"cwd" | b"root":
                 return Found(path, path, link=self.current if name == b"cwd" else b"/")
             case b"cmdline" | b"environ":

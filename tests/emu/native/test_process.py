@@ -222,6 +222,14 @@ def test_proc_self_describes_the_guest(monkeypatch):
     assert run(link, "/proc/self/exe").output.decode().strip() == os.path.realpath(link)
 
 
+def test_the_name_that_a_program_is_called_by_is_not_its_path():
+    outcome = run(system_program("cat"), "/proc/self/cmdline", argv0="kitten")
+    assert outcome.output == b"kitten\0/proc/self/cmdline\0"
+    link = system_program("readlink")
+    outcome = run(link, "/proc/self/exe", argv0="readlink")
+    assert outcome.output.decode().strip() == os.path.realpath(link)
+
+
 def test_a_run_leaves_no_descriptor_open():
     guest()
     before = os.listdir("/proc/self/fd")
