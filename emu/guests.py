@@ -13,7 +13,7 @@ GUESTS = {
     "ebpf": ("ebpf", "bpf"),
     "native": ("x86-64", "aarch64"),
     "agx": (
-        *("agx", "apple9", "apple10"),
+        *("agx", "apple9", "apple9-mesa", "apple10"),
         *("m1", "m2", "m3", "m4", "m5", "a17pro", "a18", "a18pro", "a19", "a19pro"),
     ),
 }

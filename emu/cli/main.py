@@ -48,8 +48,10 @@ def cli() -> None:
 
 
 def main(args: list[str] | None = None) -> NoReturn:
-    gc.set_threshold(50_000)  # loading makes many objects and no garbage
-    sys.exit(run(args))
+    gc.set_threshold(200_000, 50)  # loading makes many objects and no garbage
+    status = run(args)
+    gc.freeze()  # or Python takes a second to free them on its way out
+    sys.exit(status)
 
 
 def run(args: list[str] | None = None) -> int:
