@@ -120,12 +120,12 @@ class Recorder(Journal):
         site = (self._inner.hidden.get(tool) or tool, place.name.lower(), pc)
 
         def save(context: Context, effect: effects.Effect) -> None:
-            moment = (self._invocation(), context.instructions)
+            count, *skips = effects.moment(context)
             effects.apply(context, effect)
             if site not in self._sites:
                 self._sites[site] = len(self._sites)
                 self._add("sites", site)
-            self._add("effects", (self._sites[site], *moment, effect))
+            self._add("effects", (self._sites[site], self._invocation(), count, effect, *skips))
 
         inner = self._inner.wrap(call, tool, place, pc) if self._inner.wrap else call
         return effects.intercept(inner, save)

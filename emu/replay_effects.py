@@ -67,24 +67,25 @@ class SavedEffects:
             why = f"it never came to where tool {entry[0].tool} changed the saved run"
             raise self._journal.strayed(why, entry[1])
 
-    def _next(self) -> tuple[Site, int, int, effects.Effect] | None:
+    def _next(self) -> tuple[Site, int, list[int], effects.Effect] | None:
         match self._cursor.peek() if self._sites else None:
             case None:
                 return None
-            case [int(site), int(invocation), int(count), list(effect)]:
+            case [int(site), int(invocation), int(count), list(effect), *skips]:
                 if 0 <= site < len(self._sites):
-                    return self._sites[site], invocation, count, effect
+                    return self._sites[site], invocation, [count, *skips], effect
         raise self._journal.malformed("a tool's change")
 
     def _due(self, context: Context, here: Site) -> effects.Effect | None:
         if (entry := self._next()) is None:
             return None
-        site, invocation, count, effect = entry
+        site, invocation, moment, effect = entry
         now = self._journal.invocation
         if invocation < now:
             self.check_done(now)
-        is_due = invocation == now and site == here and count == context.instructions
-        return effect if is_due else None
+        if invocation != now or site != here:
+            return None
+        return effect if moment == effects.moment(context) else None
 
 
 class _StandIn(Tool):

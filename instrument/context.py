@@ -33,6 +33,14 @@ class Context(ABC):
         """How many instructions this invocation has begun, the current one included."""
 
     @property
+    def skips(self) -> int:
+        """Tells apart the moments between which `instructions` stands still.
+
+        A skipped callback runs no instruction, so a guest with callbacks counts the skips so far.
+        """
+        return 0
+
+    @property
     @abstractmethod
     def call_stack(self) -> Sequence[Frame]:
         """The innermost frame first."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class LiveContext(Context):
     def __init__(self, machine: BpfMachine) -> None:
         self._machine, self._cells = machine, machine.cells
+        self._skips_asked = 0
 
     @property
     def pc(self) -> int:
@@ -28,6 +29,10 @@ class LiveContext(Context):
         ins = self._machine.instruction_at(self.pc)
         plan = self._machine.runner.executor.plan
         return self._cells[cells.COUNT] - plan.unreached(ins, self._phase)
+
+    @property
+    def skips(self) -> int:
+        return self._skips_asked - self._cells[cells.SKIP]
 
     @property
     def call_stack(self) -> Sequence[Frame]:
@@ -66,6 +71,7 @@ class LiveContext(Context):
         before_call = self._phase is Phase.BEFORE and self._machine.instruction_at(self.pc).is_call
         if not before_call and self._phase is not Phase.ENTRY:
             raise ToolError("context.skip works BEFORE a call and at a routine's entry")
+        self._skips_asked = self.skips + 1
         self._cells[cells.SKIP], self._cells[cells.SKIP_VALUE] = 1, value & WORD
 
     def frame_pcs(self, pc: int, depth: int) -> list[int]:

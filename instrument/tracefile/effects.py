@@ -27,6 +27,11 @@ def apply(context: Context, effect: Effect) -> None:
             raise InputError("a tool's saved change is malformed")
 
 
+def moment(context: Context) -> list[int]:
+    """Which of a site's firings in an invocation this is."""
+    return [context.instructions, context.skips] if context.skips else [context.instructions]
+
+
 def changes_nothing(context: Context, effect: Effect) -> bool:
     match effect:
         case ["register", str(name), int(value)]:
@@ -63,6 +68,10 @@ class _Intercepted(Context):
     @property
     def instructions(self) -> int:
         return self.live.instructions
+
+    @property
+    def skips(self) -> int:
+        return self.live.skips
 
     @property
     def call_stack(self) -> Sequence[Frame]:

@@ -167,6 +167,23 @@ def test_a_tool_that_would_change_the_run_is_refused(tmp_path, few_packets):
         replayed(tmp_path / "t", [Meddler])
 
 
+def test_each_round_of_a_skipped_callback_gets_its_own_changes(tmp_path, engine):
+    class Skipper(emu.Tool):
+        answers = iter([0, 0, 1])  # the third ends the loop
+
+        def on_routine(self, routine):
+            if routine.name == "add_index":
+                routine.insert_call(IPoint.BEFORE, self.skip, Arg.CONTEXT)
+
+        def skip(self, context):
+            context.skip(next(self.answers))
+
+    calls = FIXTURES / "engine/calls.bpf.o"
+    with emu.Session(calls, [Skipper], engine, trace=tmp_path / "t") as session:
+        assert session.run("summing", packet=b"\x05").value == 3000
+    assert replayed(tmp_path / "t", ["inscount"], engine)[0]["returns"] == {"3000": 1}
+
+
 def test_a_stop_is_part_of_the_run(tmp_path, engine):
     class Stopper(emu.Tool):
         def on_routine(self, routine):
