@@ -24,10 +24,10 @@ _TRUTH = {
 ToolSpec = str | os.PathLike[str] | Tool | type[Tool]
 
 
-def make_tools(specs: Iterable[ToolSpec]) -> dict[str, Tool]:
+def make_tools(specs: Iterable[ToolSpec] | ToolSpec) -> dict[str, Tool]:
     """Tools by name, in order. A second tool of one name is `name#2`."""
     tools: dict[str, Tool] = {}
-    for spec in specs:
+    for spec in listed_tools(specs):
         name, tool = _make_tool(spec)
         unique, copies = name, 1
         while unique in tools:
@@ -35,6 +35,11 @@ def make_tools(specs: Iterable[ToolSpec]) -> dict[str, Tool]:
             unique = f"{name}#{copies}"
         tools[unique] = tool
     return tools
+
+
+def listed_tools(specs: Iterable[ToolSpec] | ToolSpec) -> Iterable[ToolSpec]:
+    """One tool needs no list around it."""
+    return [specs] if isinstance(specs, str | os.PathLike | Tool | type) else specs
 
 
 def split_spec(spec: str) -> tuple[str, str]:
@@ -85,7 +90,10 @@ def _make_tool(spec: ToolSpec) -> tuple[str, Tool]:
 
 
 def _run_file(path: str) -> ModuleType:
-    code = compile(read_bytes(path), path, "exec")
+    try:
+        code = compile(read_bytes(path), path, "exec")
+    except SyntaxError as error:
+        raise ToolError(f"{path}:{error.lineno or 1}: SyntaxError: {error.msg}") from None
     module = ModuleType("emu_tool_" + re.sub(r"\W", "_", os.path.abspath(path)))
     module.__file__ = path
     sys.modules[module.__name__] = module  # dataclasses look their module up

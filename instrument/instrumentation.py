@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from emu.errors import ToolError
+from emu.errors import ToolError, unknown_name
 from emu.instrument import placement
 from emu.instrument.events import EventSink
 from emu.instrument.image import Image, Routine, Trace
@@ -16,6 +16,7 @@ from emu.instrument.runs import Run, Runs
 from emu.instrument.tool import Tool
 
 _BATCH = 4096
+_HOOKS = [name for name in vars(Tool) if name.startswith("on_")]
 
 # Given the tool's name, the place and the pc, returns the call to attach instead.
 CallWrapper = Callable[[Call, str, Place, int], Call]
@@ -42,6 +43,7 @@ class Instrumentation:
         self._unlimited, self.unwatched_probes = unlimited, ProbeTable()
         self.tools, self.only, self._wrap = dict(tools), only, wrap_context_call
         for name, tool in self.tools.items():
+            _check_hooks(name, tool)
             tool._emu.name, tool._emu.events = name, events
         self.events, self.probes = events, ProbeTable()
         self.listeners: list[Callable[[Runs], object]] = []
@@ -193,6 +195,19 @@ class Instrumentation:
 
 def _overrides(tool: Tool, hook: str) -> bool:
     return getattr(getattr(tool, hook), "__func__", None) is not getattr(Tool, hook)
+
+
+def _check_hooks(name: str, tool: Tool) -> None:
+    hooks = [hook for hook in _HOOKS if _overrides(tool, hook)]
+    try:
+        for hook in hooks:
+            placement.check_arity(getattr(tool, hook), 1, "a hook's")
+        # Beside a real hook, such a method may be a probe's function. Alone, nothing can call it.
+        for method in () if hooks else dir(type(tool)):
+            if method.startswith("on_") and method not in _HOOKS:
+                raise ToolError(unknown_name("hook", method, _HOOKS))
+    except ToolError as error:
+        raise ToolError(f"tool {name}: {error}") from None
 
 
 def _drain(tool: Tool) -> None:

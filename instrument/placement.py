@@ -52,13 +52,17 @@ def check_probe(probe: Probe) -> None:
         if ArgKind.CONTEXT in inside or not isinstance(probe, Call):
             raise ToolError("Arg.CONTEXT can only be passed, as it is, to insert_call")
     if isinstance(probe, Call):
-        _check_arity(probe.function, len(probe.args))
+        if not callable(probe.function):
+            raise ToolError(f"insert_call takes a function, not {probe.function!r}")
+        check_arity(probe.function, len(probe.args), "the probe's")
     elif isinstance(probe, Count):
         if not isinstance(probe.counter, Counter) or not isinstance(probe.amount, int):
             raise ToolError("insert_count takes a counter from self.counter() and an integer")
     elif isinstance(probe, Record):
         if not isinstance(probe.buffer, Buffer):
             raise ToolError("insert_record takes a buffer from self.buffer(function)")
+        if not probe.buffer.limit:  # its first probe
+            check_arity(probe.buffer.consumer, 1, "the buffer's")
         for arg in probe.args:
             if not isinstance(arg, Expression | int):
                 raise ToolError(f"a record holds Args and integers, not {arg!r}")
@@ -108,9 +112,7 @@ def _place_refusal(arg: Arg, place: Place, holder: Holder) -> str | None:
     return None
 
 
-def _check_arity(function: Callable[..., object], count: int) -> None:
-    if not callable(function):
-        raise ToolError(f"insert_call takes a function, not {function!r}")
+def check_arity(function: Callable[..., object], count: int, whose: str) -> None:
     plain = function.__func__ if isinstance(function, MethodType) else function
     if isinstance(plain, FunctionType):
         problem = _cached_arity_problem(plain, count + (plain is not function))
@@ -118,7 +120,7 @@ def _check_arity(function: Callable[..., object], count: int) -> None:
         problem = _arity_problem(function, count)
     if problem:
         name = getattr(function, "__name__", repr(function))
-        raise ToolError(f"{name} cannot take the probe's {count} argument(s): {problem}")
+        raise ToolError(f"{name} cannot take {whose} {count} argument(s): {problem}")
 
 
 def _arity_problem(function: Callable[..., object], count: int) -> str | None:

@@ -71,3 +71,13 @@ def test_another_package_adds_a_tool(tmp_path, monkeypatch, target):
     (info / "entry_points.txt").write_text(f"[emu.tools]\ntheirs = {target}\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert make_tools(["theirs:name=x"])["theirs"].options[0] == "x"
+
+
+def test_a_syntax_error_names_its_line(path):
+    path.write_text("import emu\nclass Mine(emu.Tool)\n")
+    with pytest.raises(emu.ToolError, match=r"mine\.py:2: SyntaxError"):
+        make_tools([path])
+
+
+def test_one_tool_needs_no_list():
+    assert list(make_tools("inscount")) == ["inscount"]

@@ -273,6 +273,7 @@ def test_a_tools_exception_passes_through(engine, error, repeat):
         (lambda t, ins: ins.insert_record(BEFORE, t.buffer(print), "text"), "Args and integers"),
         (lambda t, ins: ins.insert_record(BEFORE, t.buffer(print), Arg.CONTEXT), "to insert_call"),
         (lambda t, ins: ins.insert_record(BEFORE, t.buffer(print, "ab"), 1), "have 2 fields"),
+        (lambda t, ins: ins.insert_record(BEFORE, t.buffer(t.finish), 1), "take the buffer's 1"),
         (lambda t, ins: ins.routine.insert_call(TAKEN, t.note), "no TAKEN_BRANCH"),
     ],
 )
@@ -280,6 +281,18 @@ def test_a_wrong_probe_fails_as_it_is_attached(attach, words):
     with pytest.raises(emu.ToolError, match=words) as caught:
         emu.Session(LOOP, [tool_with(on_ins=attach)], isa="ebpf")
     assert f"tool probe ({__file__}:{attach.__code__.co_firstlineno})" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("hooks", "words"),
+    [
+        ({"on_insn": lambda self, ins: None}, "no hook named 'on_insn'; did you mean 'on_ins'"),
+        ({"on_end": lambda self: None}, "cannot take a hook's 1 argument"),
+    ],
+)
+def test_a_wrong_hook_fails_before_the_run(hooks, words):
+    with pytest.raises(emu.ToolError, match=f"tool probe: .*{words}"):
+        emu.Session(LOOP, [tool_with(**hooks)], isa="ebpf")
 
 
 def test_a_value_is_not_known_before_the_access():
