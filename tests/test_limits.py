@@ -171,9 +171,9 @@ def test_guest_memory(file):
 
 
 def test_btf(file):
-    def shown(build):
+    def shown(build, flag="--show-maps"):
         types = BtfBuilder()
-        return ["run", "--show-maps", file(with_typed_global(types, build(types, types.integer())))]
+        return ["run", flag, file(with_typed_global(types, build(types, types.integer())))]
 
     def nested(types, inner, copies, depth):
         for _ in range(depth):
@@ -197,13 +197,26 @@ def test_btf(file):
         ),
         "loaders.btf.MAX_BTF_NESTING": ("64 deep", shown(lambda t, int_: nested(t, int_, 1, 2000))),
         "loaders.btf.MAX_REPEATED_MEMBERS": ("65,536", shown(repeated)),
-        "loaders.btf_values.MAX_VALUE_BYTES": ("16 MiB", shown(lambda t, int_: t.array(int_, GIB))),
+        "loaders.btf_values.MAX_VALUE_BYTES": (
+            "16 MiB",
+            shown(lambda t, int_: t.array(int_, GIB), "--set=value=[1]"),
+        ),
         "ebpf.maps.opaque.MAX_OPAQUE_FIELDS": (
             "more than 11",
             ["run", file(bpf_object(locked + ",".join(map(str, locks.data()))))],
         ),
     }
     check_refused(cases)
+
+
+def test_a_huge_global_is_not_spelled_out(file, cli):
+    types = BtfBuilder()
+    path = file(with_typed_global(types, types.array(types.integer(), MIB)))
+    status, out, _ = cli("run", "--show-maps", "--json", path)
+    assert (status, json.loads(out)["globals"]) == (
+        0,
+        {"value": "(4,194,304 bytes, too many to show)"},
+    )
 
 
 def test_shaders(file):

@@ -16,6 +16,8 @@ from emu.files import StrPath, open_output
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
+MAX_SHOWN_GLOBAL_BYTES = 1 << 20  # a few bytes of an object can declare gigabytes of zeros
+
 
 class Maps(Mapping[str, Any]):
     """An object's maps by name. Each is a view of the kind that suits its type."""
@@ -40,6 +42,9 @@ class Maps(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._table.declared)
 
+    def __repr__(self) -> str:
+        return f"<maps {', '.join(self)}>"
+
     def load(self, path: StrPath) -> None:
         """Add the entries of a JSON file: emu's own, bpftool's, or one with typed values."""
         from emu.ebpf.maps.state_file import load
@@ -60,9 +65,19 @@ class Maps(Mapping[str, Any]):
         """Maps and globals by field name, for a report."""
         modelled = (name for name, map_ in self._table.by_name.items() if map_.kind.model)
         maps = {name: data for name in modelled if (data := self[name].as_data()) is not None}
-        variables = self._machine.globals
-        names = (name for name in variables if "____fmt" not in name)  # bpf_printk's own
-        return {"maps": maps, "globals": {name: variables[name] for name in names}}
+        return {"maps": maps, "globals": dict(self._shown_globals())}
+
+    def _shown_globals(self) -> Iterator[tuple[str, Any]]:
+        btf, room = self._machine.program.source.btf, MAX_SHOWN_GLOBAL_BYTES
+        for name, (storage, type_id) in self._machine.data.variables.items():
+            if "____fmt" in name:  # bpf_printk's own
+                continue
+            size = max(len(storage), btf.size_of(type_id) if btf and type_id else 0)
+            if size > room:
+                yield name, f"({size:,} bytes, too many to show)"
+            else:
+                room -= size
+                yield name, self._machine.globals[name]
 
 
 def _view_of(map_: Map) -> MapView:
