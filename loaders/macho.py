@@ -8,10 +8,7 @@ from emu.errors import InputError
 
 MAGIC = b"\xcf\xfa\xed\xfe"
 # Metal's own fat magic and the usual one, each in either byte order.
-FAT_ORDERS = {
-    **dict.fromkeys((b"\xcb\xfe\xba\xbe", b"\xca\xfe\xba\xbe"), ">"),
-    **dict.fromkeys((b"\xbe\xba\xfe\xcb", b"\xbe\xba\xfe\xca"), "<"),
-}
+FAT_MAGICS = b"\xcb\xfe\xba\xbe", b"\xca\xfe\xba\xbe", b"\xbe\xba\xfe\xcb", b"\xbe\xba\xfe\xca"
 MAX_SLICES = 64
 MAX_SECTIONS = 255  # a symbol names its section in one byte
 MAX_NAME_BYTES = 1024
@@ -52,11 +49,11 @@ def part(data: memoryview, offset: int, size: int, what: str) -> memoryview:
 
 def slices(data: memoryview) -> list[Slice]:
     """The images in a fat file, or the one that a thin file is."""
-    order = FAT_ORDERS.get(bytes(data[:4]))
-    if order is None:
+    if bytes(data[:4]) not in FAT_MAGICS:
         cpu_type, cpu_subtype = unpack("<II", data, 4, "the header")
         return [Slice(cpu_type, cpu_subtype, data)]
-    (count,) = unpack(f"{order}I", data, 4, "the header")
+    # The magic is not always in the fields' order, but only the right one gives a small count.
+    count, order = min((*unpack(f"{order}I", data, 4, "the header"), order) for order in "<>")
     if count > MAX_SLICES:
         raise InputError(f"its header lists {count} slices; the limit is {MAX_SLICES}")
     entries = (unpack(f"{order}4I", data, 8 + 20 * n, "the list of slices") for n in range(count))

@@ -46,7 +46,7 @@ class GpuCode(NamedTuple):
 
 
 def is_container(data: bytes) -> bool:
-    return data.startswith((macho.MAGIC, _LIBRARY_MAGIC, *macho.FAT_ORDERS))
+    return data.startswith((macho.MAGIC, _LIBRARY_MAGIC, *macho.FAT_MAGICS))
 
 
 def read_archive(data: bytes, name: str) -> list[GpuCode]:

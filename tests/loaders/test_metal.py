@@ -18,10 +18,11 @@ IMAGE = shaders.stage(MAIN, address=0x1000)
     [
         (shaders.archive({"__compute": IMAGE}), "compute"),
         (shaders.archive({"__compute": IMAGE}, order="<"), "compute"),
+        (b"\xcb\xfe\xba\xbe" + shaders.archive({"__compute": IMAGE}, order="<")[4:], "compute"),
         (shaders.macho([("__mesh", IMAGE)]), "mesh"),
         (IMAGE, "main"),
     ],
-    ids=["fat", "little-endian", "thin", "one stage"],
+    ids=["fat", "little-endian", "little-endian fields", "thin", "one stage"],
 )
 def test_containers(data, name):
     assert metal.is_container(data)
