@@ -99,3 +99,9 @@ def test_the_wrong_isa_and_assembling(cli, tmp_path):
     )
     with pytest.raises(emu.UsageError, match="no assembler"):
         emu.guests.frontend_for("x86-64").assemble("nop", "code.s", "x86-64")
+
+
+@pytest.mark.parametrize(("line", "command"), [("/bin/sh -e", "/bin/sh -e"), ("/bin/env sh", "sh")])
+def test_a_script_is_refused_with_the_command_that_runs_it(line, command):
+    with pytest.raises(emu.InputError, match=f"emu run -- {command} job$"):
+        emu.load(f"#!{line}\necho hi\n".encode(), name="job")
