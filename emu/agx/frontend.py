@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 
 MAX_CODE_BYTES = 16 << 20
 
-_DIRECTIVE = re.compile(r"^[ \t]*\.isa[ \t]+(apple\d+|m\d|a1\d\w*)", re.MULTILINE | re.IGNORECASE)
+_DIRECTIVE = re.compile(
+    r"^[ \t]*\.isa[ \t]+(apple[\w-]+|m\d|a1\d\w*)", re.MULTILINE | re.IGNORECASE
+)
 _CONTROL_CHARACTERS = re.compile(r"[\0-\x08\x0e-\x1f]")
+_TWO_WORDS = re.compile(r"\b(?:(?:0x)?[0-9a-f]{8}\b[\s,]*){2}", re.IGNORECASE)
 _ASSEMBLY_SUFFIXES = (".s", ".asm", ".agx")
 _OLDER_GPUS = ("g13", "g14")
 _GPU_ENCODINGS = dict.fromkeys(("g15g", "g15s", "g16p"), "apple9")
@@ -27,9 +30,9 @@ def recognises(data: bytes, name: str) -> bool:
     from emu.agx.stream import is_plausible
 
     try:
-        return is_plausible(parse_hex(text) if looks_like_hex(text.encode()) else data)
+        return is_plausible(_from_hex(text, []) if looks_like_hex(text.encode()) else data)
     except InputError:
-        return False
+        return True  # so that `load` says what is wrong with the hex
 
 
 def load(data: bytes, name: str, isa: str | None) -> Program:
@@ -42,7 +45,7 @@ def load(data: bytes, name: str, isa: str | None) -> Program:
     if metal.is_container(data):
         stages, chosen = _from_archive(data, name, chosen, notes)
     else:
-        code, chosen = _from_stream(data, name, chosen)
+        code, chosen = _from_stream(data, name, chosen, notes)
         stages = [metal.Stage("main", code, ())]
     code = b"".join(stage.code for stage in stages)
     if not code:
@@ -71,7 +74,9 @@ def _text(data: bytes) -> str:
     return "" if _CONTROL_CHARACTERS.search(text) else text
 
 
-def _from_stream(data: bytes, name: str, chosen: str | None) -> tuple[bytes, str | None]:
+def _from_stream(
+    data: bytes, name: str, chosen: str | None, notes: list[str]
+) -> tuple[bytes, str | None]:
     """The code in a file of bytes, hex or assembly, and its encoding if that is settled."""
     from emu.agx.stream import encoding_for
 
@@ -80,12 +85,25 @@ def _from_stream(data: bytes, name: str, chosen: str | None) -> tuple[bytes, str
         return assemble(text, name, chosen), chosen or encoding_for(directive[1].lower())
     if looks_like_hex(text.encode()):
         try:
-            return parse_hex(text), chosen
+            return _from_hex(text, notes), chosen
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     if text and name.lower().endswith(_ASSEMBLY_SUFFIXES):
         return assemble(text, name, chosen), chosen
     return data, chosen
+
+
+def _from_hex(text: str, notes: list[str]) -> bytes:
+    """Debuggers print memory as 32-bit words, which look just like bytes in groups of four."""
+    from emu.agx.stream import is_plausible
+
+    code = parse_hex(text)
+    if _TWO_WORDS.search(text) and not is_plausible(code):
+        swapped = b"".join(code[at : at + 4][::-1] for at in range(0, len(code), 4))
+        if is_plausible(swapped):
+            notes.append("read the hex as little-endian 32-bit words, since only that gives code")
+            return swapped
+    return code
 
 
 def _from_archive(
@@ -98,13 +116,22 @@ def _from_archive(
     readable = [one for one in slices if not one.gpu.startswith(_OLDER_GPUS)]
     if not readable:
         raise InputError(f"{name}: {older_refusal(f'its code for {slices[0].gpu}')}")
-    named = [one for one in readable if chosen and _GPU_ENCODINGS.get(one.gpu) == chosen]
-    unnamed = [one for one in readable if not chosen or one.gpu not in _GPU_ENCODINGS]
-    if not named and not unnamed:
+    taken = _slice_for(chosen, readable) if chosen else readable[0]
+    if taken is None:
         raise UsageError(f"{name}: holds code for {readable[0].gpu}, which is not {chosen}")
-    taken = (named or unnamed)[0]
     if len(slices) > 1:
         notes.append(f"holds code for {', '.join(one.gpu for one in slices)}; took {taken.gpu}")
     if not chosen and (chosen := _GPU_ENCODINGS.get(taken.gpu)):
         notes.append(f"read as {chosen}, the encoding of {taken.gpu}")
     return taken.stages, chosen
+
+
+def _slice_for(chosen: str, slices: list[metal.GpuCode]) -> metal.GpuCode | None:
+    """The first in that encoding, by its GPU's name or else its bytes, or one that may be."""
+    from emu.agx.stream import best_fit
+
+    for one in slices:
+        code = b"".join(stage.code for stage in one.stages)
+        if (_GPU_ENCODINGS.get(one.gpu) or best_fit(code)) == chosen.partition("-")[0]:
+            return one
+    return next((one for one in slices if one.gpu not in _GPU_ENCODINGS), None)

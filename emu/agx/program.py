@@ -10,6 +10,7 @@ from emu.agx.layout import lay_out
 from emu.agx.machine import ShaderMachine
 from emu.agx.operands import GENERAL_REGISTERS
 from emu.agx.routines import ShaderRoutine, Storage
+from emu.agx.stream import RIVAL
 from emu.errors import InputError
 from emu.instrument.guest import Host, Machine, Program
 from emu.instrument.image import Architecture, Image, Routine, Section
@@ -72,7 +73,8 @@ class ShaderProgram(Program):
             yield (
                 f"sources disagree on the length of the instruction at {doubts[0]:#x}"
                 + (f" and {len(doubts) - 1} more" if doubts[1:] else "")
-                + "; what follows is unknown until they agree again"
+                + "; what follows is unknown until they agree again. "
+                f"For graphics code, try --isa {RIVAL}"
             )
 
     def raw_rows(self, routine: Routine) -> Iterator[tuple[int, bytes, str]]:

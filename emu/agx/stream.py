@@ -12,6 +12,7 @@ from emu.agx.operands import Value
 from emu.errors import InputError, UsageError
 
 ENCODINGS = ("apple9", "apple10")
+RIVAL = "apple9-mesa"  # read only when it is asked for
 _CHIPS = {
     **dict.fromkeys(("m3", "m4", "a17pro", "a18", "a18pro"), "apple9"),
     **dict.fromkeys(("m5", "a19", "a19pro"), "apple10"),
@@ -92,7 +93,7 @@ class Framing:
 
 
 def encoding_named(name: str) -> Encoding:
-    encoding: Encoding = import_module(f"emu.agx.{name}").ENCODING
+    encoding: Encoding = import_module(f"emu.agx.{name.replace('-', '_')}").ENCODING
     return encoding
 
 
@@ -100,7 +101,7 @@ def encoding_for(isa: str | None) -> str | None:
     """The encoding that an `--isa` name stands for; None if it leaves that to the bytes."""
     if isa in ("m1", "m2"):
         raise UsageError(older_refusal(f"{isa.upper()} code"))
-    return isa if isa in ENCODINGS else _CHIPS.get(isa or "")
+    return isa if isa in (*ENCODINGS, RIVAL) else _CHIPS.get(isa or "")
 
 
 def older_refusal(what: str) -> str:
@@ -156,11 +157,15 @@ def refuse_older(code: bytes, name: str) -> None:
         raise InputError(f"{name}: {older_refusal('by its ending, this code')}")
 
 
+def best_fit(code: bytes) -> str | None:
+    (worse, _), (better, choice) = _scores(code)
+    return choice if better - worse >= _CLEAR_LEAD else None
+
+
 def detect(code: bytes, name: str) -> Encoding:
     """The encoding that fits clearly better."""
     refuse_older(code, name)
-    (worse, _), (better, choice) = _scores(code)
-    if better - worse < _CLEAR_LEAD:
+    if (choice := best_fit(code)) is None:
         raise UsageError(
             f"{name}: cannot tell the encoding from these bytes; give --isa apple9 "
             "(M3, M4, A17 Pro, A18) or --isa apple10 (M5)"

@@ -125,6 +125,34 @@ def test_each_stage_is_a_program_and_the_listing_assembles(cli, tmp_path):
     assert code.count(CODE["apple10"]) == 2
 
 
+@both
+def test_a_debuggers_words_are_little_endian(isa):
+    code = CODE[isa] + bytes(-len(CODE[isa]) % 4)
+    words = [
+        f"{int.from_bytes(code[at : at + 4], 'little'):#010x}" for at in range(0, len(code), 4)
+    ]
+    rows = (f"{0x8000 + 4 * n:#x}: {' '.join(words[n : n + 4])}" for n in range(0, len(words), 4))
+    program = guests.load("\n".join(rows).encode())
+    assert texts(program) == texts(guests.load(code))
+    assert "little-endian" in program.notes[0]
+    assert texts(guests.load(code.hex(" ", -4).encode())) == texts(program)
+
+
+def test_faulty_hex_is_named_with_no_isa_given():
+    with pytest.raises(emu.InputError, match="line 1: 'o0' is not hex"):
+        guests.load(CODE["apple9"].hex(" ").encode() + b" o0")
+
+
+@both
+def test_gpus_with_no_known_name_are_told_apart_by_their_code(isa):
+    slices = [
+        (shaders.APPLE_GPU, 900 + n, shaders.macho([("__compute", shaders.stage(code))]))
+        for n, code in enumerate(CODE.values())
+    ]
+    main = guests.load(shaders.fat(slices), isa).image.routines[1]
+    assert b"".join(ins.raw for ins in main.instructions) == CODE[isa]
+
+
 def test_an_archive_for_several_gpus_gives_the_one_asked_for():
     def gpu(subtype, code):
         return shaders.APPLE_GPU, subtype, shaders.macho([("__compute", shaders.stage(code))])

@@ -104,6 +104,15 @@ def test_what_only_one_length_rule_takes_for_an_instruction_is_unknown():
     assert "disagree on the length of the instruction at 0x0" in program.notes[0]
 
 
+def test_mesas_lengths_can_be_asked_for():
+    code = shaders.assemble("fmul.persp/8 r3, r2, r0, 1\ntile.acquire scope=0x600\nend")
+    assert "--isa apple9-mesa" in guests.load(code, "apple9").notes[0]
+    source = b".isa apple9-mesa\n.byte " + ", ".join(map(str, code)).encode()
+    for program in guests.load(code, "apple9-mesa"), guests.load(source):
+        listing = [(ins.size, ins.known) for ins in program.image.instructions]
+        assert (listing, program.notes) == ([(8, True), (6, True), (4, True)], [])
+
+
 def test_the_rival_rule_serves_where_the_first_cannot_finish():
     listing = shaders.instructions("fmul.persp/8 r3, r2, r0, 1\nnop\nend")
     assert [(ins.size, ins.known) for ins in listing] == [(8, True), (2, True), (4, True)]
