@@ -51,6 +51,21 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Coverage(config, path), _COVERAGE)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    """A fault's message says where it happened; pages of emu's own frames would bury it."""
+    if call.excinfo and "emu" in getattr(item, "fixturenames", ()):
+        from emu.errors import Error
+
+        if isinstance(call.excinfo.value, Error) and not item.config.getoption("fulltrace"):
+            entry = call.excinfo.tb
+            while following := entry.tb_next:
+                if following.tb_frame.f_globals.get("__name__", "").startswith("emu."):
+                    entry.tb_next = following.tb_next
+                else:
+                    entry = following
+
+
 class Sessions:
     """Call it as `emu.Session`, with a path relative to the test's file.
 
@@ -69,12 +84,13 @@ class Sessions:
         **settings: Any,
     ) -> Session:
         from emu.session import Session
+        from emu.toolbox import listed_tools
 
         if isinstance(source, str | os.PathLike):
             source = self.path(source)
         if isinstance(settings.get("btf"), str | os.PathLike):
             settings["btf"] = self.path(settings["btf"])
-        tools = [*tools, "coverage"] if self._coverage else tools
+        tools = [*listed_tools(tools), "coverage"] if self._coverage else tools
         self._open.append(session := Session(source, tools, engine or self._engine, **settings))
         return session
 

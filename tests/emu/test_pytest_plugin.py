@@ -50,6 +50,15 @@ def test_a_run_with_no_coverage_keeps_the_old_file(project):
     assert (project.path / "emu.lcov").read_text() == "old"
 
 
+def test_a_fault_shows_the_test_s_line_and_none_of_emu_s(project):
+    (project.path / "deep" / "test_it.py").write_text(
+        "def test_it(emu):\n    emu('firewall.bpf.o', max_instructions=1).run()\n"
+    )
+    result = project.runpytest_subprocess()
+    result.stdout.fnmatch_lines([">*max_instructions=1*", "E*Fault: the budget*"])
+    result.stdout.no_fnmatch_line("*session.py*")
+
+
 def test_loading_the_plugin_imports_nothing_else_of_emu():
     code = "import sys, emu.pytest_plugin; print(*(m for m in sys.modules if m[:3] == 'emu'))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
