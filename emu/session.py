@@ -47,7 +47,7 @@ class Session:
     def __init__(
         self,
         source: StrPath | bytes | Program,
-        tools: Iterable[ToolSpec] = (),
+        tools: Iterable[ToolSpec] | ToolSpec = (),
         engine: str = "auto",
         *,
         isa: str | None = None,
@@ -60,7 +60,7 @@ class Session:
             raise UsageError(unknown_name("engine", engine, ENGINES))
         self.program = source if isinstance(source, Program) else load(source, isa)
         self.image = self.program.image
-        self._check_names(settings, self.program.setting_names)
+        self._check_settings(settings)
         self.tools = make_tools(tools)
         self._returns: Counter[int] = Counter()
         self._entry_point: str | None = None
@@ -122,9 +122,14 @@ class Session:
 
     def run_job(self, program: str | None = None, **flags: Any) -> None:
         """What `emu run` does with these flags: `pcap=FILE`, `repeat=N`, `maps=FILE` and so on."""
-        self._check_names(flags, self.program.job_names)
+        flags = {name: value for name, value in flags.items() if value is not None}
+        for name in sorted(flags.keys() - self.program.job_names):
+            raise UsageError(f"--{name.replace('_', '-')} does not apply to {self.program.kind}")
         if self._own_trace:
-            with protecting(path for path in flags.values() if isinstance(path, str | os.PathLike)):
+            given = [v if isinstance(v, list | tuple) else [v] for v in flags.values()]
+            with protecting(
+                p for paths in given for p in paths if isinstance(p, str | os.PathLike)
+            ):
                 check_output(self._own_trace.name)
         self._invoke(self.machine.run_job, program, flags)
 
@@ -229,8 +234,10 @@ class Session:
     def _count_returns(self, runs: Runs) -> None:
         self._returns.update(runs.values)
 
-    def _check_names(self, given: Iterable[str], known: frozenset[str]) -> None:
+    def _check_settings(self, given: Iterable[str]) -> None:
+        known = self.program.setting_names
         for name in given:
+            if name in self.program.job_names:
+                raise UsageError(f"{name} is no setting of a session; give it to run_job")
             if name not in known:
-                flag = "--" + name.replace("_", "-")
-                raise UsageError(f"{flag} does not apply to {self.program.kind}")
+                raise UsageError(unknown_name("setting", name, known))

@@ -50,6 +50,11 @@ def scalar_bits(of: Type, value: object, width: int, little_endian: bool) -> int
     return number % (1 << width)
 
 
+def spelled_out(value: object) -> object:
+    """An object of `ipaddress` as its text; anything else as it is."""
+    return str(value) if type(value).__module__ == "ipaddress" else value
+
+
 def address_bytes(text: str) -> bytes | None:
     """An IPv4, IPv6 or MAC address in network order, or None if `text` is none of these."""
     if re.fullmatch(r"[0-9a-fA-F]{1,2}(?:[:-][0-9a-fA-F]{1,2}){5}", text):

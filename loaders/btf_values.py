@@ -7,7 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 from emu.errors import InputError, unknown_name
 from emu.loaders.btf import Btf, check_nesting
-from emu.loaders.btf_scalars import address_bytes, scalar_bits, scalar_value, text_value
+from emu.loaders.btf_scalars import (
+    address_bytes,
+    scalar_bits,
+    scalar_value,
+    spelled_out,
+    text_value,
+)
 from emu.loaders.btf_types import COMPOSITES, ENUMS, Kind, Type
 
 MAX_VALUE_BYTES = 16 << 20
@@ -152,6 +158,7 @@ class _Decoder(_Codec):
 class _Encoder(_Codec):
     def write(self, place: Location, value: object, path: str, depth: int) -> None:
         check_nesting(depth)
+        value = spelled_out(value)
         try:
             parts = self._write_or_split(place, value)
         except InputError as error:

@@ -30,6 +30,16 @@ class Number(click.ParamType[int]):
         return number
 
 
+def _the_only(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    if len(values) > 1:
+        raise click.UsageError(f"{param.opts[0]} takes one value, but was given {len(values)}", ctx)
+    return values[0] if values else None
+
+
+# For inputs, where click's way of keeping the last would quietly leave the others out of the run.
+ONCE: dict[str, Any] = {"multiple": True, "callback": _the_only}
+
+
 def completing(
     choices: Callable[[click.Context], Iterable[str]],
 ) -> Callable[[click.Context, click.Parameter, str], list[str]]:

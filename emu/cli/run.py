@@ -18,7 +18,7 @@ from emu.session import Session
 from emu.terminal import printable
 from emu.toolbox import split_spec
 
-_INPUT_FILES = ("pcap", "mem", "maps", "btf")
+_INPUT_FILES = ("pcap", "mem", "btf")
 _OUTPUT_FILES = ("maps_out", "results", "pcap_out")
 
 
@@ -34,15 +34,23 @@ _OUTPUT_FILES = ("maps_out", "results", "pcap_out")
     metavar="NAME",
     help="Function or section; default: each in turn.",
     shell_complete=options.completing(options.programs_of_file),
+    **options.ONCE,
 )
 @click.option("--type", metavar="TYPE", help="Program type, where the object does not tell.")
 @options.isa
-@click.option("--packet", metavar="HEX", help="One input packet.")
-@click.option("--pcap", type=click.Path(), help="Input packets; - reads standard input.")
-@click.option("--mem", type=click.Path(), help="Input memory: r1 for raw code, else the context.")
+@click.option("--packet", metavar="HEX", help="One input packet.", **options.ONCE)
+@click.option(
+    "--pcap", type=click.Path(), help="Input packets; - reads standard input.", **options.ONCE
+)
+@click.option(
+    "--mem",
+    type=click.Path(),
+    help="Input memory: r1 for raw code, else the context.",
+    **options.ONCE,
+)
 @click.option("--ctx", multiple=True, metavar="FIELD=VALUE", help="Set a context field.")
 @click.option("--repeat", type=options.Number(1), help="Run each input N times.")
-@click.option("--maps", type=click.Path(), help="Start state of the maps, as JSON.")
+@click.option("--maps", multiple=True, type=click.Path(), help="Start state of the maps, as JSON.")
 @click.option("--set", multiple=True, metavar="GLOBAL=VALUE", help="Set a global variable.")
 @click.option("--mock", multiple=True, metavar="HELPER=VALUE", help="Fix a helper's result.")
 @click.option("--btf", type=click.Path(), help="Kernel types for CO-RE, raw or ELF.")
@@ -90,7 +98,7 @@ def command(
     if "args" in flags and "args" not in program.job_names:
         raise UsageError(f"unexpected argument {flags['args'][0]!r}: {program.kind} takes none")
     entry_points = _entry_points(program, prog, flags)
-    inputs = [file, *(split_spec(tool)[0] for tool in tools)]
+    inputs = [file, *guest_flags["maps"], *(split_spec(tool)[0] for tool in tools)]
     inputs += filter(None, map(guest_flags.get, _INPUT_FILES))
 
     with ExitStack() as stack:

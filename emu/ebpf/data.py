@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from emu.ebpf.maps.view import Missing
 from emu.ebpf.memory import Space
 from emu.ebpf.values import Codec
 from emu.errors import InputError, UsageError, unknown_name
@@ -68,7 +69,7 @@ class Data:
 
     def find(self, name: str) -> _Global:
         if name not in self.variables:
-            raise UsageError(unknown_name("global", name, self.variables))
+            raise Missing(unknown_name("global", name, self.variables))
         return self.variables[name]
 
     def _place(self, extern: Extern) -> Space:
@@ -82,7 +83,7 @@ class Data:
         return space
 
 
-class Globals(Mapping[str, Any]):
+class Globals(MutableMapping[str, Any]):
     """Variables by name, typed by BTF. A name may go on into a field: `config.port`, `table[3]`."""
 
     def __init__(self, machine: BpfMachine) -> None:
@@ -96,6 +97,12 @@ class Globals(Mapping[str, Any]):
         name, field, storage, codec = self._split(path)
         data = codec.encode_field(bytes(storage), field, value)
         self._machine.do({"do": "global", "name": name, "value": data})
+
+    def __delitem__(self, path: str) -> None:
+        raise UsageError(f"global {path} can be set, but not deleted")
+
+    def __repr__(self) -> str:
+        return f"<globals {', '.join(self)}>"
 
     def __contains__(self, name: object) -> bool:
         return name in self._data.variables

@@ -46,10 +46,10 @@ def one_input(
     machine: BpfMachine,
     program: str,
     packet: bytes | str | None = None,
-    mem: bytes | None = None,
+    mem: bytes | str | None = None,
     ctx: Mapping[str, Any] | None = None,
     repeat: int = 1,
-    time: int | None = None,
+    time: float | None = None,
 ) -> dict[str, Any]:
     """The step for one packet or block of memory, or for the type's default input."""
     context = machine.context_for(program)
@@ -61,11 +61,14 @@ def one_input(
                 machine.do(note)
     else:
         check_takes_packets(machine, program)
-        frame = _frame(packet)
+        frame = _as_bytes(packet, "the packet")
     if time is not None and not 0 <= time < _LATEST_TIME:
         raise UsageError(f"time is in nanoseconds, from 0 to {_LATEST_TIME:.1e}, not {time}")
-    batch = PacketBatch.of_frame(frame, machine.next_time % _LATEST_TIME if time is None else time)
-    return run_step(program, batch.checked(), repeat, ctx, None if mem is None else bytes(mem))
+    if not isinstance(ctx, Mapping | None):
+        raise UsageError("ctx is a dict of fields; a context's raw bytes go in mem")
+    now = machine.next_time % _LATEST_TIME if time is None else int(time)
+    memory = None if mem is None else _as_bytes(mem, "mem")
+    return run_step(program, PacketBatch.of_frame(frame, now).checked(), repeat, ctx, memory)
 
 
 def single_run(machine: BpfMachine, program: str, **inputs: Any) -> Run:
@@ -75,12 +78,12 @@ def single_run(machine: BpfMachine, program: str, **inputs: Any) -> Run:
     return run
 
 
-def _frame(packet: Any) -> bytes:
-    if isinstance(packet, int):
-        raise UsageError("a packet is bytes or hex text, not a number")
-    if not isinstance(packet, str):
-        return bytes(packet)
+def _as_bytes(given: Any, what: str) -> bytes:
+    if isinstance(given, int):
+        raise UsageError(f"{what} is bytes or hex text, not a number")
+    if not isinstance(given, str):
+        return bytes(given)
     from emu.loaders.hex_text import parse_hex
 
-    with naming("the packet"):
-        return parse_hex(packet)
+    with naming(what):
+        return parse_hex(given)

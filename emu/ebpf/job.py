@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from emu.ebpf import errno, inputs
-from emu.ebpf.values import parse_integer
+from emu.ebpf import inputs
 from emu.errors import InputError, UsageError
 from emu.files import open_output, read_bytes
 from emu.instrument.journal import Step
@@ -41,14 +40,14 @@ class Job:
 
     def _set_start_state(self) -> None:
         machine, flags = self._machine, self._flags
-        if path := flags.get("maps"):
+        for path in _listed(flags.get("maps", ())):
             machine.maps.load(path)
         if flags.get("show_maps"):
             machine.do({"do": "map", "action": "show"})
         for name, value in _assignments(flags.get("set", ()), "--set GLOBAL=VALUE").items():
             machine.globals[name] = value
         for name, value in _assignments(flags.get("mock", ()), "--mock HELPER=VALUE").items():
-            machine.mock(name, _mock_value(name, value) if isinstance(value, str) else value)
+            machine.mock(name, value)
 
     def _open_outputs(self, outputs: ExitStack) -> None:
         machine, results, capture = self._machine, None, None
@@ -98,7 +97,7 @@ def _assignments(given: Iterable[str] | Mapping[str, Any], usage: str) -> dict[s
     if isinstance(given, Mapping):
         return dict(given)
     values = {}
-    for word in given:
+    for word in _listed(given):
         name, equals, value = word.partition("=")
         if not equals or not name.strip():
             raise UsageError(f"{word!r} has no value: write {usage}")
@@ -110,6 +109,6 @@ def _assignments(given: Iterable[str] | Mapping[str, Any], usage: str) -> dict[s
     return values
 
 
-def _mock_value(name: str, text: str) -> int:
-    numbers = {f"-{word}": -number for number, word in errno.NAMES.items()}
-    return numbers.get(text.upper()) or parse_integer(text, f"--mock {name}")
+def _listed(given: Any) -> Iterable[Any]:
+    """A flag that may be repeated needs no list when it is not."""
+    return [given] if isinstance(given, str | os.PathLike) else given

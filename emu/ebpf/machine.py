@@ -119,7 +119,7 @@ class BpfMachine(Machine):
 
         return Kernel(self)
 
-    def mock(self, helper: str | int, answer: Mock | int | None) -> None:
+    def mock(self, helper: str | int, answer: Mock | int | str | None) -> None:
         """Answer a helper or kfunc with a constant or a function; None restores its model."""
         self._mocks.set(helper, answer)
 

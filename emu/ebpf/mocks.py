@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from emu.ebpf import helper_numbers
+from emu.ebpf import errno, helper_numbers
 from emu.ebpf.helpers.registry import Model
+from emu.ebpf.values import parse_integer
 from emu.errors import InputError, UsageError, unknown_name
 from emu.instrument.journal import Step, step_field
 
@@ -41,13 +42,11 @@ class Mocks:
         self._functions: dict[str, Mock] = {}
         self.effects: list[Step] | None = None  # the steps of the mock that is running
 
-    def set(self, helper: str | int, answer: Mock | int | None) -> None:
+    def set(self, helper: str | int, answer: Mock | int | str | None) -> None:
         name = self._canonical(helper)
         if callable(answer):
             self._functions[name] = answer
-        elif not isinstance(answer, int | None):
-            raise UsageError(f"a mock is a function, an integer or None, not {answer!r}")
-        value = answer & (1 << 64) - 1 if isinstance(answer, int) else None
+        value = None if answer is None or callable(answer) else _result(name, answer)
         self._machine.do({"do": "mock", "name": name, "value": value, "asks": callable(answer)})
 
     def perform(self, step: Step) -> None:
@@ -74,9 +73,7 @@ class Mocks:
                 value = self._functions[name](HelperCall(machine, name, args))
             finally:
                 self.effects = None
-            if not isinstance(value, int):
-                raise UsageError(f"the mock of {name} must return an integer, not {value!r}")
-            return [value & (1 << 64) - 1, effects]
+            return [_result(name, value), effects]
 
         match machine.host.journal.ask(name, answer):
             case [int(value), list(effects)] if all(isinstance(step, dict) for step in effects):
@@ -95,3 +92,13 @@ class Mocks:
             if name in names or re.fullmatch("(helper|kfunc)_[0-9]{1,10}", name):
                 return name
         raise UsageError(unknown_name("helper or kfunc", text, names))
+
+
+def _result(name: str, value: object) -> int:
+    """A number, or an error such as "-ENOENT", as r0 holds it."""
+    if isinstance(value, str):
+        errors = {f"-{word}": -number for number, word in errno.NAMES.items()}
+        value = errors.get(value.upper()) or parse_integer(value, f"the mock of {name}")
+    if not isinstance(value, int | SupportsIndex):
+        raise UsageError(f"the mock of {name} must return an integer, not {value!r}")
+    return int(value) & (1 << 64) - 1

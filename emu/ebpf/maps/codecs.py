@@ -7,7 +7,7 @@ from typing import Any
 from emu.ebpf.maps.base import Map
 from emu.ebpf.values import Codec
 from emu.errors import InputError
-from emu.loaders.btf_scalars import address_bytes
+from emu.loaders.btf_scalars import address_bytes, spelled_out
 
 
 class Key(dict[str, Any]):
@@ -41,6 +41,7 @@ class MapCodec(Codec):
     def encode(self, value: object) -> bytes:
         if isinstance(value, Key) and value.raw and len(value.raw) == self.size:
             return value.raw
+        value = spelled_out(value)
         if isinstance(value, str) and (data := self._address(value.strip())):
             return data
         return super().encode(value)

@@ -18,7 +18,7 @@ _REASONS = {
 
 
 class Missing(UsageError, KeyError):
-    """No such map or entry."""
+    """No such map, entry or global."""
 
     __str__ = Exception.__str__
 

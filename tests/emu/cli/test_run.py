@@ -82,6 +82,9 @@ def test_json_has_a_line_for_each_program(cli):
         (["-o", "x", "--report", "x"], "two outputs"),
         (["-o", "nowhere/x"], "folder does not exist"),
         (["-o", "."], "is a folder"),
+        (["--prog", "gateway", "--results", "-"], "needs a file's name"),
+        (["--packet", "00", "--packet", "01"], "--packet takes one value"),
+        (["--prog", "gateway", "--prog", "tunnel"], "--prog takes one value"),
     ],
 )
 def test_bad_usage_is_status_2_and_leaves_no_file(cli, tmp_path, monkeypatch, args, message):
@@ -90,6 +93,16 @@ def test_bad_usage_is_status_2_and_leaves_no_file(cli, tmp_path, monkeypatch, ar
     assert (status, out) == (2, "")
     assert message in err and "Traceback" not in err
     assert not list(tmp_path.iterdir())
+
+
+def test_several_maps_files_add_up(cli, tmp_path):
+    flags = []
+    for port in (80, 443):
+        (tmp_path / f"{port}.json").write_text(json.dumps({"open_ports": {port: True}}))
+        flags += ["--maps", tmp_path / f"{port}.json"]
+    cli("run", EXAMPLES / "firewall/firewall.bpf.o", *flags, "--maps-out", tmp_path / "out")
+    saved = json.loads((tmp_path / "out").read_text())["open_ports"]
+    assert [entry["key"] for entry in saved] == ["5000", "bb01"]
 
 
 def test_events_are_printed_or_saved_or_else_mentioned(cli, tmp_path):
