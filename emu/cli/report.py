@@ -55,7 +55,8 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
         reader.check_complete()
         raise InputError(f"{trace}: holds no run")
     texts = sources.finish()
-    notes = sources.notes + ([] if reader.complete else ["the trace is cut short"])
+    cut = [] if reader.complete else ["the trace is cut short; this report is partial"]
+    notes = cut + sources.notes
     if output == "-":
         write_page(sys.stdout, trace, chapters, texts, notes)
     else:

@@ -29,31 +29,30 @@ class Chapter:
         self.program, self.kind, self.isa = run.program, run.kind, run.image.isa
         self.file = os.path.basename(run.image.name)
         self.has_values = run.image.architecture.has_values
-        self.costs, self.fault, self.findings = run.costs, run.fault, findings.find(run)
+        idle = run.idle(is_alone=runs == 1)
+        self.costs, self.fault, self.findings = run.costs, run.fault, findings.find(run, idle)
         self.results = {tool: _totals(result) for tool, result in run.results.items() if result}
         self.returns, self.other_returns = _returns(run)
         self._which = ["--prog", run.program] if len(trace.runs) > 1 and run.is_named else []
         self._which.append(f"./{trace.path}" if trace.path.startswith("-") else trace.path)
 
-        listed, left_out = listing.choose_routines(run, runs)
+        listed, left_out = listing.choose_routines(run, idle, runs)
         self.drawings = list(drawings.draw(listed, run.counts))
-        self.routines = [
-            {**entry, "is_listed": routine not in left_out} for routine, entry in run.ran.items()
-        ]
+        unlisted = set(left_out)
+        self.routines = [{**entry, "is_listed": r not in unlisted} for r, entry in run.ran.items()]
         described = [listing.describe(routine, run, sources) for routine in listed]
         clauses = [routine for routine in described if "clauses" in routine]
         self.clauses = sum(len(set(routine["clauses"])) for routine in clauses)
         self.deepest_mask = max((max(routine["maskDepths"]) for routine in clauses), default=0)
-        flame = _heaviest(run.rows("profile", "tree"))
+        flame = _flame(run)
 
         self.notes: list[str] = list(run.report.get("notes", ()))
         if counts := run.report.get("counts"):
             self.notes.insert(0, f"counts are {counts}")
-        ran = sum(routine in run.ran for routine in left_out)
         omitted = {
-            "routines that ran": ran,
-            "routines that never ran": len(left_out) - ran,
-            "graphs of listed routines": len(listed) - len(self.drawings),
+            "of the routines that ran": len(unlisted & run.ran.keys()),
+            "of the routines that never ran": len(unlisted - run.ran.keys()),
+            "of the control-flow graphs": len(listed) - len(self.drawings),
             "of the flame graph's lightest calls": len(run.rows("profile", "tree")) - len(flame),
         }
         self.left_out = [f"{count:,} {what}" for what, count in omitted.items() if count]
@@ -80,8 +79,9 @@ def _returns(run: Measured) -> tuple[list[Returned], int]:
     return common, times.total() - sum(returned.times for returned in common)
 
 
-def _heaviest(tree: list[Data]) -> list[Data]:
-    """The call tree's nodes, each after its parent and before its lighter siblings."""
+def _flame(run: Measured) -> list[Data]:
+    """The call tree's heaviest nodes, each after its parent and before its lighter siblings."""
+    tree = run.rows("profile", "tree")
     kept = sorted(range(len(tree)), key=lambda n: -tree[n]["inclusive"])[:MAX_FLAME_NODES]
     places = {n: place for place, n in enumerate(kept)}
     return [
@@ -89,6 +89,7 @@ def _heaviest(tree: list[Data]) -> list[Data]:
             **{key: tree[n][key] for key in ("pc", "calls", "self", "inclusive")},
             "name": one_line(tree[n]["name"]),
             "parent": places.get(tree[n]["parent"]),
+            "inLibrary": run.image.routine_at(tree[n]["pc"]) is None,
         }
         for n in kept
     ]

@@ -10,6 +10,19 @@ function badge(className, text, title) {
   return Object.assign(span(`badge ${className}`, text), { title });
 }
 
+/** For [register, dead, executed] triples. It is bolder if one of them was never read. */
+function deadBadge(writes, text) {
+  const title = writes.map(([name, n, of]) => `${name}: dead in ${number(n)} of ${number(of)}`);
+  return badge(
+    writes.some(([, n, of]) => n === of) ? "dead always" : "dead",
+    text,
+    title.join("\n"),
+  );
+}
+
+/** Of a part that is neither none nor all. */
+const share = (part, whole) => `${clamp(Math.round((100 * part) / whole), 1, 99)}%`;
+
 /** Call `step` with -1 or 1 for an arrow key, and with 0 for Enter. */
 function onKeys(pane, step) {
   pane.onkeydown = (event) => {
@@ -51,7 +64,10 @@ class SourceView {
       }
     }
     $("code").classList.toggle("no-source", !rows.length);
-    this.pane.style.setProperty("--count-width", `${number(routine.most).length}ch`);
+    for (const cell of ["count", "address"]) {
+      const widths = rows.map((row) => row.querySelector(`.${cell}`)?.textContent.length ?? 0);
+      this.pane.style.setProperty(`--${cell}-width`, `${greatest(widths)}ch`);
+    }
     fillPane(this.pane, rows);
     const start = this.rows.get(own[0]?.join(":"));
     if (start) this.pane.scrollTop = start.offsetHeight * (rows.indexOf(start) - 3);
@@ -60,20 +76,23 @@ class SourceView {
   row(key, line, text, routine) {
     const sites = this.run.sitesByLine.get(key) ?? [];
     const counts = sites.map((site) => site.routine.counts[site.index]);
-    const count = sites.length ? counts.reduce((a, b) => Math.max(a, b)) : undefined;
-    const isDead = sites.some((site) => site.routine.dead[site.index]);
+    const count = sites.length ? greatest(counts) : undefined;
+    const dead = sites.flatMap((site) => site.routine.dead[site.index] ?? []);
     const row = element(
       "div",
       sites.length ? "row" : "row no-code",
       countCell(count, routine.most),
       span("address", line),
       span("text", text),
-      isDead && badge("dead", "dead", "An instruction of this line made a dead write"),
+      dead.length && span("badges", deadBadge(dead, "dead write")),
     );
     row.dataset.line = key;
     row.classList.toggle("never", count === 0);
     row.classList.toggle("partly", count > 0 && (counts.includes(0) || sites.some(isOneWay)));
-    row.classList.toggle("at-fault", sites.some((site) => pcOf(site) === this.run.fault));
+    row.classList.toggle(
+      "at-fault",
+      sites.some((site) => pcOf(site) === this.run.fault),
+    );
     this.rows.set(key, row);
     return row;
   }
@@ -109,10 +128,17 @@ class DisassemblyView {
       clauses && clauses[index] !== clauses[index - 1] ? [this.clause(routine, index), row] : [row],
     );
     this.pane.style.setProperty("--count-width", `${number(routine.most).length}ch`);
-    this.pane.style.setProperty("--address-width", `${hex(routine.pc + routine.size).length - 2}ch`);
+    this.pane.style.setProperty(
+      "--address-width",
+      `${hex(routine.pc + routine.size).length - 2}ch`,
+    );
     fillPane(this.pane, rows);
     const ran = number(counts.filter(Boolean).length);
     $("routine-facts").textContent = `${ran} of ${plural(offsets.length, "instruction")} ran`;
+    if (routine.most > counts[0]) {
+      const hottest = hex(pcOf({ routine, index: counts.indexOf(routine.most) }));
+      $("routine-facts").append(" · ", link(this.run.href("pc", hottest), "go to the hottest"));
+    }
   }
 
   clause({ clauses, maskDepths }, index) {
@@ -135,8 +161,9 @@ class DisassemblyView {
         routine.symbols[index] && span("symbol", routine.symbols[index]),
         target !== undefined && this.jump(pc, target),
       ),
-      ...this.badges(site),
     );
+    const badges = [...this.badges(site)];
+    if (badges.length) row.append(span("badges", ...badges));
     row.dataset.pc = hex(pc);
     row.classList.toggle("never", !count);
     row.classList.toggle("partly", isOneWay(site));
@@ -153,15 +180,12 @@ class DisassemblyView {
     const { routine, index } = site;
     const [count, taken, dead] = [routine.counts, routine.taken, routine.dead].map((c) => c[index]);
     if (pcOf(site) === this.run.fault) yield badge("faulted", "fault", "The run ended here");
-    if (dead) {
-      const title = dead.map(([name, n, of]) => `${name}: dead in ${number(n)} of ${number(of)}`);
-      const always = dead.every(([, n, of]) => n === of);
-      const text = `${always ? "dead" : "dead at times"}: ${dead.map(([name]) => name).join(" ")}`;
-      yield badge("dead", text, title.join("\n"));
+    for (const write of dead ?? []) {
+      const [register, n, of] = write;
+      yield deadBadge([write], `${register} ${n === of ? "always" : share(n, of)} dead`);
     }
     if (count && taken !== undefined) {
-      const some = `${clamp(Math.round((100 * taken) / count), 1, 99)}%`;
-      const text = `${taken === 0 ? "never" : taken === count ? "always" : some} taken`;
+      const text = `${taken === 0 ? "never" : taken === count ? "always" : share(taken, count)} taken`;
       yield badge(isOneWay(site) ? "partly" : "", text, `${number(taken)} of ${number(count)}`);
     }
   }
@@ -170,7 +194,11 @@ class DisassemblyView {
     const related = this.run.sitesByLine.get(lineOf(site)) ?? [];
     const own = related.filter(({ routine }) => routine === site.routine);
     this.selected = site.index;
-    mark(this.pane, "related", own.map(({ index }) => this.rows[index]));
+    mark(
+      this.pane,
+      "related",
+      own.map(({ index }) => this.rows[index]),
+    );
     mark(this.pane, "selected", [this.rows[site.index]]);
     bringIntoPane(this.pane, this.rows[site.index]);
   }

@@ -5,6 +5,7 @@ const number = (value) => NUMBERS.format(value);
 const hex = (value) => `0x${value.toString(16)}`;
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const basename = (path) => path.slice(path.lastIndexOf("/") + 1);
+const greatest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 const NUMBERS = new Intl.NumberFormat("en");

@@ -1,5 +1,7 @@
 """Control-flow graphs for a page, within a budget."""
 
+import base64
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,20 +11,21 @@ from emu.views.counts import Counts
 from emu.views.graphs import Line, Picture
 from emu.views.text import one_line
 
-MAX_DRAWN_BLOCKS = 8_000  # in one run's graphs
-MAX_DRAWN_INSTRUCTIONS = 2_500  # in those of one run's graphs that show code
+MAX_GRAPH_BLOCKS = 6_000  # in one graph
+MAX_DRAWN_BLOCKS = 20_000  # in one run's graphs
 
 _MOST_IDLE_BLOCKS = 40  # a graph with more that never ran loses them all
 _MOST_CAPTIONED_BLOCKS, _CAPTION_COLUMNS = 200, 34
-_MOST_INSTRUCTIONS = 400  # in one graph that shows code
+_CODE_A_GRAPH, _CODE_A_RUN = 400, 8_000  # instructions in graphs that show code
+_MOST_PLAIN_BYTES = 300_000  # graphs after these are packed
 
 
 class Drawing(NamedTuple):
-    """`outline` and `code` are SVG elements, in which the renderer has escaped all text."""
+    """`markup` is an outline's <svg>, then perhaps one with code. Their text is escaped."""
 
     pc: int
-    outline: str
-    code: str | None
+    markup: str
+    is_packed: bool  # deflated, then in base64
     blocks: int
     hidden_blocks: int
     loops: int
@@ -30,28 +33,36 @@ class Drawing(NamedTuple):
 
 def draw(routines: Sequence[Routine], counts: Counts) -> Iterator[Drawing]:
     """As many as there is room for, in the order given."""
-    blocks_left, instructions_left = MAX_DRAWN_BLOCKS, MAX_DRAWN_INSTRUCTIONS
+    blocks_left, code_left, written = MAX_DRAWN_BLOCKS, _CODE_A_RUN, 0
     for routine in routines:
-        ran = [block for block in routine.blocks if counts.executed.get(block.pc)]
-        hides_idle = ran and len(routine.blocks) - len(ran) > _MOST_IDLE_BLOCKS
-        shown = ran if hides_idle else routine.blocks
-        if len(shown) > blocks_left:
+        shown = _blocks_to_show(routine, counts)
+        if len(shown) > min(blocks_left, MAX_GRAPH_BLOCKS):
             continue
         blocks_left -= len(shown)
-        outline = _only(graphs.picture(routine, counts, compact=True), shown)
-        if len(shown) <= _MOST_CAPTIONED_BLOCKS:
-            for box, block in zip(outline.boxes, shown, strict=True):
-                box.lines.append(_caption(block))
-        code, size = None, sum(len(block.instructions) for block in shown)
-        if size <= min(instructions_left, _MOST_INSTRUCTIONS):
-            instructions_left -= size
-            code = _element(_only(graphs.picture(routine, counts), shown))
+        pictures = [_outline(routine, counts, shown)]
+        code = sum(len(block.instructions) for block in shown)
+        if code <= min(code_left, _CODE_A_GRAPH):
+            code_left -= code
+            pictures.append(_only(graphs.picture(routine, counts), shown))
+        markup = "".join(svg.render([picture], standalone=False) for picture in pictures)
+        if is_packed := written > _MOST_PLAIN_BYTES:
+            markup = base64.b64encode(zlib.compress(markup.encode())).decode()
+        written += len(markup)
         blocks, loops = len(routine.blocks), len(routine.cfg.loops)
-        yield Drawing(routine.pc, _element(outline), code, blocks, blocks - len(shown), loops)
+        yield Drawing(routine.pc, markup, is_packed, blocks, blocks - len(shown), loops)
 
 
-def _element(picture: Picture) -> str:
-    return svg.render([picture], standalone=False)
+def _blocks_to_show(routine: Routine, counts: Counts) -> Sequence[Block]:
+    ran = [block for block in routine.blocks if counts.executed.get(block.pc)]
+    return ran if ran and len(routine.blocks) - len(ran) > _MOST_IDLE_BLOCKS else routine.blocks
+
+
+def _outline(routine: Routine, counts: Counts, blocks: Sequence[Block]) -> Picture:
+    picture = _only(graphs.picture(routine, counts, compact=True), blocks)
+    if len(blocks) <= _MOST_CAPTIONED_BLOCKS:
+        for box, block in zip(picture.boxes, blocks, strict=True):
+            box.lines.append(_caption(block))
+    return picture
 
 
 def _only(picture: Picture, blocks: Sequence[Block]) -> Picture:

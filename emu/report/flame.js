@@ -1,6 +1,7 @@
 // The flame graph, with callers on top. A click zooms in on a call, or back out to a caller.
 
 const NARROWEST_FRAME = 0.001;
+const NARROWEST_LABEL = 0.02;
 
 class FlameGraph {
   constructor(run) {
@@ -31,7 +32,7 @@ class FlameGraph {
       const [node, start] = pending.pop();
       const width = node.inclusive / focus.inclusive;
       if (node !== focus && !(width >= NARROWEST_FRAME)) continue;
-      frames.push(this.frame(node, start, width, node.caller ? `tint-${tint(node.name)}` : "caller"));
+      frames.push(this.frame(node, start, width, node.caller ? tint(node) : "caller"));
       deepest = Math.max(deepest, node.depth);
       let x = start;
       const children = node.children.map((child) => {
@@ -49,6 +50,7 @@ class FlameGraph {
 
   frame(node, start, width, className) {
     const frame = element("button", `frame ${className}`, node.name);
+    frame.classList.toggle("narrow", width < NARROWEST_LABEL);
     frame.style.left = `${100 * start}%`;
     frame.style.width = `${100 * width}%`;
     frame.style.setProperty("--depth", node.depth);
@@ -65,7 +67,8 @@ class FlameGraph {
 
   describe(node) {
     if (node === this.root) {
-      $("flame-facts").replaceChildren("width is instructions; click a call to zoom in");
+      const key = this.run.flame.some(({ inLibrary }) => inLibrary) ? " · libraries are blue" : "";
+      $("flame-facts").replaceChildren(`width is instructions${key} · click a call to zoom in`);
       return;
     }
     const name = link(this.run.href("pc", hex(node.pc)), node.name);
@@ -73,7 +76,8 @@ class FlameGraph {
   }
 }
 
-/** A routine keeps its colour wherever it is called from. */
-function tint(name) {
-  return [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 1009, 0) % 4;
+/** Warm for the program and cool for libraries. The shade only tells neighbours apart. */
+function tint({ name, inLibrary }) {
+  const hash = [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 1009, 0);
+  return `${inLibrary ? "library" : "program"} shade-${hash % 3}`;
 }

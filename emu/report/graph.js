@@ -1,6 +1,16 @@
 // The control-flow graph, which arrives drawn: an outline, and for small routines one with code.
 
-const LEAST_READABLE_SCALE = 0.7;
+const LEAST_READABLE_SCALE = 0.8;
+
+/** Turn a template's deflated text into the <svg> elements that it spells. */
+async function unpack(template) {
+  const bytes = Uint8Array.from(atob(template.content.textContent), (c) => c.charCodeAt(0));
+  const stream = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
+  const markup = `<graphs>${await new Response(stream).text()}</graphs>`;
+  const graphs = new DOMParser().parseFromString(markup, "application/xml").documentElement;
+  template.content.replaceChildren(...graphs.children);
+  template.removeAttribute("data-packed");
+}
 
 class GraphView {
   constructor(run, go) {
@@ -23,15 +33,21 @@ class GraphView {
     });
   }
 
-  show(routine) {
-    this.template = $(`graph-${routine.pc}`);
+  async show(routine) {
+    const template = (this.template = $(`graph-${routine.pc}`));
     this.svg = this.selected = null;
+    this.pane.replaceChildren();
+    if (template?.hasAttribute("data-packed")) await unpack(template);
+    if (template !== this.template) return; // another routine was opened meanwhile
     const hasCode = this.template?.content.childElementCount === 2;
     $("graph-option").hidden = !hasCode;
     $("graph-code").checked = hasCode && $("code").classList.contains("no-source");
     $("graph-facts").textContent = this.template ? this.facts() : "";
     if (this.template) this.draw();
-    else this.pane.replaceChildren(element("p", "empty", "Left out; emu cfg --trace draws it."));
+    else
+      this.pane.replaceChildren(
+        element("p", "empty", "Too large for this report; emu cfg --trace draws it."),
+      );
   }
 
   facts() {

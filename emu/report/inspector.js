@@ -21,7 +21,9 @@ class Inspector {
       "p",
       "",
       element("code", "", element("b", "", hex(pcOf(site))), `  ${routine.texts[index]}`),
-      ...[routine.comments[index], ...this.places(site)].filter(Boolean).map((t) => span("faint", t)),
+      ...[routine.comments[index], ...this.places(site)]
+        .filter(Boolean)
+        .map((t) => span("faint", t)),
     );
     const facts = [...this.counts(site), ...this.values(site)];
     this.box.replaceChildren(heading, element("p", "", ...facts));
@@ -41,8 +43,10 @@ class Inspector {
     const [count, taken] = [routine.counts[index], routine.taken[index]];
     yield span("", count ? `ran ${plural(count, "time")}` : "never ran");
     if (!count) return;
-    if (taken !== undefined) yield span("", `taken ${number(taken)}, not taken ${number(count - taken)}`);
-    if (routine.pressure) yield span("", `up to ${plural(routine.pressure[index], "live register")}`);
+    if (taken !== undefined)
+      yield span("", `taken ${number(taken)}, not taken ${number(count - taken)}`);
+    if (routine.pressure)
+      yield span("", `up to ${plural(routine.pressure[index], "live register")}`);
     for (const [register, dead, of] of routine.dead[index] ?? []) {
       yield span("dead", element("b", "", register), ` dead in ${number(dead)} of ${number(of)}`);
     }

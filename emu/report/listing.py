@@ -15,15 +15,16 @@ from emu.report.sources import Sources
 from emu.views.labels import find_labels, readable_text
 from emu.views.text import Data, one_line
 
-MAX_LISTED_INSTRUCTIONS = 120_000  # in one run's routines that ran; the first is always listed
-MAX_IDLE_INSTRUCTIONS = 15_000  # in the routines that never ran, over all runs
+MAX_LISTED_INSTRUCTIONS = 120_000  # in one run's routines that ran
+MAX_IDLE_INSTRUCTIONS = 25_000  # in the routines that never ran, over all runs
 
 
-def choose_routines(run: Measured, runs: int) -> tuple[list[Routine], list[Routine]]:
-    """Those to list, and those that there is no room for. A fault's come first, then the hottest."""
+def choose_routines(
+    run: Measured, idle: list[Routine], runs: int
+) -> tuple[list[Routine], list[Routine]]:
+    """Those to list, a fault's first and then the hottest; and those that there is no room for."""
     frames = [frame["pc"] for frame in run.fault["call_stack"]] if run.fault else []
     at_fault = {r: None for pc in frames for r in run.ran if 0 <= pc - r.pc < r.size}
-    idle = [routine for routine in run.image.routines if routine not in run.ran]
     listed: list[Routine] = []
     left_out: list[Routine] = []
     for routines, room in (
@@ -31,7 +32,7 @@ def choose_routines(run: Measured, runs: int) -> tuple[list[Routine], list[Routi
         (idle, MAX_IDLE_INSTRUCTIONS // runs),
     ):
         for routine in routines:
-            if room > 0 and (len(routine.instructions) <= room or not listed):
+            if room > 0 and len(routine.instructions) <= room:
                 room -= len(routine.instructions)
                 listed += [routine] if routine.instructions else []
             else:
@@ -43,7 +44,10 @@ def describe(routine: Routine, run: Measured, sources: Sources) -> Data:
     instructions, labels = routine.instructions, find_labels([routine])
     starts = {block.pc for block in routine.blocks}
     texts = [readable_text(ins, labels) for ins in instructions]
+    counts = [run.counts.executed.get(ins.pc, 0) for ins in instructions]
     places = list(enumerate(instructions))
+    # Which way a structural walk goes says nothing of the program.
+    branches = places if routine.image.architecture.has_values else []
     return {
         "name": one_line(routine.name),
         "image": one_line(os.path.basename(routine.image.name)),
@@ -52,21 +56,23 @@ def describe(routine: Routine, run: Measured, sources: Sources) -> Data:
         "size": routine.size,
         "offsets": [ins.pc - routine.pc for ins in instructions],
         "texts": [one_line(text) for text, _ in texts],
-        "kinds": "".join(map(_kind, instructions)),
-        "counts": [run.counts.executed.get(ins.pc, 0) for ins in instructions],
+        "kinds": "".join(map(_kind, instructions, counts)),
+        "counts": counts,
         "blocks": [n for n, ins in places if ins.pc in starts],
         "symbols": {n: symbol for n, (_, symbol) in enumerate(texts) if symbol},
         "comments": {n: one_line(comment) for n, ins in places if (comment := ins.comment)},
         "targets": {n: ins.target for n, ins in places if ins.target is not None},
-        "taken": {n: run.counts.taken.get(ins.pc, 0) for n, ins in places if ins.is_conditional},
+        "taken": {n: run.counts.taken.get(ins.pc, 0) for n, ins in branches if ins.is_conditional},
         **_source_lines(routine, sources),
         **_clauses(routine),
         **_registers(routine, run),
     }
 
 
-def _kind(ins: Instruction) -> str:
-    """Unknown, control, memory or plain."""
+def _kind(ins: Instruction, count: int) -> str:
+    """Unknown, control, memory or plain. What never ran is not coloured, which saves decoding."""
+    if not count:
+        return "p"
     if not ins.known:
         return "u"
     return "c" if ins.flow is not Flow.NEXT else "m" if ins.is_load or ins.is_store else "p"

@@ -54,6 +54,17 @@ class Measured:
         }
         self._by_pc: dict[tuple[str, str, str], dict[int, list[Data]]] = {}
 
+    def idle(self, is_alone: bool) -> list[Routine]:
+        """The file's routines that never ran; beside other runs, only those within reach."""
+        idle = [routine for routine in self.image.routines if routine not in self.ran]
+        if is_alone:
+            return idle
+        unreached, pending = {routine.name: routine for routine in idle}, list(self.ran)
+        for routine in pending:
+            named = (ins.symbol for ins in routine.instructions)
+            pending += (unreached.pop(name) for name in named if name and name in unreached)
+        return pending[len(self.ran) :]
+
     def rows(self, tool: str, key: str) -> list[Data]:
         """A list in a tool's result; empty if that tool was left out."""
         rows: list[Data] = self.results[tool][key] if tool in self.results else []
@@ -83,4 +94,6 @@ def measure(
 
     with suppress(TraceCut):
         for session in replay(trace, fresh_tools, program=program, progress=progress):
+            if session.interrupted and session.saved.complete:
+                continue  # by Ctrl-C, which the replay raises next
             yield Measured(session, *own.pop())

@@ -13,7 +13,7 @@ class Run {
     Object.assign(this, data, { position, files });
     this.sitesByLine = new Map(); // by "file number:line number"
     for (const routine of this.routines) {
-      routine.most = routine.counts.reduce((a, b) => Math.max(a, b));
+      routine.most = greatest(routine.counts);
       routine.lines?.forEach((line, index) => {
         if (!line) return;
         const key = line.join(":");

@@ -9,7 +9,6 @@ from typing import IO
 from urllib.parse import urlencode
 
 import jinja2
-from markupsafe import Markup
 
 from emu.report.chapter import Chapter
 from emu.views import svg
@@ -31,19 +30,16 @@ def write_page(
         )
     )
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    page = (
-        _environment()
-        .get_template("page.html")
-        .generate(
-            trace=os.path.basename(trace),
-            chapters=chapters,
-            page_notes=notes,
-            data={"files": sources, "runs": [chapter.data for chapter in chapters]},
-            style=Markup(style),
-            script=Markup(script),
-            style_hash=_hash(style),
-            script_hash=_hash(script),
-        )
+    template = _environment().get_template("page.html")
+    page = template.generate(
+        trace=os.path.basename(trace),
+        chapters=chapters,
+        page_notes=notes,
+        data={"files": sources, "runs": [chapter.data for chapter in chapters]},
+        style=style,
+        script=script,
+        style_hash=_hash(style),
+        script_hash=_hash(script),
     )
     out.writelines(page)
 
@@ -65,6 +61,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _printable(value: object) -> object:
+    """Spell out controls in all that a template prints, except what it marks as safe."""
     return one_line(value) if type(value) is str else value
 
 

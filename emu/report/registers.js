@@ -19,7 +19,7 @@ class RegisterView {
     this.routine = routine;
     this.chart = null;
     const { lanes, pressure, offsets } = routine;
-    const peak = pressure?.reduce((a, b) => Math.max(a, b));
+    const peak = greatest(pressure ?? []);
     $("register-facts").textContent = lanes ? `up to ${peak} live, in address order` : "";
     if (!lanes) {
       const why = routine.most ? "Left out by --quick." : "This routine never ran.";
@@ -54,11 +54,12 @@ class RegisterView {
     return shape("path", { class: "idle", d: d.join("") });
   }
 
+  /** Each step is the pressure just before an instruction, so it ends at that one's middle. */
   curve(peak) {
     const floor = CURVE_HEIGHT - 10;
     const y = (live) => (floor - ((floor - 10) * live) / (peak || 1)).toFixed(1);
     const steps = this.routine.pressure.map((live) => `V${y(live)}h1`).join("");
-    return shape("path", { class: "pressure", d: `M0 ${floor}${steps}V${floor}` });
+    return shape("path", { class: "pressure", d: `M-0.5 ${floor}${steps}V${floor}` });
   }
 
   /** A value is live from the middle of its write to the middle of its last read. */
@@ -85,9 +86,9 @@ class RegisterView {
     this.chart.setAttribute("width", this.unit * length);
     this.axis.replaceChildren();
     const step = Math.ceil(PIXELS_A_LABEL / this.unit);
-    for (let index = 0; index + step <= length; index += step) {
+    for (let index = 0; index + 0.7 * step <= length; index += step) {
       const label = span("", pcOf({ routine, index }).toString(16));
-      label.style.width = `${step * this.unit}px`;
+      label.style.width = `${Math.min(step, length - index) * this.unit}px`;
       this.axis.append(label);
     }
   }

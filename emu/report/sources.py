@@ -1,6 +1,7 @@
 """Source text: the lines that a trace holds, and whole files from a folder that the user names."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -12,9 +13,10 @@ from emu.views.text import Data, one_line
 MAX_SOURCE_BYTES = 2 << 20  # of one file
 MAX_SOURCE_FILES = 200
 MAX_LINE_LENGTH = 500
+_MOST_PARTS = 32  # of a path, from its end
 
 # A trace chooses the names, so it must not be able to pull a key or a password into a report.
-_SUFFIXES = frozenset(".c .h .cc .cpp .cxx .hh .hpp .hxx .inc .s .asm .rs .go .zig .f90".split())
+_SOURCE_SUFFIX = re.compile(r"\.(c|h|cc|hh|[ch](pp|xx)|inc|s|asm|rs|go|zig|f90)", re.IGNORECASE)
 
 
 class Sources:
@@ -44,7 +46,7 @@ class Sources:
             files.append({"name": one_line(name), "lines": shown})
         if self._folder and not self.read and not self.notes:
             self.notes.append("no source file of this program was found in the --source folder")
-        elif files and not any(file["lines"] for file in files):
+        elif files and not self._folder and not any(file["lines"] for file in files):
             self.notes.append("the trace has line numbers but no text; add it with --source DIR")
         return files
 
@@ -72,10 +74,10 @@ class Sources:
         """The folder's files whose path ends as `name` does, the longest match first."""
         if self._folder is None or not name.isprintable():
             return
-        parts = PurePosixPath(name.lstrip("/")).parts
+        parts = PurePosixPath(name.lstrip("/")).parts[-_MOST_PARTS:]
         for start in range(len(parts)):
             path = Path(os.path.realpath(self._folder.joinpath(*parts[start:])))
-            is_allowed = path.is_relative_to(self._folder) and path.suffix.lower() in _SUFFIXES
+            is_allowed = path.is_relative_to(self._folder) and _SOURCE_SUFFIX.fullmatch(path.suffix)
             if is_allowed and os.path.isfile(path):
                 yield path
 
