@@ -78,7 +78,8 @@ def pull_data(machine: BpfMachine, ctx: int, size: int) -> int:
 def mark_congestion(machine: BpfMachine, ctx: int) -> int:
     skb = machine.context_at(ctx, Skb)
     _, header = skb.headers()
-    protocol, _ = flows.skip_vlan_tags(skb.protocol, header, 0)
+    # Linux looks for tags an Ethernet header into the data, wherever the data starts.
+    protocol, _ = flows.skip_vlan_tags(skb.protocol, skb.data(), flows.ETHERNET_BYTES)
     if protocol not in IP_HEADER_BYTES or len(header) < IP_HEADER_BYTES[protocol]:
         return 0
     shift = 0 if protocol == IPV4 else 4

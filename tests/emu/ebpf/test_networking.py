@@ -3,6 +3,7 @@
 import functools
 import struct
 
+import bpf_code as b
 import captures
 import needs
 import pytest
@@ -41,6 +42,12 @@ def test_fields_are_set_and_read_back_by_name(session):
         "198.51.100.1",
     )
     assert session.context.redirect == Redirect("device", 5, flags=1)
+
+
+def test_a_cgroup_program_does_not_mark_congestion_in_a_vlan_tag():
+    frame = bytes(12) + bytes.fromhex("8100 0064 86dd 60") + bytes(60)
+    run = emu.Session(b.helper(97) + b.EXIT, isa="ebpf", type="cgroup_skb").run(packet=frame)
+    assert (run.value, run.packet[14:]) == (0, frame[14:])  # as Linux's test run gives
 
 
 def test_fields_last_one_run(session):
