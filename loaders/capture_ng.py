@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from emu.errors import InputError
 from emu.loaders.capture_links import converter
-from emu.loaders.capture_source import Source
+from emu.loaders.capture_source import CUT_SHORT, Source
 from emu.loaders.packets import PacketBatch, make_record
 
 MAGIC = b"\n\r\r\n"
@@ -91,7 +91,7 @@ class Reader:
         while size:
             step = min(size, len(self._source.fill()))
             if not step:
-                raise InputError("the capture is cut short")
+                raise InputError(CUT_SHORT)
             self._source.use(step)
             size -= step
 

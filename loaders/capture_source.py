@@ -8,6 +8,7 @@ from typing import BinaryIO
 from emu.errors import InputError
 
 MAX_RECORD_BYTES = 1 << 20  # of a packet or block with its header; also the size of a batch
+CUT_SHORT = "the capture is cut short; `tcpdump -r FILE -w NEW` saves its whole packets"
 
 _PIECE_BYTES = 1 << 16
 _GZIP = b"\x1f\x8b"
@@ -53,7 +54,7 @@ class Source:
                 f"a packet is damaged, or longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
             )
         if self._unused:
-            raise InputError("the capture is cut short")
+            raise InputError(CUT_SHORT)
 
     def _read(self, size: int) -> bytes:
         try:

@@ -80,6 +80,7 @@ class Job:
 
         inputs.check_takes_packets(machine, self._program)
         path = os.fspath(flags["pcap"])
+        name = "standard input" if path == "-" else path
         try:
             with open(
                 sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-"
@@ -87,9 +88,9 @@ class Job:
                 for batch in read_capture(file):
                     yield inputs.run_step(self._program, batch, repeat, ctx, mem)
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
+            raise InputError(f"{name}: {error.strerror}") from None
         except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+            raise InputError(f"{name}: {error}") from None
 
 
 def _assignments(given: Iterable[str] | Mapping[str, Any], usage: str) -> dict[str, Any]:
