@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping
+from io import IOBase
 from typing import Any
 
 from emu.errors import ToolError, unknown_name
@@ -161,6 +162,7 @@ class Instrumentation:
         for name, tool in self.tools.items():
             _drain(tool)
             results[name] = tool.finish()
+            _flush_files(tool)
         return results
 
     def _announce(self, runs: Runs) -> None:
@@ -213,6 +215,13 @@ def _check_hooks(name: str, tool: Tool) -> None:
 def _drain(tool: Tool) -> None:
     for buffer in tool._emu.buffers:
         buffer.drain()
+
+
+def _flush_files(tool: Tool) -> None:
+    """A tool sits in reference cycles, where Python may drop an open file's buffer unwritten."""
+    for value in vars(tool).values():
+        if isinstance(value, IOBase) and not value.closed:
+            value.flush()
 
 
 def _tool_line(error: BaseException) -> str:

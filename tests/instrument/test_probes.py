@@ -332,3 +332,12 @@ def test_the_taken_example(cli, tmp_path, engine):
     *events, report = map(json.loads, out.splitlines())
     assert (status, report["tools"]) == (0, {"taken": {"edges": [[32, 8, 3]]}})
     assert events == [{"tool": "taken", "kind": "taken", "pc": 32, "target": 8}] * 3
+
+
+def test_a_file_that_a_tool_leaves_open_is_written(tmp_path):
+    with open(tmp_path / "log", "w") as file:
+        tool = tool_with(on_ins=at(0, BEFORE, file.write, "seen"))
+        tool.file = file
+        with emu.Session(LOOP, [tool], isa="ebpf") as session:
+            session.run()
+        assert (tmp_path / "log").read_text() == "seen"
