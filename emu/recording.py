@@ -15,7 +15,7 @@ from emu.instrument.runs import Runs
 from emu.instrument.tracefile import effects
 from emu.instrument.tracefile.checks import checks_of
 from emu.instrument.tracefile.events import EventSaver
-from emu.instrument.tracefile.plain import NOT_PLAIN, new_packer
+from emu.instrument.tracefile.plain import MAX_NESTING, NOT_PLAIN, check_shape, new_packer
 from emu.recording_file import TraceFile
 
 if TYPE_CHECKING:
@@ -133,6 +133,6 @@ class Recorder(Journal):
 
 def _check_plain(tool: str, result: Any) -> None:
     try:
-        new_packer().pack(result)
+        check_shape(new_packer().pack(result), MAX_NESTING - 3)  # as deep as it is in a record
     except NOT_PLAIN as error:
         raise ToolError(f"tool {tool}: its result must be plain data: {error}") from None

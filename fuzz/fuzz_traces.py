@@ -1,4 +1,4 @@
-"""Traces, through `trace info`, `trace export` and `replay`.
+"""Traces, through `trace info`, `trace export`, `replay` and `report`.
 
 An input is a whole file, or else a msgpack list of records that gets valid chunks and checksums.
 """
@@ -24,6 +24,7 @@ _REPLAYS = (
     "replay --engine python -t itrace --only 1",
     "replay --engine llvm -t inscount",
     "trace export --format perfetto",
+    "report -o -",
 )
 _LONGEST_REPLAY = 100  # invocations of one step, or rounds of a loop
 
@@ -84,7 +85,7 @@ def mutate(data, rng):
         records = damage_tree(records, rng)
     try:
         return RECORDS + msgpack.packb(records)
-    except OverflowError:
+    except (OverflowError, ValueError):  # too wide or too deep for msgpack
         return data
 
 

@@ -1,5 +1,6 @@
 """Ways to damage bytes, ELF files, text and trees of plain data. Each takes a random.Random."""
 
+import functools
 import re
 import struct
 from contextlib import suppress
@@ -15,6 +16,7 @@ _ODD_TEXT = (
     *("0x", "0b", "08", "1e999", "nan", "1.5", "1_", "9" * 5000, "0x" + "f" * 5000, "(" * 2000),
 )
 _ODD_VALUES = (None, True, 1.5, float("inf"), float("nan"), 2**64 - 1, [], {}, [[]], {"": {}})
+_ODD_VALUES += tuple(functools.reduce(lambda v, _: [v], range(n), 0) for n in (190, 600))
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
 
 

@@ -273,6 +273,10 @@ def test_traces(file):
             "16,777,216 values",
             info(program, start, ["part", nothings], part, ["events", bytes(MIB)]),
         ),
+        "instrument.tracefile.plain.MAX_NESTING": (
+            "200 levels",
+            info(program, start, ["events", b"\x91" * 201 + b"\0"]),
+        ),
         "instrument.tracefile.reader.MAX_KEPT_BYTES": ("640 MiB", info(*[large, start] * 43)),
         "instrument.tracefile.reader.MAX_KEPT_VALUES": (
             "or 16,777,216 values",

@@ -93,7 +93,8 @@ def immediate_dominators(successors: Adjacency, root: int) -> dict[int, int]:
 
 def _preorder(successors: Adjacency, root: int) -> tuple[list[int], list[int]]:
     """The nodes as a depth-first search finds them, and the position of each one's parent."""
-    order, parents, seen, pending = [], [], [False] * len(successors), [(root, 0)]
+    order: list[int] = []
+    parents, seen, pending = [], [False] * len(successors), [(root, 0)]
     while pending:
         node, parent = pending.pop()
         if not seen[node]:

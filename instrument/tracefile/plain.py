@@ -7,7 +7,9 @@ import msgpack
 
 # One byte can stand for a list, so a record's size alone does not bound what it unpacks to.
 MAX_RECORD_VALUES = 16 << 20
+MAX_NESTING = 200  # of lists and maps, so that whatever prints a value can recurse
 
+_UNPACKER_LEVELS = 1024  # msgpack's own limit on nesting, which cannot be set
 _BIG_INTEGER = 1  # an extension type: two's complement, the most significant byte first
 _MAX_INTEGER_BYTES = 1024
 _ARRAY_TAGS = frozenset({*range(0x90, 0xA0), 0xDC, 0xDD})
@@ -25,11 +27,7 @@ def unpack(data: bytes) -> Any:
     """The one value in `data`. Anything else is a ValueError."""
     options = {"strict_map_key": False, "unicode_errors": "surrogatepass", "ext_hook": _extension}
     try:
-        # Skipping allocates nothing, so an array that only claims to be long is refused cheaply.
-        walker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
-        walker.feed(data)
-        walker.skip()
-        del walker
+        check_shape(data)
         if has_too_many_values(data, MAX_RECORD_VALUES):
             raise ValueError(f"it is past the limit of {MAX_RECORD_VALUES:,} values")
         try:
@@ -38,6 +36,18 @@ def unpack(data: bytes) -> Any:
             return msgpack.unpackb(data, object_pairs_hook=_with_tuple_keys, **options)
     except (msgpack.UnpackException, TypeError, RecursionError) as error:
         raise ValueError(str(error)) from None
+
+
+def check_shape(data: bytes, levels: int = MAX_NESTING) -> None:
+    """Skipping allocates nothing, so an array that only claims to be long is refused cheaply."""
+    wrapping = b"\x91" * (_UNPACKER_LEVELS - levels)  # arrays of one, to use up the other levels
+    walker = msgpack.Unpacker(max_buffer_size=len(wrapping) + len(data) + 1)
+    walker.feed(wrapping)
+    walker.feed(data)
+    try:
+        walker.skip()
+    except msgpack.StackError:
+        raise ValueError(f"it nests past the limit of {MAX_NESTING} levels") from None
 
 
 def has_too_many_values(data: bytes, room: int) -> bool:

@@ -248,5 +248,6 @@ def _is_report(report: Any) -> bool:
                 _all_text(returns)
                 and all(isinstance(count, int) for count in returns.values())
                 and isinstance(report.get("notes", []), list)
+                and isinstance(report.get("return_names", {}), dict)
             )
     return False

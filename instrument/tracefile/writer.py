@@ -7,7 +7,13 @@ from typing import IO, Any
 
 from emu.errors import Error, InputError
 from emu.instrument.tracefile.chunks import HEADER, MAX_RECORD_BYTES, Framer
-from emu.instrument.tracefile.plain import MAX_RECORD_VALUES, has_too_many_values, new_packer
+from emu.instrument.tracefile.plain import (
+    MAX_NESTING,
+    MAX_RECORD_VALUES,
+    check_shape,
+    has_too_many_values,
+    new_packer,
+)
 
 # Records that are lists of entries. They are written in this order, so that wherever a trace is
 # cut, what it holds of each is backed by the ones before.
@@ -53,6 +59,8 @@ class TraceWriter:
         packed = self._pack(entry)
         if len(packed) > _LARGE_ENTRY_BYTES:
             return self.write(stream, [entry])
+        if len(packed) >= MAX_NESTING:
+            check_shape(packed, MAX_NESTING - 1)  # it goes into an array
         self._pending[stream].append(packed)
         self._pending_bytes += len(packed)
         if self._pending_bytes > _FLUSH_BYTES or self.failure:
@@ -62,6 +70,7 @@ class TraceWriter:
     def write(self, type: str, value: Any) -> None:
         """Write a record now, after all the entries so far."""
         packed = self._pack(value)
+        check_shape(packed)
         self._check_size(type, packed)
         self._request((type, packed))
         self._wait()

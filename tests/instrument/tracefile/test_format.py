@@ -1,6 +1,7 @@
 """The file itself: what goes in comes out, and what is cut or damaged is told apart."""
 
 import contextlib
+import functools
 import io
 import json
 import tracemalloc
@@ -251,3 +252,23 @@ def test_any_value_under_a_good_checksum_is_read_or_refused(tmp_path, data):
     with contextlib.suppress(emu.Error):
         assert emu.open_trace(path).info()["events"] == len(list(emu.open_trace(path)))
         assert all(session.report() for session in emu.replay(path, ["inscount"]))
+
+
+def nested(levels):
+    return functools.reduce(lambda inner, _: [inner], range(levels), 0)
+
+
+def test_an_event_too_deep_to_read_back_is_not_written(tmp_path):
+    room = 197  # the record, the entry and the fields take three levels
+    path = traces.record_events(tmp_path / "t", lambda tool: tool.emit("deep", value=nested(room)))
+    assert [event["value"] for event in emu.open_trace(path)] == [nested(room)]
+    with pytest.raises(emu.ToolError, match="200 levels"):
+        traces.record_events(path, lambda tool: tool.emit("deep", value=nested(room + 1)))
+
+
+@pytest.mark.parametrize("names", [7, nested(900)], ids=["number", "deep"])
+def test_a_report_with_odd_names_is_malformed(tmp_path, cli, names):
+    records = traces.read_records(traces.record_events(tmp_path / "t", lambda tool: None))
+    dict(records)["report"]["report"]["return_names"] = names
+    status, _, error = cli("replay", traces.write_records(tmp_path / "t", records))
+    assert status == 2 and "'report' record is malformed" in error
