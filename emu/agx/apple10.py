@@ -135,6 +135,29 @@ def _floats() -> Iterator[Form]:
     yield _long("fmul", "0.0-0.2=1 2.0-2.2=5 4.0-4.1=2 13.4", [to, a, b, saturate])
 
 
+def _half_floats() -> Iterator[Form]:
+    """Bits that may select a uniform or an immediate are fixed, but for fadd's second source."""
+    to, family = _to(1, "3.1 !3.2 5.5"), "0.0-0.2=0 !4.2 !6.3"
+
+    def first(**marks: str) -> Operand:
+        return Registers("r", "1.0-1.1 3.3-3.7 6.0-6.1", 1, **marks, keep="1.7", last="8.2")
+
+    marks = {"abs": "6.2", "neg": "2.5", "keep": "9.2", "last": "9.3"}
+    b = _from("5.7 8.0-8.1 8.3-9.0", 1, "9.1", "9.2", False, **marks)
+    operands = [to, first(abs="9.5", neg="9.7"), b, flag("9.4", "sat")]
+    yield _long("fadd", f"{family} 2.0-2.2=4 4.0-4.1=2", operands)
+
+    b = Registers("r", _SECOND, 1, abs="8.5", neg="2.5", keep="8.0", last="6.2")
+    operands = [to, first(abs="9.7", neg="8.4"), b, flag("8.1", "sat")]
+    yield _long("fmul", f"{family} 2.0-2.2=5 4.0-4.1=2", operands)
+
+    b = Registers("r", _SECOND, 1, abs="11.3", neg="11.5", keep="10.4", last="6.2")
+    marks = {"abs": "11.6", "neg": "2.5", "keep": "10.6", "last": "10.7"}
+    c = Registers("r", "5.7 8.0-8.1 8.3-8.5 10.0-10.2", 1, **marks)
+    when = f"{family} 2.0-2.2=6 4.0-4.1=3 !10.3 !10.5 !11.1 !11.7"
+    yield _long("ffma", when, [to, first(abs="9.7", neg="11.2"), b, c])
+
+
 def _float_functions() -> Iterator[Form]:
     def source(index: str) -> Operand:
         return _from(index, _float_size("8.3", "8.4"), "4.2", "1.7", False, keep="1.7", last="8.5")
@@ -590,6 +613,7 @@ ENCODING = Encoding(
     [
         *_compact(),
         *_floats(),
+        *_half_floats(),
         *_float_functions(),
         *_integers(),
         *_bitwise(),

@@ -8,7 +8,7 @@ from itertools import pairwise, repeat
 
 from emu.agx import text
 from emu.agx.forms import LONGEST, UNKNOWN, Decoded, Encoding, Evidence, Form, Kind, LengthRule
-from emu.agx.operands import Value
+from emu.agx.operands import Role, Value
 from emu.errors import InputError, UsageError
 
 ENCODINGS = ("apple9", "apple10")
@@ -50,7 +50,7 @@ class Framing:
         self.doubts: list[int] = []
         self._forced: dict[int, Form] = {}  # by index, what the table must not be asked about
         if starts != rival_starts:
-            self._disown(starts, set(rival_starts), pc)
+            self._disown(code, starts, set(rival_starts), pc)
         for start in range(last, len(code), _DATA_BYTES):
             size = min(_DATA_BYTES, len(code) - start)
             self._forced[len(starts) - 1] = _DATA[size]
@@ -58,13 +58,22 @@ class Framing:
         self.raws = [code[start:end] for start, end in pairwise(starts)]
         self.starts = [pc + start for start in starts] if pc else starts  # with the code's end
 
-    def _disown(self, starts: list[int], agreed: set[int], pc: int) -> None:
-        """What only one of the two rules takes for an instruction is unknown."""
+    def _disown(self, code: bytes, starts: list[int], agreed: set[int], pc: int) -> None:
+        """What only one of the two rules takes for an instruction is unknown.
+
+        So is a disputed instruction whose result depends on its length.
+        """
+        decode, rival_length = self.encoding.decode, self.encoding.rival_length
         for index, (start, end) in enumerate(pairwise(starts)):
             if start not in agreed:
                 self._forced[index] = UNKNOWN[end - start]
             elif end not in agreed:
                 self.doubts.append(pc + start)
+                size = rival_length(code, start) or 0
+                longer = code[start : start + size].ljust(size, b"\0")
+                ours, theirs = decode(code[start:end]), decode(longer)
+                if ours.storage(Role.RESULT) != theirs.storage(Role.RESULT):
+                    self._forced[index] = UNKNOWN[end - start]
 
     def match(self, index: int) -> tuple[Form, int, Sequence[Value]]:
         if index in self._forced:

@@ -104,6 +104,22 @@ def test_what_only_one_length_rule_takes_for_an_instruction_is_unknown():
     assert "disagree on the length of the instruction at 0x0" in program.notes[0]
 
 
+def test_a_result_that_only_the_longer_length_shows_is_not_guessed():
+    code = shaders.assemble("fmul.persp u1, r2, r0, 1\ntile.acquire scope=0x600\nend")
+    assert guests.load(code, "apple9-mesa").image.instruction_at(0).writes == ("u1",)
+    for cut in code, code[:7]:
+        assert not guests.load(cut, "apple9").image.instruction_at(0).known
+
+
+@pytest.mark.parametrize(
+    ("line", "size"),
+    [("fadd r1h, r70l, r3h", 10), ("fmul r1h, r70l, r3h", 10), ("ffma r1h, r70l, r3h, r9l", 12)],
+)
+def test_half_floats_can_wait_for_apple10s_last_slot(line, size):
+    ins = shaders.instructions(f"{line}, wait=7\nend", "apple10")[0]
+    assert (ins.size, ins.writes, ins.reads[:2]) == (size, ("r1h",), ("r70l", "r3h"))
+
+
 def test_mesas_lengths_can_be_asked_for():
     code = shaders.assemble("fmul.persp/8 r3, r2, r0, 1\ntile.acquire scope=0x600\nend")
     assert "--isa apple9-mesa" in guests.load(code, "apple9").notes[0]
