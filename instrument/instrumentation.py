@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping
 from io import IOBase
@@ -219,7 +220,8 @@ def _drain(tool: Tool) -> None:
 
 def _flush_files(tool: Tool) -> None:
     """A tool sits in reference cycles, where Python may drop an open file's buffer unwritten."""
-    for value in vars(tool).values():
+    module = sys.modules.get(type(tool).__module__, tool)
+    for value in (*vars(tool).values(), *vars(module).values()):
         if isinstance(value, IOBase) and not value.closed:
             value.flush()
 
