@@ -53,7 +53,7 @@ def slices(data: memoryview) -> list[Slice]:
         cpu_type, cpu_subtype = unpack("<II", data, 4, "the header")
         return [Slice(cpu_type, cpu_subtype, data)]
     # The magic is not always in the fields' order, but only the right one gives a small count.
-    count, order = min((*unpack(f"{order}I", data, 4, "the header"), order) for order in "<>")
+    count, order = min((unpack(f"{order}I", data, 4, "the header")[0], order) for order in "<>")
     if count > MAX_SLICES:
         raise InputError(f"its header lists {count} slices; the limit is {MAX_SLICES}")
     entries = (unpack(f"{order}4I", data, 8 + 20 * n, "the list of slices") for n in range(count))
