@@ -8,6 +8,7 @@ from mutations import EDGES, damage_tree
 from needs import FIXTURES
 
 import emu
+from emu.ebpf.values import shallow
 
 _TRACING_FIELDS = """
     arg0 arg1 arg5 arg11 args[1] ret di regs regs[0] nr id filename common_pid meta seq_num addr
@@ -61,7 +62,7 @@ def check(data):
 
 def _parsed(data):
     try:
-        match json.loads(data):
+        match shallow(json.loads(data)):
             case [int(number), dict(fields), str() | None as mem]:
                 return number % len(_programs()), fields, mem or None
     except (ValueError, RecursionError):

@@ -111,7 +111,7 @@ def test_files(file):
     record = captures.pcap([]) + struct.pack("<4I", 0, 0, GIB, GIB)
     bomb = gzip.compress(record) + gzip.compress(bytes(MIB)) * 1024
     interfaces = captures.section() + captures.interface() * 65_537
-    run = ["run", XDP]
+    run, deep = ["run", XDP], "[" * 151 + "]" * 151
     cases = {
         "files.MAX_FILE_BYTES": ("512 MiB", ["info", file(size=512 * MIB + 1)]),
         "loaders.hex_text.MAX_HEX_CHARACTERS": (
@@ -120,6 +120,8 @@ def test_files(file):
         ),
         "loaders.hex_dumps.MAX_DUMP_BYTES": ("64 MiB", [*run, "--packet", dump]),
         "ebpf.maps.state_file.MAX_MAPS_FILE_BYTES": ("256 MiB", [*run, "--maps", file(size=GIB)]),
+        "ebpf.values.MAX_JSON_NESTING": ("150 levels", [*run, "--maps", file(deep)]),
+        "the same in a flag": ("150 levels", [*run, f"--ctx=rx_queue_index={deep}"]),
         "loaders.capture_source.MAX_RECORD_BYTES": ("1 MiB", [*run, "--pcap", file(bomb)]),
         "loaders.capture_ng.MAX_INTERFACES": ("65,536", [*run, "--pcap", file(interfaces)]),
         "cli.asm.MAX_SOURCE_BYTES": ("128 MiB", ["asm", "/dev/zero"]),

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from emu.ebpf import inputs
+from emu.ebpf.values import shallow
 from emu.errors import InputError, UsageError
 from emu.files import open_output, read_bytes
 from emu.instrument.journal import Step
@@ -104,7 +105,7 @@ def _assignments(given: Iterable[str] | Mapping[str, Any], usage: str) -> dict[s
             raise UsageError(f"{word!r} has no value: write {usage}")
         try:
             is_json = value.lstrip()[:1] in ("{", "[", '"')
-            values[name.strip()] = json.loads(value) if is_json else value.strip()
+            values[name.strip()] = shallow(json.loads(value)) if is_json else value.strip()
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{word!r}: its value is not valid JSON: {error}") from None
     return values

@@ -10,6 +10,8 @@ from emu.errors import Error, InputError
 if TYPE_CHECKING:
     from emu.loaders.btf import Btf
 
+MAX_JSON_NESTING = 150  # room for any BTF type, and for whatever prints a value to recurse
+
 _INTEGER_SIZES = (1, 2, 4, 8)
 _LONGEST_NUMBER = 2048  # characters; Python refuses to print one that is much longer
 
@@ -25,6 +27,17 @@ def parse_integer(text: str, what: str) -> int:
         return int(word, 10 if word.lstrip("+-").isdigit() else 0)
     except ValueError:
         raise InputError(f"{what}: {text!r} is not a number") from None
+
+
+def shallow(value: Any) -> Any:
+    """What `json.loads` gave, or a ValueError if it nests too deeply."""
+    level = [[value]]
+    for _ in range(MAX_JSON_NESTING + 1):
+        inside = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        level = [item for items in inside for item in items if type(item) in (list, dict)]
+        if not level:
+            return value
+    raise ValueError(f"it nests past the limit of {MAX_JSON_NESTING} levels")
 
 
 def integer_bytes(value: int, size: int, what: str) -> bytes:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from emu.ebpf.maps.keyed_views import InnerMapsView, KeyedView, ProgramsView
 from emu.ebpf.maps.state_values import entry_bytes, hex_bytes, name_bytes
+from emu.ebpf.values import shallow
 from emu.errors import InputError, UsageError, unknown_name
 from emu.files import StrPath, read_bytes
 
@@ -25,7 +26,7 @@ _KERNEL_NAME_LENGTH = 15
 def load(machine: BpfMachine, path: StrPath) -> None:
     text, name = read_bytes(path, MAX_MAPS_FILE_BYTES), os.fspath(path)
     try:
-        state = _parsed(text)
+        state = shallow(_parsed(text))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name}: not JSON: {_cause(error)}") from None
     try:
