@@ -7,6 +7,7 @@ from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from emu.ebpf import helper_numbers
+from emu.ebpf.integers import signed
 from emu.ebpf.isa import (
     FLOWS,
     FORMS,
@@ -20,7 +21,6 @@ from emu.ebpf.isa import (
 from emu.instrument.instruction import Flow, Operation
 
 REGISTERS = tuple(f"r{number}" for number in range(FRAME_POINTER + 1))
-WORD = (1 << 64) - 1
 
 _FIELDS = ("dst", "src", "offset", "imm")
 _LAYOUT = struct.Struct("<BBhi")
@@ -89,10 +89,6 @@ class Decoded(Operation):
         return tuple(dict.fromkeys(f"r{numbers.get(letter, letter)}" for letter in letters))
 
 
-def _signed_word(value: int) -> int:
-    return value - (value >> 63 << 64)
-
-
 _SPELLERS: dict[str, Callable[[Decoded], object]] = {
     "d": lambda op: op.dst,
     "s": lambda op: op.src,
@@ -103,7 +99,7 @@ _SPELLERS: dict[str, Callable[[Decoded], object]] = {
     "far": lambda op: f"{op.imm:+#x}",
     "n": lambda op: hex(op.offset),
     "kind": lambda op: hex(op.src),
-    "wide": lambda op: hex(_signed_word(op.imm)),
+    "wide": lambda op: hex(signed(op.imm)),
     "low": lambda op: hex(op.imm & 0xFFFFFFFF),
     "high": lambda op: hex(op.imm >> 32),
     "to": lambda op: hex(op.imm >> 16 & 0xFFFF),

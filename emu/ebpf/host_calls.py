@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from emu.ebpf import cells, errno, helper_numbers
-from emu.ebpf.decoder import WORD
+from emu.ebpf.integers import WORD, signed
 from emu.ebpf.maps.references import ProgramArray
 from emu.errors import Fault
 
@@ -77,5 +77,5 @@ class HostCalls:
 
     def load_from_packet(self, offset: int, size: int) -> int:
         """A legacy packet load: the big-endian value, or -1 to end the routine."""
-        data = self._machine.context.legacy_bytes(offset - (offset >> 63 << 64), size)
+        data = self._machine.context.legacy_bytes(signed(offset), size)
         return int.from_bytes(data, "big") if len(data) == size else -1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from emu.ebpf.decoder import Decoded, decode
+from emu.ebpf.integers import WORD
 from emu.ebpf.isa import Kind
 from emu.errors import InputError
 from emu.instrument.instruction import Flow, Instruction
@@ -12,12 +13,13 @@ from emu.loaders.bpf_types import Reference, Referent
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
+    from emu.loaders.btf import Btf
 
 
 class Links:
     """The image keeps the file's bytes; this says what runs in their place."""
 
-    def __init__(self, machine: BpfMachine, target_btf: bytes | None) -> None:
+    def __init__(self, machine: BpfMachine, target_btf: Btf | None) -> None:
         self._machine = machine
         self._patched: dict[int, Decoded] = {}
         self.unresolved: dict[int, str] = {}  # each faults only if it runs
@@ -48,7 +50,7 @@ class Links:
                 )
             else:
                 self.unresolved.pop(pc, None)
-                self._patched[pc] = Decoded(old.form, old.dst, 0, 0, address & (1 << 64) - 1)
+                self._patched[pc] = Decoded(old.form, old.dst, 0, 0, address & WORD)
 
     def _address(self, reference: Reference) -> int | None:
         machine = self._machine
@@ -68,14 +70,13 @@ class Links:
             what = f"the extern {reference.name} (it has no value)"
             address = self._machine.memory.allocate(what, 0).first
         slot = self._machine.data.sections[section].storage[offset : offset + 8]
-        slot[:] = (address & (1 << 64) - 1).to_bytes(8, "little")[: len(slot)]
+        slot[:] = (address & WORD).to_bytes(8, "little")[: len(slot)]
 
-    def _relocate_types(self, target_btf: bytes | None) -> None:
+    def _relocate_types(self, target: Btf | None) -> None:
         from emu.loaders import core
 
         program = self._machine.program
         assert program.source.btf is not None
-        target = self._machine.kernel_btf if target_btf else None
         patches = core.resolve(program.source.core_relocations, program.source.btf, target)
         for pc, patch in patches.items():
             if (ins := program.image.instruction_at(pc)) is None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf import cells
 from emu.ebpf.cells import PHASE_MASK, Phase
-from emu.ebpf.decoder import REGISTERS, WORD
+from emu.ebpf.decoder import REGISTERS
+from emu.ebpf.integers import WORD
 from emu.errors import Fault, ToolError
 from emu.instrument.context import Context, Frame
 

@@ -23,7 +23,7 @@ from emu.ebpf.mocks import Mock, Mocks
 from emu.ebpf.packet import Packet
 from emu.ebpf.program_types import RETURN_NAMES, TYPES, ProgramType, type_named
 from emu.ebpf.runner import Runner
-from emu.errors import Fault, InputError, UsageError
+from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath, read_bytes
 from emu.instrument.guest import Host, Machine
 from emu.instrument.instruction import Instruction
@@ -92,7 +92,7 @@ class BpfMachine(Machine):
         self.code = self.memory.allocate("the program's code", 0)
         self.helpers, self._mocks = Helpers(self), Mocks(self)
         self.data, self.map_table = Data(self), MapTable(self)
-        self.links = Links(self, self._btf)
+        self.links = Links(self, self.kernel_btf if self._btf else None)
         self.calls, self.live_context, self.runner = (
             HostCalls(self),
             LiveContext(self),
@@ -213,7 +213,8 @@ class BpfMachine(Machine):
         """The types that CO-RE relocates against: those given, or else the object's own."""
         from emu.loaders.btf import read_btf
 
-        return read_btf(self._btf) if self._btf else self.program.source.btf
+        with naming("--btf"):
+            return read_btf(self._btf) if self._btf else self.program.source.btf
 
     @cached_property
     def kernel_loads(self) -> frozenset[int]:

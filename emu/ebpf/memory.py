@@ -11,11 +11,11 @@ from array import array
 from collections.abc import Callable
 from typing import Any
 
+from emu.ebpf.integers import WORD
 from emu.errors import Fault, InputError
 
 SPACE_SHIFT, INDEX_SHIFT = 28, 44
 OFFSET_MASK, SPACE_MASK = (1 << SPACE_SHIFT) - 1, 0xFFFF
-WORD = (1 << 64) - 1
 
 # The gap keeps a 16-bit displacement from carrying one object's address into another's.
 MAX_OBJECT_BYTES = (1 << SPACE_SHIFT) - (1 << 17)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from emu.ebpf import errno, helper_numbers
 from emu.ebpf.helpers.registry import Model
+from emu.ebpf.integers import WORD
 from emu.ebpf.values import parse_integer
 from emu.errors import InputError, UsageError, unknown_name
 from emu.instrument.journal import Step, step_field
@@ -101,4 +102,4 @@ def _result(name: str, value: object) -> int:
         value = errors.get(value.upper()) or parse_integer(value, f"the mock of {name}")
     if not isinstance(value, int | SupportsIndex):
         raise UsageError(f"the mock of {name} must return an integer, not {value!r}")
-    return int(value) & (1 << 64) - 1
+    return int(value) & WORD

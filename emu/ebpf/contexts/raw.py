@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from emu.ebpf.contexts.base import ProgramContext
+from emu.ebpf.integers import WORD
 from emu.ebpf.memory import Space
 from emu.errors import UsageError
 
@@ -11,7 +12,7 @@ from emu.errors import UsageError
 class Raw(ProgramContext):
     default_frame = b""
     default_input = "no memory: r1 = r2 = 0"
-    value_mask = (1 << 64) - 1
+    value_mask = WORD
 
     _mem: bytes | None = None
     _space: Space | None = None

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf import cells
 from emu.ebpf.cells import Phase
-from emu.ebpf.decoder import REGISTERS, WORD, Decoded
+from emu.ebpf.decoder import REGISTERS, Decoded
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.plan import Segment
 from emu.ebpf.engine.probing import Lazy, Moment, Prober
 from emu.ebpf.helpers.registry import Model
+from emu.ebpf.integers import WORD
 from emu.ebpf.isa import SLOT, Kind
 from emu.errors import Fault
 from emu.instrument.image import Routine

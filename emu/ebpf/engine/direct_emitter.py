@@ -12,10 +12,11 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from emu.ebpf.cells import Trap
-from emu.ebpf.decoder import REGISTERS, WORD
+from emu.ebpf.decoder import REGISTERS
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.plan import Bump
 from emu.ebpf.engine.python_operations import RUNTIME, spell_alu, spell_test
+from emu.ebpf.integers import WORD
 from emu.ebpf.memory import OFFSET_MASK, SPACE_SHIFT
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from emu.ebpf import cells
 from emu.ebpf.cells import FRAME_BYTES, PHASE_MASK, Phase
-from emu.ebpf.decoder import REGISTERS, WORD
+from emu.ebpf.decoder import REGISTERS
 from emu.ebpf.engine import llvm_helpers
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.llvm_ir import GUEST, LIKELY, STATE, UNLIKELY, Function, pointer
 from emu.ebpf.engine.llvm_memory import Located, ends_inside, locate
 from emu.ebpf.engine.llvm_runtime import POLL_INTERVAL, RESULT, Runtime
 from emu.ebpf.engine.plan import Bump
+from emu.ebpf.integers import WORD
 from emu.ebpf.memory import INDEX_SHIFT, host_address
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer

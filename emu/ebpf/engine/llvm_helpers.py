@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from emu.ebpf import cells
-from emu.ebpf.decoder import WORD
 from emu.ebpf.engine.llvm_ir import GUEST, LIKELY, STATE, Function, Value, pointer
 from emu.ebpf.engine.llvm_memory import ends_inside, locate
 from emu.ebpf.engine.llvm_runtime import Runtime
+from emu.ebpf.integers import WORD
 from emu.ebpf.maps.lookup_cache import MULTIPLIER, LookupCache
 from emu.ebpf.memory import INDEX_SHIFT, Space, host_address
 

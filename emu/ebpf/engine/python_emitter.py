@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from emu.ebpf.cells import FRAME_BYTES
-from emu.ebpf.decoder import REGISTERS, WORD
+from emu.ebpf.decoder import REGISTERS
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.plan import Bump
 from emu.ebpf.engine.python_layout import Line, lay_out
 from emu.ebpf.engine.python_operations import low, spell_alu, spell_test
+from emu.ebpf.integers import WORD
 from emu.ebpf.memory import OFFSET_MASK, SPACE_SHIFT
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer

@@ -5,20 +5,16 @@ from typing import Any
 
 from emu.ebpf.cells import Trap
 from emu.ebpf.engine.emitter import Value
+from emu.ebpf.integers import signed
 
 _FORMATS = {8: "<B", 16: "<H", 32: "<I", 64: "<Q"}
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 
 
-def _signed(value: int, bits: int) -> int:
-    sign = 1 << bits - 1
-    return (value & 2 * sign - 1 ^ sign) - sign
-
-
 def _sdiv(left: int, right: int, bits: int) -> int:
     """Towards zero, where Python's operators round down."""
-    left, right = _signed(left, bits), _signed(right, bits)
+    left, right = signed(left, bits), signed(right, bits)
     quotient = abs(left) // abs(right) if right else 0
     return (quotient if (left < 0) == (right < 0) else -quotient) & (1 << bits) - 1
 
@@ -69,7 +65,7 @@ def spell_alu(op: str, bits: int, left: Value, right: Value) -> Value:
         return low(right, bits)
     if op in _WRAPPING:
         if right.isdigit():
-            right = str(_signed(int(right), bits))  # small integers are quicker
+            right = str(signed(int(right), bits))  # small integers are quicker
         return f"({left}{_WRAPPING[op]}{right}&{mask})"
     if op in _BITWISE:
         if op == "and" and right.isdigit():

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from emu.ebpf import cells
 from emu.ebpf.cells import PHASE_MASK, Phase
-from emu.ebpf.decoder import REGISTERS, WORD
+from emu.ebpf.decoder import REGISTERS
 from emu.ebpf.engine.direct_emitter import DirectEmitter
 from emu.ebpf.engine.executor import Executor
 from emu.ebpf.engine.plan import Plan, loops, segments
 from emu.ebpf.engine.python_emitter import PythonEmitter
 from emu.ebpf.engine.python_operations import RUNTIME
 from emu.ebpf.engine.translator import Translator
+from emu.ebpf.integers import WORD
 from emu.ebpf.memory import Space
 from emu.instrument.image import Routine
 

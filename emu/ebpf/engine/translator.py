@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from emu.ebpf.cells import Phase
-from emu.ebpf.decoder import REGISTERS, WORD, Decoded
+from emu.ebpf.decoder import REGISTERS, Decoded
 from emu.ebpf.engine.calls import Calls
 from emu.ebpf.engine.emitter import Emitter, Value
 from emu.ebpf.engine.plan import Plan, Segment, loop_heads, runs_straight_on, segments
 from emu.ebpf.engine.probing import Access, Moment, Prober
+from emu.ebpf.integers import WORD
 from emu.ebpf.isa import Kind
 from emu.instrument.image import Routine
 from emu.instrument.instruction import Instruction

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from emu.ebpf.errno import E2BIG, EINVAL
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.host_calls import MAX_LOOPS
+from emu.ebpf.integers import s32
 from emu.ebpf.maps.base import KeyedMap
 
 if TYPE_CHECKING:
@@ -37,9 +38,9 @@ def for_each(machine: BpfMachine, handle: int, callback: int, data: int, flags: 
 
 @helper("bpf_iter_num_new")
 def numbers_new(machine: BpfMachine, iterator: int, start: int, end: int) -> int:
-    start, end = _signed(start), _signed(end)
+    start, end = s32(start), s32(end)
     error = -EINVAL if start > end else -E2BIG if end - start > MAX_LOOPS else 0
-    state = (0, 0) if error else (_signed(start - 1), end)
+    state = (0, 0) if error else (s32(start - 1), end)
     machine.memory.write(iterator, _NUMBERS.pack(*state))
     return error
 
@@ -60,7 +61,3 @@ def numbers_next(machine: BpfMachine, iterator: int) -> int:
 def numbers_destroy(machine: BpfMachine, iterator: int) -> int:
     machine.memory.write(iterator, bytes(8))
     return 0
-
-
-def _signed(register: int) -> int:
-    return (register & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)

@@ -9,7 +9,7 @@ from emu.ebpf.contexts.structs import GuestStruct, StructContext
 from emu.ebpf.errno import E2BIG, EINVAL
 from emu.ebpf.helpers.net_skb import fill
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import s32
+from emu.ebpf.integers import s32
 from emu.errors import Fault
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from emu.ebpf.contexts.skb import Skb
 from emu.ebpf.errno import EACCES, EFAULT, EINVAL, ENOTSUPP
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32
+from emu.ebpf.integers import U32
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

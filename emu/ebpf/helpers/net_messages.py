@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from emu.ebpf.contexts.sockets import SkMsg
 from emu.ebpf.errno import EINVAL, ENOMEM
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32
+from emu.ebpf.integers import U32
 from emu.ebpf.packet import MAX_PACKET_BYTES
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from emu.ebpf.errno import EEXIST, EINVAL, ENOENT, ENOMSG, ENOSPC, EPERM
 from emu.ebpf.helpers.net_skb import fill
 from emu.ebpf.helpers.net_sockets import is_full
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32, s32
+from emu.ebpf.integers import U32, s32
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -11,7 +11,7 @@ from emu.ebpf.contexts.xdp import Xdp
 from emu.ebpf.errno import EINVAL, ENOENT, EOPNOTSUPP, ERANGE
 from emu.ebpf.helpers.net_routes import has_device
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32, s32
+from emu.ebpf.integers import U32, s32
 from emu.ebpf.maps.base import index_of, key_at
 from emu.ebpf.maps.slab import backing
 from emu.ebpf.maps.targets import CpuMap, DeviceMap, SocketMap, XskMap

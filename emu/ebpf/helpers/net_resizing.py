@@ -18,7 +18,7 @@ from emu.ebpf.contexts.flows import (
 from emu.ebpf.contexts.skb import GSO_SIZE, Skb, SkSkb
 from emu.ebpf.errno import EALREADY, EFAULT, EINVAL, ENOMEM, ENOTSUPP
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32, s32
+from emu.ebpf.integers import U32, s32
 from emu.ebpf.packet import MAX_PACKET_BYTES
 
 if TYPE_CHECKING:

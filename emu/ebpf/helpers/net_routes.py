@@ -9,7 +9,7 @@ from emu.ebpf.contexts.skb import GSO_SIZE, Skb
 from emu.ebpf.contexts.structs import PacketContext
 from emu.ebpf.errno import EAFNOSUPPORT, EINVAL, ENODEV, ENOENT, ENONET, EPROTO
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32, s32
+from emu.ebpf.integers import U32, s32
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

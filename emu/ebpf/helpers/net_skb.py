@@ -11,7 +11,7 @@ from emu.ebpf.contexts.structs import PacketContext
 from emu.ebpf.errno import EFAULT, EINVAL, ENOMEM, EOPNOTSUPP
 from emu.ebpf.helpers.net_checksums import fold
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32
+from emu.ebpf.integers import U32
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -13,7 +13,7 @@ from emu.ebpf.contexts.sockets import SkLookup, SockAddr
 from emu.ebpf.contexts.structs import GuestStruct, Redirect, StructContext
 from emu.ebpf.errno import EAFNOSUPPORT, EEXIST, EINVAL, EOPNOTSUPP
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32, s32
+from emu.ebpf.integers import U32, s32
 from emu.ebpf.maps.targets import Sockets
 from emu.errors import Fault
 

@@ -12,7 +12,7 @@ from emu.ebpf.errno import EACCES, EINVAL, ENOENT, EPROTONOSUPPORT
 from emu.ebpf.helpers.net_options import find_header_option
 from emu.ebpf.helpers.net_sockets import socket_at
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32
+from emu.ebpf.integers import U32
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -11,7 +11,7 @@ from emu.ebpf.errno import EINVAL, ENOENT, ENOMEM, EPROTO
 from emu.ebpf.helpers.net_checksums import checksum
 from emu.ebpf.helpers.net_skb import fill
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.xdp import U32
+from emu.ebpf.integers import U32
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

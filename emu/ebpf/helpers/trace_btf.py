@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from emu.ebpf.errno import EINVAL, ENOENT
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace_format import FormatError, hashed_pointer
-from emu.ebpf.helpers.trace_text import U32, write_string
+from emu.ebpf.helpers.trace_text import write_string
+from emu.ebpf.integers import U32
 from emu.ebpf.kernel.memory import read_error
 from emu.errors import Fault
 from emu.loaders.btf_types import COMPOSITES, ENUMS, MODIFIERS, Kind, Member, Type

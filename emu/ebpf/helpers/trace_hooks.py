@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf.errno import EBADF, EINVAL, ENOENT, EOPNOTSUPP
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.trace_text import U32
+from emu.ebpf.integers import U32, signed
 
 if TYPE_CHECKING:
     from emu.ebpf.contexts.tracing_base import TracingContext
@@ -26,10 +26,6 @@ def _call(machine: BpfMachine, ctx: int) -> BtfArguments:
     from emu.ebpf.contexts.tracing_calls import BtfArguments
 
     return machine.context_at(ctx, BtfArguments)
-
-
-def _signed(value: int) -> int:
-    return value - (value >> 63 << 64)
 
 
 @helper("bpf_get_func_ip")
@@ -66,7 +62,7 @@ def result(machine: BpfMachine, ctx: int, into: int) -> int:
 @helper("bpf_override_return")
 def override_return(machine: BpfMachine, ctx: int, value: int) -> int:
     _context(machine, ctx)
-    machine.kernel.record("override_return", value=_signed(value))
+    machine.kernel.record("override_return", value=signed(value))
     return 0
 
 

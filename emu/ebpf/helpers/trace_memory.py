@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf.errno import EFAULT, EINVAL, ENAMETOOLONG, ENOENT
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.trace_text import U32, write_string
+from emu.ebpf.helpers.trace_text import write_string
+from emu.ebpf.integers import U32
 from emu.ebpf.kernel.memory import read_error
 from emu.ebpf.maps.kinds import POSSIBLE_CPUS
 from emu.errors import Fault

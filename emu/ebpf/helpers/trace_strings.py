@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf.errno import E2BIG, EINVAL, ENOENT, ERANGE
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.trace_text import U32, constant_string
+from emu.ebpf.helpers.trace_text import constant_string
+from emu.ebpf.integers import U32
 from emu.ebpf.kernel.memory import read_error
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf.errno import EFAULT, EINVAL, ENOENT, EOPNOTSUPP
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.trace_text import U32
+from emu.ebpf.integers import U32
 from emu.ebpf.maps.stacks import StackTraces
 from emu.errors import Fault
 

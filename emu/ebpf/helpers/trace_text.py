@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from emu.ebpf.errno import EINVAL
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace_format import MAX_FORMAT_BYTES, FormatError, format_text
+from emu.ebpf.integers import U32
 from emu.ebpf.kernel.seq import RECORD_BYTES
 from emu.errors import Fault
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
-U32 = 0xFFFFFFFF
 
 _MOST_ARGUMENTS = 12
 _LINE_BYTES = 1023

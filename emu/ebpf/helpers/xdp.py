@@ -7,17 +7,13 @@ from typing import TYPE_CHECKING
 from emu.ebpf.contexts.xdp import HEADROOM, MAX_METADATA, PAGE, PAGE_END, Xdp
 from emu.ebpf.errno import EACCES, EFAULT, EINVAL, EOPNOTSUPP
 from emu.ebpf.helpers.registry import helper
+from emu.ebpf.integers import U32, s32
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
-U32 = 0xFFFFFFFF
 _PAGE_START = HEADROOM - MAX_METADATA
 _SHORTEST = 14  # an Ethernet header
-
-
-def s32(register: int) -> int:
-    return (register & U32 ^ 1 << 31) - (1 << 31)
 
 
 @helper("bpf_xdp_adjust_head")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum
 
 from emu.ebpf.errno import EFAULT, ERANGE
+from emu.ebpf.integers import WORD
 from emu.ebpf.memory import (
     COUNT,
     INDEX_SHIFT,
@@ -14,7 +15,6 @@ from emu.ebpf.memory import (
     SPACE_MASK,
     SPACE_SHIFT,
     STRIDE,
-    WORD,
     Memory,
 )
 from emu.errors import InputError

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from emu.ebpf.integers import WORD
 from emu.ebpf.kernel.memory import MAX_ARENA_BYTES, KernelMemory, Side
 from emu.ebpf.kernel.registers import Architecture, architecture_of
 from emu.ebpf.kernel.seq import SeqFile
@@ -14,7 +15,6 @@ from emu.ebpf.kernel.symbols import Symbols
 from emu.ebpf.kernel.tasks import Task, Tasks
 from emu.ebpf.kernel.types import Typed, Types, nested
 from emu.ebpf.kernel.values import Origin, Values
-from emu.ebpf.memory import WORD
 from emu.errors import InputError, UsageError
 from emu.instrument.journal import Step, step_field
 

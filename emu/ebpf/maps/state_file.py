@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from emu.ebpf.maps.keyed_views import InnerMapsView, KeyedView, ProgramsView
 from emu.ebpf.maps.state_values import entry_bytes, hex_bytes, name_bytes
 from emu.ebpf.values import shallow
-from emu.errors import InputError, UsageError, unknown_name
+from emu.errors import InputError, UsageError, naming, unknown_name
 from emu.files import StrPath, read_bytes
 
 if TYPE_CHECKING:
@@ -25,10 +25,11 @@ _KERNEL_NAME_LENGTH = 15
 
 def load(machine: BpfMachine, path: StrPath) -> None:
     text, name = read_bytes(path, MAX_MAPS_FILE_BYTES), os.fspath(path)
-    try:
-        state = shallow(_parsed(text))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name}: not JSON: {_cause(error)}") from None
+    with naming(name):
+        try:
+            state = shallow(_parsed(text))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"not JSON: {_cause(error)}") from None
     try:
         _Loader(machine, name).load(state)
     except (InputError, UsageError) as error:
@@ -40,7 +41,7 @@ def _parsed(data: bytes) -> Any:
     text = re.sub(
         r'": (?<!\\": )(0x[0-9a-f]+)', r'": "\1"', data.decode(json.detect_encoding(data))
     )
-    return json.loads(text, object_pairs_hook=_flattened if '"":' in text else None)
+    return json.loads(text, object_pairs_hook=_flattened)
 
 
 def _cause(error: Exception) -> str:
@@ -56,6 +57,8 @@ def _cause(error: Exception) -> str:
 def _flattened(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in pairs:
+        if name in fields and name.isidentifier():
+            raise InputError(f"{name!r} stands twice in one JSON object")
         fields |= value if not name and isinstance(value, dict) else {name: value}
     return fields
 

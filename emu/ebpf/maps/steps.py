@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from emu.ebpf.integers import WORD
 from emu.ebpf.maps.base import KeyedMap, Map
 from emu.ebpf.maps.references import MapOfMaps
 from emu.errors import InputError
@@ -79,7 +80,7 @@ def _perform_without_keys(map_: Map, action: str, step: Step) -> Any:
 
 def _flags(step: Step) -> int:
     flags: int = step_field(step, "flags", int)
-    return flags & (1 << 64) - 1
+    return flags & WORD
 
 
 def _sized(data: object, size: int | None) -> bytes:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from emu.ebpf import errno
+from emu.ebpf.integers import WORD
 from emu.ebpf.maps.base import ANY, EXIST, NOEXIST, Map
 from emu.errors import UsageError, unknown_name
 
@@ -55,7 +56,7 @@ class MapView(ABC):
 def update_flags(flags: int | str) -> int:
     """A number, or a name such as "noexist" or "BPF_NOEXIST"."""
     if isinstance(flags, int):
-        return flags & (1 << 64) - 1
+        return flags & WORD
     name = str(flags).lower().removeprefix("bpf_")
     if name not in _FLAGS:
         raise UsageError(unknown_name("flag", flags, _FLAGS))

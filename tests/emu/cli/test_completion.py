@@ -12,7 +12,7 @@ from emu.cli.main import COMMANDS, cli
         (["run"], "--pca", ["--pcap", "--pcap-out"]),
         (["replay", "-t"], "insc", ["inscount"]),
         (["run", "-t"], f"{EXAMPLES}/tak", [f"{EXAMPLES}/taken.py"]),
-        (["dis", "--isa"], "apple", ["apple9", "apple10"]),
+        (["dis", "--isa"], "a18", ["a18", "a18pro"]),
         (["run", f"{EXAMPLES}/crunch.bpf.o", "--prog"], "", ["mix", "scatter", "collatz"]),
         (["run", "absent.o", "--prog"], "", []),
     ],

@@ -288,3 +288,11 @@ def test_a_typed_program_returns_32_bits(engine):
     code = b.mov(0, -1) + b.EXIT
     assert emu.Session(code, isa="ebpf", engine=engine, type="xdp").run().value == 2**32 - 1
     assert emu.Session(code, isa="ebpf", engine=engine).run().value == 2**64 - 1
+
+
+def test_start_files_that_cannot_be_meant_are_refused(cli, tmp_path):
+    (tmp_path / "twice.json").write_text('{"table": {"1": 2}, "table": {"3": 4}}')
+    status, _, err = cli("run", CALLS, "--maps", tmp_path / "twice.json")
+    assert (status, "'table' stands twice" in err) == (2, True)
+    status, _, err = cli("run", CALLS, "--btf", tmp_path / "twice.json")
+    assert (status, "--btf" in err) == (2, True)

@@ -1,0 +1,12 @@
+"""Registers are unsigned; these read them as C's other integer types."""
+
+WORD, U32 = (1 << 64) - 1, (1 << 32) - 1
+
+
+def signed(value: int, bits: int = 64) -> int:
+    sign = 1 << bits - 1
+    return (value & 2 * sign - 1 ^ sign) - sign
+
+
+def s32(value: int) -> int:
+    return (value & U32 ^ 1 << 31) - (1 << 31)
