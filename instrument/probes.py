@@ -27,6 +27,8 @@ class IPoint(Enum):
     TAKEN_BRANCH = auto()
     ANYWHERE = auto()
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and each probe is looked up
+
 
 class Place(Enum):
     """Where an engine fires a probe. Points on blocks and traces reduce to the first three."""
@@ -37,6 +39,12 @@ class Place(Enum):
     ENTRY = auto()  # keyed by the routine's pc, like EXIT
     EXIT = auto()
 
+    __hash__ = object.__hash__
+
+
+_NO_KINDS: frozenset[ArgKind] = frozenset()
+_by_rank = attrgetter("rank")
+
 
 class Probe:
     """One action at one place. `args` mixes Expressions with constants."""
@@ -46,7 +54,8 @@ class Probe:
     def __init__(self, args: tuple[object, ...], when: Expression | None) -> None:
         self.args, self.when = args, when
         self.rank = 0  # the position of its tool
-        self.kinds = frozenset(leaf.kind for leaf in self.leaves())
+        is_bare = not args and when is None
+        self.kinds = _NO_KINDS if is_bare else frozenset(leaf.kind for leaf in self.leaves())
 
     def leaves(self) -> list[Arg]:
         """Every Arg in its arguments and its condition."""
@@ -115,12 +124,16 @@ class ProbeTable:
         self.taken: dict[int, list[Probe]] = {}
         self.entry: dict[int, list[Probe]] = {}
         self.exit: dict[int, list[Probe]] = {}
-        self.by_place = dict(
-            zip(Place, (self.before, self.after, self.taken, self.entry, self.exit), strict=True)
-        )
+        self.by_place = {
+            Place.BEFORE: self.before,
+            Place.AFTER: self.after,
+            Place.TAKEN: self.taken,
+            Place.ENTRY: self.entry,
+            Place.EXIT: self.exit,
+        }
 
     def add(self, place: Place, pc: int, probe: Probe) -> None:
-        insort(self.by_place[place].setdefault(pc, []), probe, key=attrgetter("rank"))
+        insort(self.by_place[place].setdefault(pc, []), probe, key=_by_rank)
 
     def at(self, place: Place, pc: int) -> Sequence[Probe]:
         return self.by_place[place].get(pc, ())

@@ -92,11 +92,13 @@ def command(
       emu run -t inscount -- /bin/ls -l
     """
     flags = {name: value for name, value in guest_flags.items() if value not in (None, ())}
-    file = _on_path(file)
+    typed, file = file, _on_path(file)
     program = guests.load(file, isa)
     settings = {name: flags.pop(name) for name in program.setting_names & flags.keys()}
     if "args" in flags and "args" not in program.job_names:
         raise UsageError(f"unexpected argument {flags['args'][0]!r}: {program.kind} takes none")
+    if "argv0" in program.job_names:
+        flags["argv0"] = typed
     entry_points = _entry_points(program, prog, flags)
     inputs = [file, *guest_flags["maps"], *(split_spec(tool)[0] for tool in tools)]
     inputs += filter(None, map(guest_flags.get, _INPUT_FILES))
