@@ -6,14 +6,17 @@ from needs import EXAMPLES, FIXTURES
 
 mutate = damage_elf
 
-_FLAGS = ("--show-maps", "--show-maps --json", "--type xdp -t coverage", "--type raw -t calltrace")
+_FLAGS = (
+    *("--show-maps", "--show-maps --json --events", "--type xdp -t coverage"),
+    *("--type raw -t calltrace", "--ctx task.mm.arg_start=4", "--ctx arg0=/etc/hosts"),
+)
 
 
 def seeds():
     paths = sorted([*FIXTURES.rglob("*.o"), *EXAMPLES.rglob("*.o")])
     # One version of clang stands for the rest, and large objects make slow inputs.
     alike = [path for path in paths if path.name.startswith("clang-") and "19-v4" not in path.name]
-    return [p.read_bytes() for p in paths if p not in alike and p.stat().st_size < 33_000]
+    return [p.read_bytes() for p in paths if p not in alike and p.stat().st_size < 45_000]
 
 
 def check(data):

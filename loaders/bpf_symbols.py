@@ -33,7 +33,7 @@ class Symbols:
         for symbol in self.table:
             if symbol.name and symbol.kind <= elf.FUNCTION:
                 self._by_section[symbol.section].append(symbol)
-        self._undefined = {symbol.name: symbol for symbol in self._by_section[elf.UNDEFINED]}
+        self._undefined = {s.name: s for s in self.table if s.name and s.section == elf.UNDEFINED}
         self._layouts = {each.name: each for each in btf.of_kind(Kind.DATASEC)} if btf else {}
         self._variable_names = Names()
 

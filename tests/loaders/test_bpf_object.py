@@ -203,6 +203,16 @@ def test_externs():
     }
 
 
+def test_an_undefined_symbol_of_any_kind_is_an_extern():
+    data = (LOADING / "externs.bpf.o").read_bytes()
+    table = bytes(next(each for each in Elf(data).sections if each.kind == "SYMTAB").data)
+    changed = bytearray(table)
+    for at in range(24, len(table), 24):
+        changed[at + 4] |= 6 * (table[at + 6 : at + 8] == bytes(2))  # STT_TLS
+    externs = read_object(data.replace(table, changed)).externs
+    assert changed != table and externs == fixture("externs.bpf.o").externs
+
+
 def test_without_btf_a_called_extern_is_a_function(tmp_path):
     description = read_object(processed(tmp_path, "externs.bpf.o", "-R", ".BTF", "-R", ".BTF.ext"))
     functions = {each.name for each in description.externs if each.is_function}

@@ -103,10 +103,10 @@ class Tracepoint(TracingContext):
     def _append(self, location: re.Match[str], value: object, start: int) -> int:
         assert self.struct
         data = value if isinstance(value, bytes) else text_bytes(str(value)) + b"\0"
-        if (end := start + len(data)) > self.room:
+        offset, end = self.kernel.types.place(self.struct, location[0]).offset, start + len(data)
+        if max(end, offset + 4) > self.room:
             raise InputError(f"{location[2]}: an event's record has at most {self.room} bytes")
         self.template[start:end] = data
-        offset = self.kernel.types.place(self.struct, location[0]).offset
         counted_from = offset + 4 if location[1] else 0
         Field(location[0], offset, 4).write(self.template, len(data) << 16 | start - counted_from)
         return end

@@ -164,3 +164,17 @@ def test_the_command_line_is_enough(cli):
     status, out, _ = cli("run", HOOKS, "--prog", "execve", *fields)
     assert status == 0
     assert "/bin/true --help" in out
+
+
+def test_a_string_field_that_btf_puts_outside_the_record():
+    data = HOOKS.read_bytes()
+    btf = emu.load(data).source.btf
+    field = btf.member(btf.find("trace_event_raw_sched_process_exec").id, "__data_loc_filename")
+    name = data.index(b"__data_loc_filename\0", start := data.index(b"\x9f\xeb\1\0\x18")) - start
+    strings = 24 + struct.unpack_from("<I", data, start + 16)[0]
+    sound, far = (
+        struct.pack("<3I", name - strings, field.type_id, at) for at in (field.bit_offset, 1 << 20)
+    )
+    assert sound in data
+    with pytest.raises(emu.InputError, match="at most 8192 bytes"):
+        emu.Session(data.replace(sound, far)).run("exec")
