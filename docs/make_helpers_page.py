@@ -8,6 +8,12 @@ from emu.ebpf.helpers.registry import all_models
 from emu.ebpf.maps.kinds import KINDS
 from emu.ebpf.program_types import TYPES
 
+INTRODUCTION = (
+    "`docs/make_helpers_page.py` writes this page. [Maps](maps.md), [networking](networking.md) "
+    "and [tracing](tracing.md) say how the models behave. Any helper or kfunc can be "
+    "[mocked](ebpf.md#the-library); one with neither a model nor a mock is a fault that names it."
+)
+
 
 def spelled(names):
     return ", ".join(f"`{name}`" for name in names)
@@ -19,9 +25,7 @@ def page():
     lines = [
         "# Supported helpers, maps and program types",
         "",
-        "`docs/make_helpers_page.py` writes this page. [Maps](maps.md), [networking](networking.md)",
-        "and [tracing](tracing.md) say how the models behave. Any helper or kfunc can be",
-        "[mocked](ebpf.md#the-library); one with neither a model nor a mock is a fault that names it.",
+        fill(INTRODUCTION, 100),
         "",
         "## Helpers",
         "",

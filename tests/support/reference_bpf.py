@@ -7,7 +7,9 @@ import bpf_code as b
 
 MEM_ADDRESS, STACK_ADDRESS, WORD = 1 << 40, 1 << 41, 2**64 - 1
 _COMPARE = {
-    **{b.JEQ: operator.eq, b.JNE: operator.ne, b.JSET: operator.and_},
+    b.JEQ: operator.eq,
+    b.JNE: operator.ne,
+    b.JSET: operator.and_,
     **dict.fromkeys((b.JGT, b.JSGT), operator.gt),
     **dict.fromkeys((b.JGE, b.JSGE), operator.ge),
     **dict.fromkeys((b.JLT, b.JSLT), operator.lt),
