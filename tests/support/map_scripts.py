@@ -9,7 +9,11 @@ LOOKUP, UPDATE, DELETE, INCREMENT = range(4)
 # Each map, and how many different keys to use on it.
 KEYS = {
     **dict.fromkeys(("hash", "lean_hash", "cpu_hash", "array", "cpu_array"), 14),
-    "tiny_lru": 5, "lru": 30, "big_lru": 1500, "split_lru": 20, "cpu_lru": 30,
+    "tiny_lru": 5,
+    "lru": 30,
+    "big_lru": 1500,
+    "split_lru": 20,
+    "cpu_lru": 30,
     **dict.fromkeys(("trie", "queue", "stack", "bloom"), 16),
 }
 
