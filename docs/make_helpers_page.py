@@ -25,7 +25,7 @@ def page():
     lines = [
         "# Supported helpers, maps and program types",
         "",
-        fill(INTRODUCTION, 100),
+        fill(INTRODUCTION, 100, break_on_hyphens=False),
         "",
         "## Helpers",
         "",

@@ -46,7 +46,8 @@ def encode(btf: Btf, type_id: int, value: object, *, base: bytes = b"") -> bytes
 
 def locate(btf: Btf, type_id: int, path: str) -> Location:
     """Where a field such as `addr.port` or `args[1]` lies within a type."""
-    if not re.fullmatch(r"(?:\.?\w++|\[\w++\])*+", path):
+    # `|(?!)` for Python before 3.11.5, whose possessive repeats keep a failed round's text.
+    if not re.fullmatch(r"(?:\.?\w++|\[\w++\]|(?!))*+", path):
         raise InputError(f"{path!r:.80} is not a field such as name, outer.inner or array[1]")
     place = Location(0, 0, type_id)
     for step in re.findall(r"\w+", path):

@@ -9,7 +9,8 @@ from emu.loaders.hex_dumps import parse_dump
 
 MAX_HEX_CHARACTERS = 16 << 20
 
-_STRING = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
+# `|(?!)` for Python before 3.11.5, whose possessive repeats keep a failed round's text.
+_STRING = r"""(?:"(?:[^"\\\n]|\\.|(?!))*+"|'(?:[^'\\\n]|\\.|(?!))*+')"""
 _COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)|(?://|#|```).*|(?m:^[ \t]*+;.*|(?<=\s);[^;\n]*+$)"
 _ESCAPE = r"""\\(?:[\\'"abfnrtv]|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[0-7]{1,2}+(?![0-7]))"""
 _NUMBER = r"(?:0?[xX])?[0-9a-fA-F]{2,}"
@@ -63,7 +64,7 @@ def _strings(text: str) -> list[str]:
 
 
 def _unescape(string: str) -> bytes:
-    if not re.fullmatch(rf"(?:[ -\[\]-~]|{_ESCAPE})*+", string):
+    if not re.fullmatch(rf"(?:[ -\[\]-~]|{_ESCAPE}|(?!))*+", string):
         raise InputError(f"the string {string[:40]!r} has a malformed escape")
     return codecs.decode(string, "unicode_escape").encode("latin-1")
 

@@ -9,10 +9,11 @@ from emu.errors import InputError
 MAX_LINE_CHARACTERS = 1 << 20
 
 NAME = r"[A-Za-z_.$][\w.$]*"
-STRING = r'"(?:[^"\\\n]|\\.)*+"'
+# `|(?!)` for Python before 3.11.5, whose possessive repeats keep a failed round's text.
+STRING = r'"(?:[^"\\\n]|\\.|(?!))*+"'
 
 _BLOCK_COMMENT = re.compile(rf"{STRING}?|(?:[#;]|//)[^\n]*|(/\*.*?(?:\*/|\Z))", re.DOTALL)
-_UP_TO_COMMENT = re.compile(rf'(?:[^"#;/]+|/(?!/)|{STRING})*+')
+_UP_TO_COMMENT = re.compile(rf'(?:[^"#;/]+|/(?!/)|{STRING}|(?!))*+')
 _LABEL = re.compile(rf"\s*({NAME}|\d+)\s*:")
 _TERM = re.compile(
     rf"\s*(?P<signs>(?:[-+]\s*)*+)(?:(?P<name>\d+[bf]\b|{NAME})|(?P<number>\d\w*))\s*", re.ASCII

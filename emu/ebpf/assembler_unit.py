@@ -37,7 +37,8 @@ _WITHOUT_EFFECT = (
     *(".local", ".hidden", ".protected", ".extern"),
 )
 _DATA_SECTIONS = (".data", ".bss", ".rodata", ".maps", "maps", "license", "version", ".BTF")
-_ARGUMENT = re.compile(rf'(?:^|,)\s*((?:{STRING}|[^,"])*+)')
+# `|(?!)` for Python before 3.11.5, whose possessive repeats keep a failed round's text.
+_ARGUMENT = re.compile(rf'(?:^|,)\s*((?:{STRING}|[^,"]|(?!))*+)')
 _ASSIGNMENT = re.compile(r"[rw]\d+\s*\S{0,3}=|\*\s*\(|if\s+[rw]\d", re.IGNORECASE)
 _JUMP_TO_NEXT = b"\x05" + bytes(7)
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LONGEST = 1 << 16  # Linux's kfuncs give up on a string of this length
 _NUMBER_BYTES = 63  # all that strtol looks at, after the sign
 _START = re.compile(rb"[ \t-\r\xa0]*(-?)")
-_DIGITS = {8: rb"()([0-7]*)", 10: rb"()([0-9]*)", 16: rb"(0[xX])?+([0-9a-fA-F]*)"}
+_DIGITS = {8: rb"()([0-7]*)", 10: rb"()([0-9]*)", 16: rb"(?>(0[xX])?)([0-9a-fA-F]*)"}
 # Linux's tolower knows Latin-1.
 _CAPITALS = bytes((*range(0x41, 0x5B), *range(0xC0, 0xD7), *range(0xD8, 0xDF)))
 _FOLD = bytes.maketrans(_CAPITALS, bytes(letter + 0x20 for letter in _CAPITALS))

@@ -9,9 +9,10 @@ from emu.ebpf.maps.codecs import MapCodec
 from emu.errors import InputError
 from emu.loaders.btf_types import ENUMS, Kind
 
-_SEPARATED_BYTES = re.compile(r"(?:0x)?[0-9a-f]{2}(?:[\s:,-]++(?:0x)?[0-9a-f]{2})++", re.I)
+# `|(?!)` for Python before 3.11.5, whose possessive repeats keep a failed round's text.
+_SEPARATED_BYTES = re.compile(r"(?:0x)?[0-9a-f]{2}(?:[\s:,-]++(?:0x)?[0-9a-f]{2}|(?!))++", re.I)
 _ONE_BYTE = re.compile(r"(?:0x)?[0-9a-f]{2}", re.I)
-_PREFIXED = re.compile(r"0x((?:[0-9a-f]{2})++)", re.I)
+_PREFIXED = re.compile(r"0x((?:[0-9a-f]{2}|(?!))++)", re.I)
 
 
 def hex_bytes(item: Any) -> bytes | None:
