@@ -5,6 +5,7 @@ may raise emu.Error and nothing else. docs/limits.md lists them.
 """
 
 import argparse
+import faulthandler
 import hashlib
 import importlib
 import os
@@ -116,6 +117,7 @@ def main():
     scratch = Path(tempfile.gettempdir(), f"emu-fuzz-{os.getuid()}")
     parser.add_argument("--folder", type=Path, default=scratch, help="for corpora and findings")
     options = parser.parse_args()
+    faulthandler.enable()
     sys.path.append(str(HERE.parent / "tests" / "support"))
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_MIB << 20,) * 2)
     for path in options.inputs:

@@ -62,7 +62,7 @@ class BtfExt:
             raise InputError(_DAMAGED)
         while at < size:
             name, count = self._words(data, at, 2)
-            rows = data[at + 8 :][: count * stride]
+            rows = bytes(data[at + 8 :][: count * stride])  # no iterator may hold a memoryview
             at += 8 + count * stride
             if at > size:
                 raise InputError(_DAMAGED)

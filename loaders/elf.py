@@ -103,7 +103,8 @@ class Elf:
         row = struct.Struct(self.order + layout)
         if len(table.data) % row.size:
             raise InputError(f"section {table.name!r} ends in the middle of an entry")
-        return row.iter_unpack(table.data)
+        # Before Python 3.13, an unfinished iterator over a memoryview can crash the collector.
+        return row.iter_unpack(bytes(table.data))
 
 
 def _read_sections(file: ELFFile, data: memoryview) -> list[Section]:

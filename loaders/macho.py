@@ -100,7 +100,8 @@ class MachO:
 
     def symbols(self) -> Iterator[Symbol]:
         """Those that are defined in a section."""
-        for at, kind, section, _, address in struct.iter_unpack("<IBBHQ", self._symbols):
+        table = bytes(self._symbols)  # an iterator over a memoryview can crash the collector
+        for at, kind, section, _, address in struct.iter_unpack("<IBBHQ", table):
             if not kind & _DEBUGGING and kind & _TYPE == _IN_SECTION:
                 name = _name(bytes(self._strings[at : at + MAX_NAME_BYTES]))
                 yield Symbol(name, section - 1, address)

@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import subprocess
+import sys
 from contextlib import suppress
 
 from captures import interface, packet, pcap, section
@@ -107,3 +109,24 @@ def test_hex(text):
     is_hex = looks_like_hex(text.encode())
     with suppress(InputError):
         assert parse_hex(text) or not is_hex
+
+
+KEEP_THE_ERROR_IN_A_CYCLE = """
+import gc, sys, emu
+try:
+    emu.load(sys.stdin.buffer.read())
+except emu.Error as error:
+    error.cycle = error
+    print("refused")
+gc.collect()
+"""
+
+
+def test_an_error_from_the_middle_of_a_table_can_be_collected():
+    """CPython crashes on garbage in which an iterator still holds a memoryview's buffer."""
+    data = (LOADING / "maps.bpf.o").read_bytes()
+    symbols = bytes(next(each for each in Elf(data).sections if each.kind == "SYMTAB").data)
+    unnamed = data.replace(symbols, symbols[:24] + b"\xff" * 4 + symbols[28:])
+    command = [sys.executable, "-c", KEEP_THE_ERROR_IN_A_CYCLE]
+    done = subprocess.run(command, input=unnamed, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"refused\n", b"")
