@@ -26,7 +26,7 @@ _REPLAYS = (
     "trace export --format perfetto",
     "report -o -",
 )
-_LONGEST_REPLAY = 100  # invocations of one step, or rounds of a loop
+_MOST = {"repeat": 100, "max_instructions": 5 * sandbox.BUDGET}
 
 
 def seeds():
@@ -41,7 +41,9 @@ def seeds():
     )  # fmt: skip
     path, small = sandbox.saved("seed.trace"), FIXTURES / "traces" / "version-1.trace"
     found = [FILE + small.read_bytes(), FILE + zstandard.compress(small.read_bytes())]
-    found.append(RECORDS + msgpack.packb(traces.read_records(small)))
+    records = traces.read_records(small)
+    dict(records)["settings"]["max_instructions"] = sandbox.BUDGET
+    found.append(RECORDS + msgpack.packb(records))
     for words, *more in jobs:
         assert sandbox.command(f"run {words} --max-instructions {sandbox.BUDGET} -o", path, *more)
         found.append(RECORDS + msgpack.packb(traces.read_records(path)))
@@ -111,9 +113,9 @@ def _is_brief_and_harmless(reader):
     """No Linux program is replayed. Nor is a job that asks for years, as a real one may."""
     if any(run.program.isa not in ("ebpf", "apple9", "apple10") for run in reader.runs):
         return False
-    values = [run.settings for run in reader.runs]
+    values = [{"max_instructions": 10**8, **(run.settings or {})} for run in reader.runs]
     with suppress(emu.TraceCut):
         for _, record in reader.records("journal"):
             values += (entry[-1] for entry in record.entries() if entry and type(entry) is list)
-    counts = (v.get(key) for v in values if type(v) is dict for key in ("repeat", "loop_trips"))
-    return not any(type(count) is int and _LONGEST_REPLAY < count < 1 << 63 for count in counts)
+    counts = ((v.get(key), most) for v in values if type(v) is dict for key, most in _MOST.items())
+    return not any(type(count) is int and most < count < 1 << 63 for count, most in counts)
