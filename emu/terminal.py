@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from emu.errors import ToolError
+from emu.instrument.plain_data import as_builtin
 
 # Controls other than tab and newline, bidirectional overrides, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,10 +27,4 @@ def json_line(data: Any) -> str:
 def _json_value(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return value.hex()
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value)
-    raise TypeError(f"{type(value).__name__} is not")
+    return as_builtin(value)

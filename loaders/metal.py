@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from emu.errors import InputError
+from emu.errors import InputError, naming
 from emu.loaders import macho
 
 MAX_STAGES = 4096
@@ -51,7 +51,7 @@ def is_container(data: bytes) -> bool:
 
 def read_archive(data: bytes, name: str) -> list[GpuCode]:
     """The code for each Apple GPU. If there is none, the error says what the file has instead."""
-    try:
+    with naming(name):
         view = memoryview(data)
         is_library = data.startswith(_LIBRARY_MAGIC)
         slices = [macho.Slice(_AIR, 0, view)] if is_library else macho.slices(view)
@@ -65,8 +65,6 @@ def read_archive(data: bytes, name: str) -> list[GpuCode]:
         ]
         if not found:
             raise InputError(_instead(slices))
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     return found
 
 

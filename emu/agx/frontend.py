@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from emu.errors import InputError, UsageError
+from emu.errors import InputError, UsageError, naming
 from emu.loaders import metal
 from emu.loaders.hex_text import looks_like_hex, parse_hex
 
@@ -84,10 +84,8 @@ def _from_stream(
     if directive := _DIRECTIVE.search(text):
         return assemble(text, name, chosen), chosen or encoding_for(directive[1].lower())
     if looks_like_hex(text.encode()):
-        try:
+        with naming(name):
             return _from_hex(text, notes), chosen
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
     if text and name.lower().endswith(_ASSEMBLY_SUFFIXES):
         return assemble(text, name, chosen), chosen
     return data, chosen

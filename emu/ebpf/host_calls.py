@@ -12,7 +12,7 @@ from emu.errors import Fault
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
 
-MAX_LOOPS = 8 << 20
+MAX_LOOPS = 8 << 20  # Linux's BPF_MAX_LOOPS, which bounds a frame's `may_goto` too
 
 
 class HostCalls:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import IO, TYPE_CHECKING, Any
 
-from emu.errors import Fault, InputError, UsageError
+from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath
 from emu.instrument.guest import Host, Machine
 from emu.instrument.journal import Step, step_field
@@ -52,10 +52,8 @@ class NativeMachine(Machine):
         self._unknown: Counter[str] = Counter()
         self._outside = Outside(host.journal)
         self._images = Images(program.instruction_set, host.instrumentation)
-        try:
+        with naming(program.image.name):
             base = startup.main_base(program.file)
-        except InputError as error:
-            raise InputError(f"{program.image.name}: {error}") from None
         self._images.add_file(program.image.name, program.file, base, is_main=True)
 
     def run(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from emu.errors import InputError, UsageError
+from emu.errors import UsageError, naming
 from emu.instrument.guest import Host, Machine, Program
 from emu.loaders import executable
 from emu.loaders.executable import Executable
@@ -24,10 +24,8 @@ class NativeProgram(Program):
     owns_standard_streams = True
 
     def __init__(self, data: bytes, name: str, isa: str | None) -> None:
-        try:
+        with naming(name):
             self.file = Executable(data)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
         if isa not in (None, self.file.isa):
             raise UsageError(f"{name}: is a program for {self.file.isa}, not {isa}")
         self.data, self.isa = data, isa

@@ -1,9 +1,10 @@
 """Plain data to and from msgpack."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import msgpack
+
+from emu.instrument.plain_data import as_builtin
 
 # One byte can stand for a list, so a record's size alone does not bound what it unpacks to.
 MAX_RECORD_VALUES = 16 << 20
@@ -74,13 +75,7 @@ def _simplify(value: Any) -> Any:
         if size > _MAX_INTEGER_BYTES:
             raise ValueError(f"an integer is longer than {_MAX_INTEGER_BYTES} bytes")
         return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(size, "big", signed=True))
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value)
-    raise TypeError(f"{type(value).__name__} is not")
+    return as_builtin(value)
 
 
 def _extension(code: int, data: bytes) -> int:

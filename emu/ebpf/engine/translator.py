@@ -11,6 +11,7 @@ from emu.ebpf.engine.calls import Calls
 from emu.ebpf.engine.emitter import Emitter, Value
 from emu.ebpf.engine.plan import Plan, Segment, loop_heads, runs_straight_on, segments
 from emu.ebpf.engine.probing import Access, Moment, Prober
+from emu.ebpf.host_calls import MAX_LOOPS
 from emu.ebpf.integers import WORD
 from emu.ebpf.isa import Kind
 from emu.instrument.image import Routine
@@ -19,8 +20,6 @@ from emu.instrument.probes import Place
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
-
-MAY_GOTO_ROUNDS = 8 << 20  # Linux's BPF_MAX_LOOPS, for each frame
 
 _NOTHING = Moment()
 _ACCESS = Phase.ACCESS.value  # reading an enum's member is slow, and this is per instruction
@@ -65,7 +64,7 @@ class Translator:
         emit.site = routine.pc | Phase.ENTRY
         emit.begin(routine, keeps_registers=routine.pc in self._plan.probes.exit)
         if any(block.instructions[-1].mnemonic == "may_goto" for block in routine.blocks):
-            emit.set("rounds", str(MAY_GOTO_ROUNDS))
+            emit.set("rounds", str(MAX_LOOPS))
         self._calls.enter(routine)
         emit.goto(routine.pc)
 
