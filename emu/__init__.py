@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from emu.instrument.tool import Tool as Tool
     from emu.instrument.tracefile.chunks import TraceCut as TraceCut
     from emu.instrument.tracefile.reader import open_trace as open_trace
-    from emu.replaying import replay as replay
+    from emu.replaying.session import replay as replay
     from emu.session import Session as Session
 
 # Exports load on first use: it keeps start-up short and breaks the cycle with `emu.instrument`.
@@ -53,7 +53,7 @@ _EXPORTS = {
     "instrument.tool": ("Tool",),
     "instrument.tracefile.chunks": ("TraceCut",),
     "instrument.tracefile.reader": ("open_trace",),
-    "replaying": ("replay",),
+    "replaying.session": ("replay",),
     "session": ("Session",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

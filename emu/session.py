@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from emu.ebpf.surface import BpfSurface
 from emu.errors import Fault, UsageError, unknown_name
 from emu.files import StrPath, check_output, protecting
 from emu.guests import load
@@ -19,8 +20,8 @@ from emu.instrument.tool import Tool
 from emu.toolbox import ToolSpec, make_tools
 
 if TYPE_CHECKING:
-    from emu.recording import Recorder
-    from emu.recording_file import TraceFile
+    from emu.recording.file import TraceFile
+    from emu.recording.recorder import Recorder
 
 _FAULTED, _INTERRUPTED = 1, 130
 
@@ -36,7 +37,7 @@ class Wiring(NamedTuple):
     hidden: Mapping[str, str | None] = {}  # tools of emu's own, and whose effects each repeats
 
 
-class Session:
+class Session(BpfSurface):
     """Runs a program under tools. State carries on from one `run` to the next.
 
     What is particular to the guest, such as `maps`, `globals` and `mock`, is its machine's and
@@ -180,8 +181,8 @@ class Session:
         return wiring
 
     def _record(self, trace: StrPath | TraceFile, wiring: Wiring) -> Wiring:
-        from emu.recording import Recorder
-        from emu.recording_file import TraceFile
+        from emu.recording.file import TraceFile
+        from emu.recording.recorder import Recorder
 
         if not isinstance(trace, TraceFile):
             with protecting([self.image.name]):

@@ -6,9 +6,10 @@ import loading
 from mutations import damage
 
 import emu
-from emu.loaders import btf_values, core
-from emu.loaders.btf import read_btf
-from emu.loaders.elf import Elf
+from emu.loaders.btf import values as btf_values
+from emu.loaders.btf.reader import read_btf
+from emu.loaders.core import relocations as core
+from emu.loaders.elf.reader import Elf
 
 mutate = damage
 

@@ -14,8 +14,8 @@ from needs import EXAMPLES, FIXTURES
 
 import emu
 from emu.ebpf.contexts.base import DEFAULT_FRAME
-from emu.loaders.capture import read_capture
-from emu.loaders.hex_text import looks_like_hex, parse_hex
+from emu.loaders.capture.pcap import read_capture
+from emu.loaders.hex.text import looks_like_hex, parse_hex
 
 CAPTURE, PACKED_CAPTURE, HEX, MAPS, FIELDS = b"c", b"z", b"h", b"m", b"f"
 

@@ -15,7 +15,7 @@ from emu.ebpf.helper_numbers import SIGNATURES
 from emu.ebpf.helpers.registry import all_models
 from emu.ebpf.maps.kinds import KINDS, NO_PREALLOC
 from emu.ebpf.program import BpfProgram
-from emu.loaders.bpf_types import (
+from emu.loaders.bpf.specs import (
     BpfObject,
     CodeSection,
     DataSection,
@@ -26,7 +26,7 @@ from emu.loaders.bpf_types import (
     Referent,
     Variable,
 )
-from emu.loaders.btf import Kind
+from emu.loaders.btf.reader import Kind
 
 SCENE_BYTES = 80
 _CALLS_IN_SCENE = 5

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from emu.errors import UsageError, unknown_name
+from emu.instrument import steps
 from emu.instrument.image import Image, Routine
 from emu.instrument.instrumentation import Instrumentation
-from emu.instrument.journal import Journal, Step
+from emu.instrument.journal import Journal
+from emu.instrument.options import Option
 from emu.instrument.runs import Run
 
 ENGINES = ("auto", "python", "llvm")
@@ -27,6 +29,8 @@ class Host(NamedTuple):
 
 class Frontend(Protocol):
     """The module `emu.<guest>.frontend`."""
+
+    OPTIONS: Sequence[Option]
 
     def recognises(self, data: bytes, name: str) -> bool:
         """Whether a file given with no ISA is this guest's. It must import nothing heavy."""
@@ -48,9 +52,16 @@ class Program(ABC):
     listing_header: Sequence[str] = ()  # directives that let the assembler read a listing back
 
     kind: str  # for messages: "an eBPF program"
-    setting_names: frozenset[str] = frozenset()  # what `start` takes
-    job_names: frozenset[str] = frozenset()  # what `Machine.run_job` takes
+    options: Sequence[Option] = ()  # its frontend's
     owns_standard_streams = False  # then reports go to standard error, and traces are private
+
+    @property
+    def setting_names(self) -> set[str]:
+        return {option.name for option in self.options if option.is_setting}
+
+    @property
+    def job_names(self) -> set[str]:
+        return {option.name for option in self.options if not option.is_setting}
 
     @abstractmethod
     def start(self, host: Host, **settings: Any) -> Machine:
@@ -85,14 +96,18 @@ class Machine(ABC):
     started with `settings` and given the same steps and answers reaches the same state.
     """
 
+    step_types: Sequence[type[steps.Step]] = ()
+
     def __init__(self, host: Host) -> None:
         self.host = host
         self.settings: Mapping[str, Any] = {}  # for `start` again: plain data that needs no file
         self.notes: list[str] = []  # defaults taken and things left out, for the user to see
         self.exit_status: int | None = None  # a status that the command line passes through
 
-    def do(self, step: Step) -> Any:
-        self.host.journal.step(step)
+    def do(self, step: Any) -> Any:
+        if self.step_types and isinstance(step, dict):
+            step = steps.decode(step, self.step_types)
+        self.host.journal.step(steps.encode(step) if isinstance(step, steps.Step) else step)
         try:
             return self.perform(step)
         except BaseException as error:
@@ -105,7 +120,7 @@ class Machine(ABC):
         return self.host.instrumentation.invocations
 
     @abstractmethod
-    def perform(self, step: Step) -> Any:
+    def perform(self, step: Any) -> Any:
         """Carry out a step. A saved one may be malformed, which is an InputError.
 
         A Fault is raised after the invocation's end has been reported.
@@ -130,6 +145,14 @@ class Machine(ABC):
     def digest(self) -> int:
         """A checksum of state that results do not show, for a replay to compare between steps."""
         return 0
+
+    def snapshot(self) -> Any:
+        """The guest's state between steps, for `restore` on this machine, any number of times."""
+        raise NotImplementedError
+
+    def restore(self, snapshot: Any) -> None:
+        """Go back or forward to a snapshot. Tools' state and the count of invocations go on."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Release what the guest holds."""

@@ -38,7 +38,8 @@ def test_tools_use_the_public_api_alone():
 
 @pytest.mark.parametrize("guest", GUESTS)
 def test_only_a_guest_imports_its_package(guest):
-    importers = {path for path, name in emu_imports("emu") if name.startswith(f"emu.{guest}.")}
+    inside = (found for found in emu_imports("emu") if ".surface." not in found[1])
+    importers = {path for path, name in inside if name.startswith(f"emu.{guest}.")}
     assert [path for path in importers if ROOT / "emu" / guest not in path.parents] == []
 
 

@@ -19,7 +19,7 @@ from btf_builder import BtfBuilder
 from needs import EXAMPLES, FIXTURES, ROOT
 
 from emu.ebpf.assembler import assemble_program
-from emu.loaders.btf import Kind
+from emu.loaders.btf.reader import Kind
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 PAGE = (ROOT / "docs/limits.md").read_text()

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from emu.agx.options import OPTIONS as OPTIONS
 from emu.errors import InputError, UsageError, naming
-from emu.loaders import metal
-from emu.loaders.hex_text import looks_like_hex, parse_hex
+from emu.loaders.hex.text import looks_like_hex, parse_hex
+from emu.loaders.metal import archive as metal
 
 if TYPE_CHECKING:
     from emu.instrument.guest import Program

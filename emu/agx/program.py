@@ -9,12 +9,13 @@ from emu.agx.forms import Encoding, Kind
 from emu.agx.layout import lay_out
 from emu.agx.machine import ShaderMachine
 from emu.agx.operands import GENERAL_REGISTERS
+from emu.agx.options import OPTIONS
 from emu.agx.routines import ShaderRoutine, Storage
 from emu.agx.stream import RIVAL
 from emu.errors import InputError
 from emu.instrument.guest import Host, Machine, Program
 from emu.instrument.image import Architecture, Image, Routine, Section
-from emu.loaders.metal import Stage
+from emu.loaders.metal.archive import Stage
 
 _GENERAL = [f"r{number}" for number in range(GENERAL_REGISTERS)]
 _REGISTERS = tuple(whole + half for whole in _GENERAL for half in ("", "l", "h"))
@@ -25,8 +26,7 @@ class ShaderProgram(Program):
     """Stages lie end to end. Each is an entry point, whose walk takes in its constant program."""
 
     kind = "an Apple GPU shader"
-    setting_names = frozenset({"loop_trips", "max_instructions"})
-    job_names = frozenset({"repeat"})
+    options = OPTIONS
 
     def __init__(
         self,

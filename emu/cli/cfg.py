@@ -76,7 +76,7 @@ def _format_of(output: str | None) -> str:
 
 
 def _replay(trace: str) -> tuple[Program, list[FlowCounter]]:
-    from emu.replaying import replay
+    from emu.replaying.session import replay
 
     counters: list[FlowCounter] = []
 

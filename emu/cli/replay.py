@@ -15,7 +15,7 @@ from emu.errors import UsageError
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.export import write_jsonl
 from emu.instrument.tracefile.reader import TraceReader, open_trace
-from emu.replaying import replay, select_runs
+from emu.replaying.session import replay, select_runs
 from emu.toolbox import split_spec
 
 

@@ -8,7 +8,7 @@ from emu import files
 from emu.cli.progress import Progress
 from emu.errors import InputError
 from emu.instrument.tracefile.reader import open_trace
-from emu.replaying import select_runs
+from emu.replaying.session import select_runs
 from emu.views.text import one_line
 
 

@@ -110,7 +110,7 @@ def command(
         out = stack.enter_context(files.open_output(report)) if report else console
         trace = None
         if output is not None:
-            from emu.recording_file import TraceFile
+            from emu.recording.file import TraceFile
 
             trace = stack.enter_context(TraceFile(output, private=program.owns_standard_streams))
         progress = Progress(shares_output=events or program.owns_standard_streams)

@@ -77,7 +77,7 @@ def export(trace: str, form: str, tool: str | None, kind: str | None, output: st
         out = stack.enter_context(files.open_output(output)) if output else sys.stdout
         stack.enter_context(Progress(shares_output=not output).showing(trace))
         if form == "perfetto":
-            from emu.replay_timeline import write_perfetto
+            from emu.replaying.timeline import write_perfetto
 
             failure = write_perfetto(reader, out, tool, kind)
         else:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf.decoder import Decoded, Invalid
 from emu.ebpf.isa import FRAME_POINTER, Kind
-from emu.loaders.bpf_types import Referent
+from emu.loaders.bpf.specs import Referent
 
 if TYPE_CHECKING:
     from emu.ebpf.listing import BpfInstruction

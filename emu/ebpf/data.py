@@ -9,7 +9,7 @@ from emu.ebpf.maps.view import Missing
 from emu.ebpf.memory import Space
 from emu.ebpf.values import Codec
 from emu.errors import InputError, UsageError, unknown_name
-from emu.loaders.bpf_types import Extern
+from emu.loaders.bpf.specs import Extern
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from emu.ebpf.maps.kinds import kind_of
 from emu.instrument.image import Routine
-from emu.loaders.bpf_types import BpfObject, MapSpec
+from emu.loaders.bpf.specs import BpfObject, MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.program import BpfProgram

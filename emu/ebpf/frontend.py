@@ -2,6 +2,7 @@
 
 import re
 
+from emu.ebpf.options import OPTIONS as OPTIONS
 from emu.errors import InputError, naming
 from emu.instrument.guest import Program
 
@@ -26,7 +27,7 @@ def load(data: bytes, name: str, isa: str | None) -> Program:
     if not code.startswith(_ELF):
         check_code_size(name, len(code))
         return BpfProgram(name, data, describe_stream(code), is_raw=True)
-    from emu.loaders.bpf_object import read_object
+    from emu.loaders.bpf.reader import read_object
 
     with naming(name):
         source = read_object(code)
@@ -41,7 +42,7 @@ def assemble(text: str, name: str, isa: str | None) -> bytes:
 
 def _from_text(data: bytes, name: str) -> bytes:
     """The bytes that assembly or hex stands for. Anything else stands for itself."""
-    from emu.loaders.hex_text import looks_like_hex, parse_hex
+    from emu.loaders.hex.text import looks_like_hex, parse_hex
 
     if _is_assembly(name):
         from emu.ebpf.assembler import assemble_program

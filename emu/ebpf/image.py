@@ -11,7 +11,7 @@ from emu.ebpf.isa import SLOT, WIDE_LOAD, Kind
 from emu.ebpf.listing import BpfInstruction
 from emu.instrument.image import Architecture, Image, Routine, Section, SourceLine, Syscall
 from emu.instrument.instruction import Flow
-from emu.loaders.bpf_types import BpfObject, CodeSection, Function, Referent
+from emu.loaders.bpf.specs import BpfObject, CodeSection, Function, Referent
 
 RAW_ENTRY_POINT = "main"
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from emu.errors import UsageError, naming
 from emu.instrument.journal import Step
 from emu.instrument.runs import Run
-from emu.loaders.packets import PacketBatch
+from emu.loaders.capture.packets import PacketBatch
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
@@ -83,7 +83,7 @@ def _as_bytes(given: Any, what: str) -> bytes:
         raise UsageError(f"{what} is bytes or hex text, not a number")
     if not isinstance(given, str):
         return bytes(given)
-    from emu.loaders.hex_text import parse_hex
+    from emu.loaders.hex.text import parse_hex
 
     with naming(what):
         return parse_hex(given)

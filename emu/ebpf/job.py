@@ -55,7 +55,7 @@ class Job:
         if path := self._flags.get("results"):
             results = outputs.enter_context(open_output(path))
         if path := self._flags.get("pcap_out"):
-            from emu.loaders.capture import PcapWriter
+            from emu.loaders.capture.pcap import PcapWriter
 
             inputs.check_takes_packets(machine, self._program)
             capture = PcapWriter(outputs.enter_context(open_output(path, "wb")))
@@ -77,7 +77,7 @@ class Job:
         if "pcap" not in flags:
             yield inputs.one_input(machine, self._program, flags.get("packet"), mem, ctx, repeat)
             return
-        from emu.loaders.capture import read_capture
+        from emu.loaders.capture.pcap import read_capture
 
         inputs.check_takes_packets(machine, self._program)
         path = os.fspath(flags["pcap"])

@@ -9,11 +9,11 @@ from emu.ebpf.integers import WORD
 from emu.ebpf.isa import Kind
 from emu.errors import InputError
 from emu.instrument.instruction import Flow, Instruction
-from emu.loaders.bpf_types import Reference, Referent
+from emu.loaders.bpf.specs import Reference, Referent
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
-    from emu.loaders.btf import Btf
+    from emu.loaders.btf.reader import Btf
 
 
 class Links:
@@ -73,7 +73,7 @@ class Links:
         slot[:] = (address & WORD).to_bytes(8, "little")[: len(slot)]
 
     def _relocate_types(self, target: Btf | None) -> None:
-        from emu.loaders import core
+        from emu.loaders.core import relocations as core
 
         program = self._machine.program
         assert program.source.btf is not None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from emu.ebpf.decoder import Decoded, Invalid, decode, instruction_size
 from emu.ebpf.isa import SLOT, Kind
 from emu.instrument.instruction import Instruction
-from emu.loaders.bpf_types import Reference
+from emu.loaders.bpf.specs import Reference
 
 _SLOT_FIELDS = struct.Struct("<Hhi")  # the opcode and registers as one, the offset, the immediate
 # Placeholders as format strings over the offset, its sign, its size and the immediate.

@@ -29,13 +29,13 @@ from emu.instrument.guest import Host, Machine
 from emu.instrument.instruction import Instruction
 from emu.instrument.journal import Step, step_field
 from emu.instrument.runs import Run
-from emu.loaders.packets import PacketBatch
+from emu.loaders.capture.packets import PacketBatch
 
 if TYPE_CHECKING:
     from emu.ebpf.kernel.model import Kernel
     from emu.ebpf.maps.views import Maps
     from emu.ebpf.program import BpfProgram
-    from emu.loaders.btf import Btf
+    from emu.loaders.btf.reader import Btf
 
 DEFAULT_BUDGET = 100_000_000
 MAX_PRINTED_LINES = 1000
@@ -211,7 +211,7 @@ class BpfMachine(Machine):
     @cached_property
     def kernel_btf(self) -> Btf | None:
         """The types that CO-RE relocates against: those given, or else the object's own."""
-        from emu.loaders.btf import read_btf
+        from emu.loaders.btf.reader import read_btf
 
         with naming("--btf"):
             return read_btf(self._btf) if self._btf else self.program.source.btf

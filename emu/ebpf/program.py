@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from emu.ebpf import listing
 from emu.ebpf.image import build_image
+from emu.ebpf.options import OPTIONS
 from emu.ebpf.program_types import TYPES, ProgramType, type_of_parameter, type_of_section
 from emu.ebpf.validate import validate
 from emu.errors import InputError, UsageError
 from emu.instrument.guest import Host, Program
 from emu.instrument.image import Routine
-from emu.loaders.bpf_types import BpfObject
+from emu.loaders.bpf.specs import BpfObject
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
@@ -29,11 +30,7 @@ def check_code_size(name: str, size: int) -> None:
 class BpfProgram(Program):
     kind = "an eBPF program"
     isa = "ebpf"
-    setting_names = frozenset({"type", "btf", "seed", "max_instructions"})
-    job_names = frozenset(
-        {"packet", "pcap", "mem", "ctx", "repeat", "maps", "set", "mock"}
-        | {"maps_out", "results", "pcap_out", "show_maps"}
-    )
+    options = OPTIONS
 
     def __init__(self, name: str, data: bytes, source: BpfObject, *, is_raw: bool) -> None:
         check_code_size(name, sum(len(section.data) for section in source.code))

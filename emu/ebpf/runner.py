@@ -12,7 +12,7 @@ from emu.ebpf.engine.tiers import Tiers
 from emu.errors import UsageError
 from emu.instrument.image import Routine
 from emu.instrument.runs import Run
-from emu.loaders.packets import PacketBatch
+from emu.loaders.capture.packets import PacketBatch
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

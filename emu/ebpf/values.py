@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from emu.errors import Error, InputError
 
 if TYPE_CHECKING:
-    from emu.loaders.btf import Btf
+    from emu.loaders.btf.reader import Btf
 
 MAX_JSON_NESTING = 150  # room for any BTF type, and for whatever prints a value to recurse
 
@@ -58,7 +58,7 @@ class Codec:
 
     def decode(self, data: bytes) -> Any:
         if self._btf:
-            from emu.loaders import btf_values
+            from emu.loaders.btf import values as btf_values
 
             return btf_values.decode(self._btf, self._type_id, data)
         return int.from_bytes(data, "little") if len(data) in _INTEGER_SIZES else data
@@ -87,7 +87,7 @@ class Codec:
         ):
             return bytes(value)
         if self._btf:
-            from emu.loaders import btf_values
+            from emu.loaders.btf import values as btf_values
 
             try:
                 if field:

@@ -72,8 +72,8 @@ def _cached(source: str) -> Code:
 
 
 def _compile(source: str) -> Code:
-    from emu.jit import compile_object
-    from emu.loaders.elf import FUNCTION, Elf
+    from emu.jit.backend import compile_object
+    from emu.loaders.elf.reader import FUNCTION, Elf
 
     compiled = Elf(compile_object(_expand(source)))
     text = compiled.section_named(".text")

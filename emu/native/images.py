@@ -12,14 +12,14 @@ from emu.instrument.context import Frame
 from emu.instrument.image import Image, Routine, Section, SourceLine
 from emu.instrument.instruction import Flow
 from emu.instrument.instrumentation import Instrumentation
-from emu.loaders.executable import Executable
+from emu.loaders.elf.executable import Executable
 from emu.native.isa import Isa, NativeInstruction
 from emu.native.layout import EXECUTE, PAGE
 from emu.native.memory import Memory
 
 if TYPE_CHECKING:
-    from emu.loaders.dwarf_lines import LineTable
-    from emu.loaders.executable_functions import Function
+    from emu.loaders.dwarf.functions import Function
+    from emu.loaders.dwarf.lines import LineTable
 
 _first_address = attrgetter("addresses.start")
 
@@ -59,7 +59,7 @@ class FileImage(NativeImage):
 
     @cached_property
     def sections(self) -> Sequence[Section]:  # type: ignore[override]
-        from emu.loaders.executable_functions import code_areas
+        from emu.loaders.dwarf.functions import code_areas
 
         return [Section(name, self.base + at, size) for name, at, size in code_areas(self.file)]
 
@@ -76,13 +76,13 @@ class FileImage(NativeImage):
 
     @cached_property
     def _functions(self) -> list[Function]:
-        from emu.loaders.executable_functions import find_functions
+        from emu.loaders.dwarf.functions import find_functions
 
         return find_functions(self.file)
 
     @cached_property
     def _lines(self) -> LineTable:
-        from emu.loaders.dwarf_lines import LineTable
+        from emu.loaders.dwarf.lines import LineTable
 
         return LineTable(self.file)
 

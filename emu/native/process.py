@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from emu.errors import Fault, InputError
 from emu.instrument.guest import Host
-from emu.loaders.executable import Executable
+from emu.loaders.elf.executable import Executable
 from emu.native import startup
 from emu.native.engine import Engine
 from emu.native.images import Images

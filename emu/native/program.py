@@ -7,10 +7,11 @@ from typing import Any
 
 from emu.errors import UsageError, naming
 from emu.instrument.guest import Host, Machine, Program
-from emu.loaders import executable
-from emu.loaders.executable import Executable
+from emu.loaders.elf import executable
+from emu.loaders.elf.executable import Executable
 from emu.native.images import FileImage
 from emu.native.isa import isa_named
+from emu.native.options import OPTIONS
 
 _FLAGS = (("r", executable.READ), ("w", executable.WRITE), ("x", executable.EXECUTE))
 
@@ -19,8 +20,7 @@ class NativeProgram(Program):
     """Its `image` has the file's own addresses; a process shows tools one that is relocated."""
 
     kind = "a Linux program"
-    setting_names = frozenset({"env", "sysroot", "seed", "max_instructions"})
-    job_names = frozenset({"args", "argv0"})
+    options = OPTIONS
     owns_standard_streams = True
 
     def __init__(self, data: bytes, name: str, isa: str | None) -> None:

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Mapping, Sequence
 
 from emu.errors import InputError, UsageError
-from emu.loaders import executable
-from emu.loaders.executable import Executable
+from emu.loaders.elf import executable
+from emu.loaders.elf.executable import Executable
 from emu.native.layout import EXECUTE, MAX_ADDRESS, PAGE, READ, WRITE
 from emu.native.memory import LOWEST_ADDRESS, Memory, page_down, page_up
 

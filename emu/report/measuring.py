@@ -7,7 +7,7 @@ from contextlib import suppress
 from emu.instrument.image import Image, Routine
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
-from emu.replaying import ReplayedSession, replay
+from emu.replaying.session import ReplayedSession, replay
 from emu.report.costs import CostSpread
 from emu.toolbox import ToolSpec
 from emu.views.counts import Counts, FlowCounter

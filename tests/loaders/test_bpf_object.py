@@ -7,9 +7,9 @@ import pytest
 from loading import COMPILED, LOADING, fixture, function, instruction, within
 
 from emu.errors import InputError
-from emu.loaders.bpf_object import read_object
-from emu.loaders.bpf_types import Referent
-from emu.loaders.elf import Elf
+from emu.loaders.bpf.reader import read_object
+from emu.loaders.bpf.specs import Referent
+from emu.loaders.elf.reader import Elf
 
 
 def programs(description):

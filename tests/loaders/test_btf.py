@@ -7,8 +7,8 @@ from btf_builder import BtfBuilder
 from loading import LOADING, fixture
 
 from emu.errors import InputError
-from emu.loaders.btf import MAX_BTF_NESTING, Kind, read_btf
-from emu.loaders.elf import Elf
+from emu.loaders.btf.reader import MAX_BTF_NESTING, Kind, read_btf
+from emu.loaders.elf.reader import Elf
 
 
 @pytest.fixture(params=["values.bpf.o", "values-big-endian.o"])

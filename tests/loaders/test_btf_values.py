@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from loading import fixture
 
 from emu.errors import InputError
-from emu.loaders.btf import Kind
-from emu.loaders.btf_values import decode, encode, locate
+from emu.loaders.btf.reader import Kind
+from emu.loaders.btf.values import decode, encode, locate
 
 BOTH_ORDERS = ["values.bpf.o", "values-big-endian.o"]
 RECORD = {

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emu.errors import InputError
-from emu.loaders.capture import PcapWriter, read_capture
-from emu.loaders.capture_source import MAX_RECORD_BYTES
-from emu.loaders.packets import PacketBatch
+from emu.loaders.capture.packets import PacketBatch
+from emu.loaders.capture.pcap import PcapWriter, read_capture
+from emu.loaders.capture.source import MAX_RECORD_BYTES
 
 SENDER = bytes.fromhex("020000000001")
 IPV4 = bytes.fromhex("4500001c 00000000 40110000 0a000001 0a000002 04d20035 00080000")

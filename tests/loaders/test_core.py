@@ -5,9 +5,17 @@ import pytest
 from loading import CORE_RESULTS, LOADING, fixture, instruction, within
 
 from emu.errors import InputError
-from emu.loaders.btf import Kind
-from emu.loaders.core import CoreRelocation, Fact, Patch, Resize, Unresolved, apply_patch, resolve
-from emu.loaders.core_match import essential_name
+from emu.loaders.btf.reader import Kind
+from emu.loaders.core.match import essential_name
+from emu.loaders.core.relocations import (
+    CoreRelocation,
+    Fact,
+    Patch,
+    Resize,
+    Unresolved,
+    apply_patch,
+    resolve,
+)
 
 # These compute their result from the patched value.
 INDIRECT = {"huge_value", "guarded_enumerator", "load_narrowed"}

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from loading import LOADING, fixture, instruction
 
 from emu.errors import InputError
-from emu.loaders import core
-from emu.loaders.bpf_object import read_object
-from emu.loaders.btf import read_btf
-from emu.loaders.btf_values import decode, encode
-from emu.loaders.capture import read_capture
-from emu.loaders.elf import Elf
-from emu.loaders.hex_text import looks_like_hex, parse_hex
+from emu.loaders.bpf.reader import read_object
+from emu.loaders.btf.reader import read_btf
+from emu.loaders.btf.values import decode, encode
+from emu.loaders.capture.pcap import read_capture
+from emu.loaders.core import relocations as core
+from emu.loaders.elf.reader import Elf
+from emu.loaders.hex.text import looks_like_hex, parse_hex
 
 OBJECTS = [
     "linked.o",

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from processes import ISAS, NATIVE, X86, cases, guest, system_program
 
 from emu.errors import InputError
-from emu.loaders.dwarf_frames import frame_ranges
-from emu.loaders.dwarf_lines import LineTable
-from emu.loaders.executable import Executable
-from emu.loaders.executable_functions import code_areas, find_functions
+from emu.loaders.dwarf.frames import frame_ranges
+from emu.loaders.dwarf.functions import code_areas, find_functions
+from emu.loaders.dwarf.lines import LineTable
+from emu.loaders.elf.executable import Executable
 
 
 def load(path):

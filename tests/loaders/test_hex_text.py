@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from loading import LOADING, fixture
 
 from emu.errors import InputError
-from emu.loaders.hex_text import looks_like_hex, parse_hex
+from emu.loaders.hex.text import looks_like_hex, parse_hex
 
 FOUR = bytes.fromhex("0adebe0f")
 # Text that reads as hex, comments and column marks; repeated lines; a short last line.

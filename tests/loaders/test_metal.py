@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import emu
-from emu.loaders import metal
+from emu.loaders.metal import archive as metal
 
 MAIN = bytes.fromhex("06000e000000")
 SYMBOLS = [("_agc.main.constant_program", 0), ("_agc.main", 64)]

@@ -2,7 +2,7 @@
 
 import struct
 
-from emu.loaders.btf import Btf, Kind
+from emu.loaders.btf.reader import Btf, Kind
 
 
 class BtfBuilder:

@@ -4,7 +4,7 @@ import functools
 
 from needs import FIXTURES
 
-from emu.loaders.bpf_object import read_object
+from emu.loaders.bpf.reader import read_object
 
 LOADING = FIXTURES / "loading"
 COMPILED = sorted(f"compilers/{path.name}" for path in (LOADING / "compilers").glob("*.o"))

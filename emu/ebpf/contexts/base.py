@@ -13,7 +13,7 @@ from emu.errors import Fault
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
     from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf_types import Function
+    from emu.loaders.bpf.specs import Function
 
 # From 02:00:00:00:00:02, 198.51.100.1 port 49152, to 02:00:00:00:00:01, 192.0.2.1 port 80.
 DEFAULT_FRAME = bytes.fromhex(

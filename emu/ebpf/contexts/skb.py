@@ -16,7 +16,7 @@ from emu.ebpf.packet import MAX_PACKET_BYTES
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
     from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf_types import Function
+    from emu.loaders.bpf.specs import Function
 
 SK_BUFF = Layout.parse(
     "__sk_buff",

@@ -13,7 +13,7 @@ from emu.errors import UsageError
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
     from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf_types import Function
+    from emu.loaders.bpf.specs import Function
 
 # Behind each struct, for state that lasts one input and has no name that users could set.
 _SPARE_BYTES = 48

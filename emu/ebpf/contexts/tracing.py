@@ -13,8 +13,8 @@ from emu.ebpf.kernel.memory import PAGE, Side
 from emu.ebpf.kernel.types import Typed, nested
 from emu.ebpf.kernel.values import CURRENT_TASK, number_in, text_bytes
 from emu.errors import InputError
-from emu.loaders.btf_types import Kind
-from emu.loaders.core_match import essential_name
+from emu.loaders.btf.types import Kind
+from emu.loaders.core.match import essential_name
 
 __all__ = [
     "BtfArguments",

@@ -13,12 +13,12 @@ from emu.ebpf.kernel.types import Typed, nested
 from emu.ebpf.kernel.values import Origin, number_in
 from emu.ebpf.memory import ROW, WRITABLE
 from emu.errors import InputError, UsageError, unknown_name
-from emu.loaders.btf_types import COMPOSITES, Kind
+from emu.loaders.btf.types import COMPOSITES, Kind
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
     from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf_types import Function
+    from emu.loaders.bpf.specs import Function
 
 Tree = dict[str, Any]  # fields by the first step of their paths
 

@@ -18,7 +18,7 @@ from emu.ebpf.kernel.values import CURRENT_TASK, number_in
 from emu.ebpf.maps.base import ANY, KeyedMap, key_at
 from emu.ebpf.values import Codec
 from emu.errors import UsageError
-from emu.loaders.btf_types import Kind
+from emu.loaders.btf.types import Kind
 
 MOST_ARGUMENTS = 12
 

@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from emu.ebpf.maps.dwarf_types import MAX_DWARF_BYTES
-from emu.loaders.btf import MAX_BTF_NESTING
-from emu.loaders.elf import Elf
+from emu.loaders.btf.reader import MAX_BTF_NESTING
+from emu.loaders.elf.reader import Elf
 
 _PREFIX = "____"
 _KEYWORDS = {"DW_TAG_structure_type": "struct", "DW_TAG_union_type": "union"}

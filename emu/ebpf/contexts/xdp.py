@@ -13,7 +13,7 @@ from emu.errors import InputError
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
     from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf_types import Function
+    from emu.loaders.bpf.specs import Function
 
 PAGE = 4096
 HEADROOM = 256

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from emu.ebpf.contexts.base import ProgramContext
 from emu.ebpf.engine.plan import Plan
-from emu.loaders.packets import PacketBatch
+from emu.loaders.capture.packets import PacketBatch
 
 Report = Callable[[Sequence[int], Sequence[int]], object]
 

@@ -7,7 +7,7 @@ from emu.ebpf.contexts.base import FrameRule, NativeLayout
 from emu.ebpf.engine.llvm_ir import GUEST, LIKELY, STATE, TABLE, UNLIKELY, Function, Value, pointer
 from emu.ebpf.engine.llvm_runtime import RESULT, Runtime
 from emu.ebpf.memory import Space
-from emu.loaders.packets import RECORD
+from emu.loaders.capture.packets import RECORD
 
 # The words of a job. The loop keeps them current, so it can be resumed or asked what it did.
 RECORDS, POSITION, PACKETS_LEFT, REPEAT, REPEATS_LEFT, TICK, VALUE_MASK, DONE = range(8)

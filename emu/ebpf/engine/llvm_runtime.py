@@ -14,7 +14,7 @@ from emu.ebpf import cells
 from emu.ebpf.engine.emitter import Object
 from emu.ebpf.engine.llvm_ir import METADATA, STATE, UNLIKELY, Function, Value, pointer
 from emu.ebpf.memory import host_address
-from emu.jit import python_api
+from emu.jit.backend import python_api
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -17,8 +17,8 @@ from emu.ebpf.engine.plan import Plan, loop_heads
 from emu.ebpf.engine.translator import Translator
 from emu.ebpf.memory import host_address
 from emu.instrument.image import Routine
-from emu.jit import Module, compile_ir
-from emu.loaders.packets import RECORD, PacketBatch
+from emu.jit.backend import Module, compile_ir
+from emu.loaders.capture.packets import RECORD, PacketBatch
 
 if TYPE_CHECKING:
     from emu.ebpf.contexts.base import ProgramContext

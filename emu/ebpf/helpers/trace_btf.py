@@ -12,11 +12,11 @@ from emu.ebpf.helpers.trace_text import write_string
 from emu.ebpf.integers import U32
 from emu.ebpf.kernel.memory import read_error
 from emu.errors import Fault
-from emu.loaders.btf_types import COMPOSITES, ENUMS, MODIFIERS, Kind, Member, Type
+from emu.loaders.btf.types import COMPOSITES, ENUMS, MODIFIERS, Kind, Member, Type
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine
-    from emu.loaders.btf import Btf
+    from emu.loaders.btf.reader import Btf
 
 MAX_SHOWN_VALUES = 1 << 17
 

@@ -15,7 +15,7 @@ from emu.ebpf.cells import FRAME_BYTES
 from emu.ebpf.isa import FRAME_POINTER, Kind
 from emu.errors import UsageError
 from emu.instrument.instruction import Flow, Instruction
-from emu.loaders.bpf_types import Referent
+from emu.loaders.bpf.specs import Referent
 
 if TYPE_CHECKING:
     from emu.ebpf.decoder import Decoded

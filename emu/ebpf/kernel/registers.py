@@ -6,10 +6,10 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from emu.ebpf.contexts.fields import Field, Layout
-from emu.loaders.btf_types import Kind
+from emu.loaders.btf.types import Kind
 
 if TYPE_CHECKING:
-    from emu.loaders.btf import Btf
+    from emu.loaders.btf.reader import Btf
 
 
 class Architecture(NamedTuple):

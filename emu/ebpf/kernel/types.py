@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from emu.errors import InputError, UsageError, unknown_name
-from emu.loaders import btf_values
-from emu.loaders.btf import MAX_BTF_NESTING, Btf
-from emu.loaders.btf_types import COMPOSITES, ENUMS, Kind, Type
-from emu.loaders.core_match import essential_name
+from emu.loaders.btf import values as btf_values
+from emu.loaders.btf.reader import MAX_BTF_NESTING, Btf
+from emu.loaders.btf.types import COMPOSITES, ENUMS, Kind, Type
+from emu.loaders.core.match import essential_name
 
 _KEYWORDS = {"struct": (Kind.STRUCT,), "union": (Kind.UNION,), "enum": ENUMS}
 _NAMED_KINDS = (*COMPOSITES, Kind.TYPEDEF, Kind.INT, Kind.FLOAT, *ENUMS)

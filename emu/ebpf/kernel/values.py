@@ -11,9 +11,9 @@ from emu.ebpf.kernel.memory import PAGE, SLACK, Side
 from emu.ebpf.kernel.types import Typed, nested, steps_of
 from emu.ebpf.values import integer_bytes, parse_integer
 from emu.errors import InputError, UsageError, naming
-from emu.loaders import btf_values
-from emu.loaders.btf import MAX_BTF_NESTING
-from emu.loaders.btf_types import COMPOSITES, Kind
+from emu.loaders.btf import values as btf_values
+from emu.loaders.btf.reader import MAX_BTF_NESTING
+from emu.loaders.btf.types import COMPOSITES, Kind
 
 if TYPE_CHECKING:
     from emu.ebpf.kernel.model import Kernel

@@ -9,7 +9,7 @@ from emu.ebpf.errno import E2BIG, EEXIST, EINVAL
 from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, KeyedMap, index_of, key_at
 from emu.ebpf.maps.lookup_cache import LookupCache
 from emu.ebpf.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Space
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -13,7 +13,7 @@ from emu.ebpf.maps.opaque import SPIN_LOCK, opaque_fields
 from emu.ebpf.maps.slab import Slab, backing
 from emu.ebpf.memory import Space
 from emu.errors import Fault
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

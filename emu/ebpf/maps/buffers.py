@@ -11,7 +11,7 @@ from emu.ebpf.maps.slab import Slab, backing
 from emu.ebpf.maps.slots import Slots
 from emu.ebpf.memory import MAX_OBJECT_BYTES
 from emu.errors import Fault
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -7,7 +7,7 @@ from typing import Any
 from emu.ebpf.maps.base import Map
 from emu.ebpf.values import Codec
 from emu.errors import InputError
-from emu.loaders.btf_scalars import address_bytes, spelled_out
+from emu.loaders.btf.scalars import address_bytes, spelled_out
 
 
 class Key(dict[str, Any]):

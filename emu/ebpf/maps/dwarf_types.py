@@ -9,8 +9,8 @@ import struct
 from functools import lru_cache
 from typing import Any
 
-from emu.loaders.btf import Btf, Kind, check_nesting
-from emu.loaders.elf import Elf
+from emu.loaders.btf.reader import Btf, Kind, check_nesting
+from emu.loaders.elf.reader import Elf
 
 MAX_DWARF_BYTES = 4 << 20  # more takes too long to read for the sake of a guess
 

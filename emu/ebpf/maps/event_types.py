@@ -10,8 +10,8 @@ from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.maps.buffers import Channel, Event
 from emu.ebpf.memory import SPACE_MASK, SPACE_SHIFT
 from emu.errors import UsageError, unknown_name
-from emu.loaders import btf_values
-from emu.loaders.btf import Btf, Kind
+from emu.loaders.btf import values as btf_values
+from emu.loaders.btf.reader import Btf, Kind
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

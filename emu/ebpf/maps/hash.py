@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from emu.ebpf.errno import E2BIG, EEXIST, EINVAL, ENOENT
 from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, KeyedMap
 from emu.ebpf.maps.kinds import NO_PREALLOC
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

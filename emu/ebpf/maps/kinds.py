@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emu.ebpf.memory import MAX_OBJECT_BYTES
 from emu.errors import InputError
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 # Programs always run on CPU 0. The number sizes perf event arrays and LRU lists.
 POSSIBLE_CPUS = 2

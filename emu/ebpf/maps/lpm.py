@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from emu.ebpf.errno import EINVAL, ENOENT, ENOSPC
 from emu.ebpf.maps.base import EXIST
 from emu.ebpf.maps.hash import Hash
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

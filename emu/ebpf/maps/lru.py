@@ -15,7 +15,7 @@ from emu.ebpf.errno import EINVAL, ENOENT
 from emu.ebpf.maps.base import EXIST
 from emu.ebpf.maps.hash import Hash
 from emu.ebpf.maps.kinds import NO_COMMON_LRU, POSSIBLE_CPUS
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

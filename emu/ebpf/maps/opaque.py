@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from emu.errors import InputError
 
 if TYPE_CHECKING:
-    from emu.loaders.btf import Btf
+    from emu.loaders.btf.reader import Btf
 
 MAX_OPAQUE_FIELDS = 11  # as in Linux
 
@@ -41,7 +41,7 @@ class _Finder:
         self._found: dict[int, list[OpaqueField]] = {}
 
     def within(self, type_id: int, depth: int) -> list[OpaqueField]:
-        from emu.loaders.btf import check_nesting
+        from emu.loaders.btf.reader import check_nesting
 
         if type_id not in self._found:
             check_nesting(depth)

@@ -10,7 +10,7 @@ from emu.ebpf.errno import E2BIG, EINVAL
 from emu.ebpf.maps.base import ANY, EXIST, Map
 from emu.ebpf.maps.jhash import jhash
 from emu.ebpf.memory import zeroed
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -9,7 +9,7 @@ from emu.ebpf.maps.base import Map, index_of
 from emu.ebpf.maps.kinds import INNER_MAP, completed, kind_of
 from emu.ebpf.maps.slots import Slots
 from emu.ebpf.memory import SPACE_SHIFT
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

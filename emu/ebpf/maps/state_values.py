@@ -7,7 +7,7 @@ from typing import Any
 
 from emu.ebpf.maps.codecs import MapCodec
 from emu.errors import InputError
-from emu.loaders.btf_types import ENUMS, Kind
+from emu.loaders.btf.types import ENUMS, Kind
 
 # `|(?!)` for Python before 3.11.5, whose possessive repeats keep a failed round's text.
 _SEPARATED_BYTES = re.compile(r"(?:0x)?[0-9a-f]{2}(?:[\s:,-]++(?:0x)?[0-9a-f]{2}|(?!))++", re.I)

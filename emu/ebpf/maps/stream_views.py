@@ -12,7 +12,7 @@ from emu.ebpf.maps.keyed_views import KeyedView
 from emu.ebpf.maps.queues import BloomFilter, Queue
 from emu.ebpf.maps.view import MapView, Missing, update_flags
 from emu.errors import UsageError
-from emu.loaders import btf_values
+from emu.loaders.btf import values as btf_values
 
 
 class PushView(MapView):

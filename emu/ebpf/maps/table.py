@@ -13,7 +13,7 @@ from emu.ebpf.maps.opaque import TIMER
 from emu.ebpf.maps.references import MapOfMaps, ProgramArray, id_of
 from emu.errors import Fault, InputError
 from emu.instrument.journal import Step
-from emu.loaders.bpf_types import MapSpec, Referent
+from emu.loaders.bpf.specs import MapSpec, Referent
 
 if TYPE_CHECKING:
     from emu.ebpf.machine import BpfMachine

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from emu.errors import InputError
 from emu.files import MAX_FILE_BYTES
-from emu.loaders import executable
-from emu.loaders.executable import Executable
+from emu.loaders.elf import executable
+from emu.loaders.elf.executable import Executable
 from emu.native import startup
 from emu.native.layout import EXECUTE, MAPPED, MAX_ADDRESS, PAGE, READ, WRITE
 from emu.native.memory import LOWEST_ADDRESS, page_down, page_up

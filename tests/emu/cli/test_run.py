@@ -202,4 +202,10 @@ def test_a_run_with_no_trace_imports_nothing_for_one():
     command = [sys.executable, "-c", script, "run", "-t", "inscount", traces.GATEWAY]
     loaded = set(subprocess.run(command, capture_output=True, text=True).stdout.split())
     assert "emu.session" in loaded
-    assert not loaded & {"msgpack", "zstandard", "rich", "emu.recording", "emu.replaying"}
+    assert not loaded & {
+        "msgpack",
+        "zstandard",
+        "rich",
+        "emu.recording",
+        "emu.replaying",
+    }

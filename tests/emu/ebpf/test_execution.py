@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from needs import FIXTURES
 
 import emu
-from emu.loaders.capture import PcapWriter
+from emu.loaders.capture.pcap import PcapWriter
 
 CALLS = FIXTURES / "engine/calls.bpf.o"
 ENDLESS = b.mov(0, 0) + b.add(0, 1) + b.jump(-2) + b.EXIT

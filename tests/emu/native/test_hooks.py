@@ -3,7 +3,7 @@
 import llvmlite.binding as llvm
 import pytest
 
-from emu import jit
+from emu.jit import backend as jit
 from emu.native import hooks
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import emu
 from emu.ebpf.maps import kinds
 from emu.ebpf.maps.jhash import jhash
-from emu.loaders.bpf_types import MapSpec
+from emu.loaders.bpf.specs import MapSpec
 
 EVENTS = emu.load(needs.FIXTURES / "maps" / "events.bpf.o")
 SCRIPT = kernel_cases.FOLDER / "maps_script.bpf.o"

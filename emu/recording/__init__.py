@@ -1,0 +1,1 @@
+"""Saving a session as a trace."""

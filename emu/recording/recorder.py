@@ -1,0 +1,138 @@
+"""Saving a session as it runs: its steps, answers, digests, events and tools' effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from emu.errors import Fault, ToolError, UsageError
+from emu.instrument.context import Context
+from emu.instrument.events import EventFanOut
+from emu.instrument.guest import Machine, Program
+from emu.instrument.journal import Answer, Journal, Step
+from emu.instrument.probes import Call, Place
+from emu.instrument.runs import Runs
+from emu.instrument.tracefile import effects
+from emu.instrument.tracefile.checks import checks_of
+from emu.instrument.tracefile.events import EventSaver
+from emu.instrument.tracefile.plain import MAX_NESTING, NOT_PLAIN, check_shape, new_packer
+from emu.recording.file import TraceFile
+
+if TYPE_CHECKING:
+    from emu.session import Wiring
+
+
+class Recorder(Journal):
+    """Stands between a machine and the journal that it would have had, which may be a replay's."""
+
+    active = True
+
+    def __init__(self, file: TraceFile, program: Program, wiring: Wiring) -> None:
+        self._file, self._inner = file, wiring
+        self.replaying = wiring.journal.replaying
+        self._machine: Machine | None = None
+        self._sites: dict[tuple[str, str, int], int] = {}
+        self._counted = 0
+        self._unfinished: Runs | None = None
+        self._interrupted = False
+        names = (wiring.hidden.get(name, name) for name in wiring.tools)
+        file.start_run(program, list(dict.fromkeys(filter(None, names))))
+        saver = EventSaver(file.writer, self._invocation)
+        self.wiring = wiring._replace(
+            journal=self,
+            events=EventFanOut([saver, wiring.events]) if wiring.events.keeps else saver,
+            wrap=self._watch_effects,
+        )
+
+    def begin(self, machine: Machine) -> None:
+        self._machine = machine
+        machine.host.instrumentation.listeners.append(self._save_checks)
+        self._file.save_settings(machine.settings)
+
+    def enter(self, entry_point: str) -> None:
+        self._add("journal", ("entry", entry_point))
+
+    def step(self, step: Step) -> None:
+        self._save_state()
+        try:
+            self._add("journal", ("step", step))
+        except NOT_PLAIN as error:
+            raise UsageError(f"a traced session's inputs must be plain data: {error}") from None
+
+    def failed(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):
+            self.interrupt()
+        elif not isinstance(error, Fault) and not self._file.writer.failure:
+            self._add("journal", ("failed", f"{type(error).__name__}: {error}"))
+
+    def ask(self, question: str, answer: Callable[[], Answer]) -> Answer:
+        given = self._inner.journal.ask(question, answer)
+        self._add("journal", ("answer", question, given))
+        return given
+
+    def interrupt(self) -> None:
+        """No rerun can stop where Ctrl-C did, so what it needs is saved no further."""
+        self._interrupted, self._file.complete = True, False
+
+    def end_steps(self) -> None:
+        self._save_state()
+
+    def save_report(self, report: dict[str, Any], rendered: Mapping[str, str], status: int) -> None:
+        record = {"report": report, "rendered": rendered, "status": status}
+        try:
+            self._file.writer.write("report", {**record, "complete": not self._interrupted})
+        except NOT_PLAIN:
+            for name, result in report["tools"].items():
+                _check_plain(name, result)
+            raise
+
+    def _invocation(self) -> int:
+        return self._machine.invocation if self._machine else 0
+
+    def _add(self, stream: str, entry: Any) -> None:
+        if not self._interrupted:
+            self._file.writer.add(stream, entry)
+
+    def _save_state(self) -> None:
+        if self._machine:
+            instrumentation = self._machine.host.instrumentation
+            instrumentation.flush()
+            self._save_unfinished()
+            self._add("journal", ("state", instrumentation.invocations, self._machine.digest()))
+
+    def _save_checks(self, runs: Runs) -> None:
+        if runs.first != self._counted:  # Ctrl-C came while a batch was being announced
+            self.interrupt()
+        self._save_unfinished()
+        if runs.values:
+            for check in checks_of(runs):
+                self._add("checks", check)
+        else:
+            self._unfinished = runs  # held back, since it may turn out to have been interrupted
+        self._counted = runs.first + len(runs.instructions)
+
+    def _save_unfinished(self) -> None:
+        runs, self._unfinished = self._unfinished, None
+        for check in checks_of(runs) if runs else ():
+            self._add("checks", check)
+
+    def _watch_effects(self, call: Call, tool: str, place: Place, pc: int) -> Call:
+        site = (self._inner.hidden.get(tool) or tool, place.name.lower(), pc)
+
+        def save(context: Context, effect: effects.Effect) -> None:
+            count, *skips = effects.moment(context)
+            effects.apply(context, effect)
+            if site not in self._sites:
+                self._sites[site] = len(self._sites)
+                self._add("sites", site)
+            self._add("effects", (self._sites[site], self._invocation(), count, effect, *skips))
+
+        inner = self._inner.wrap(call, tool, place, pc) if self._inner.wrap else call
+        return effects.intercept(inner, save)
+
+
+def _check_plain(tool: str, result: Any) -> None:
+    try:
+        check_shape(new_packer().pack(result), MAX_NESTING - 3)  # as deep as it is in a record
+    except NOT_PLAIN as error:
+        raise ToolError(f"tool {tool}: its result must be plain data: {error}") from None

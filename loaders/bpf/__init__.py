@@ -1,0 +1,1 @@
+"""eBPF objects, read into plain descriptions."""

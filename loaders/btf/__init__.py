@@ -1,0 +1,1 @@
+"""BTF: types, and values by type."""

@@ -1,0 +1,1 @@
+"""CO-RE: relocating a program against another kernel's types."""

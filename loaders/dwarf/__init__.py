@@ -1,0 +1,1 @@
+"""What debug and unwind records say of a program."""

@@ -1,0 +1,147 @@
+"""Dividing a program's code into functions, with or without symbols."""
+
+import re
+import struct
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from emu.loaders.dwarf.frames import frame_ranges
+from emu.loaders.elf.executable import (
+    EXECUTE,
+    FUNCTION,
+    INDIRECT_FUNCTION,
+    UNTYPED,
+    Executable,
+    FileSection,
+    Symbol,
+)
+
+_STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
+_LONGEST_PADDING = 64
+# `endbr64; bnd jmp [rip+N]`, with the first two optional.
+_X86_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(....)", re.DOTALL)
+_X86_PADDING = re.compile(
+    rb"(?:[\x66\x2e]{0,8}(?:\x90|\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5}))|[\0\xcc])*"
+)
+_AARCH64_PADDING = re.compile(rb"(?:\x1f\x20\x03\xd5|\0{4})*")
+_BTI_C = 0xD503245F
+
+
+class Function(NamedTuple):
+    name: str
+    address: int
+    size: int
+    aliases: tuple[str, ...]
+    is_indirect: bool  # an IFUNC: this code chooses the implementation and returns its address
+
+
+def code_areas(file: Executable) -> list[tuple[str, int, int]]:
+    """The name, address and size of each stretch of code, in order and without overlap."""
+    areas, end = [], 0
+    segments = [segment for segment in file.loads if segment.flags & EXECUTE]
+    for section in sorted((s for s in file.sections if s.is_code), key=lambda s: s.address):
+        if section.address >= end and any(
+            0 <= section.address - s.address <= s.file_size - section.size for s in segments
+        ):
+            areas.append((section.name, section.address, section.size))
+            end = section.address + section.size
+    return areas or [("code", segment.address, segment.file_size) for segment in segments]
+
+
+def find_functions(file: Executable) -> list[Function]:
+    """Functions that cover all of `code_areas`. Padding goes with the function before it."""
+    symbols, sizes = _function_symbols(file)
+    names = {address: _names(found) for address, found in symbols.items()}
+    if frames := file.section_named(".eh_frame"):
+        for address, size in frame_ranges(file.contents(frames), frames.address):
+            sizes.setdefault(address, size)
+    for address, name in _stubs(file, names):
+        names.setdefault(address, (name,))
+        sizes[address] = 0
+    if file.entry not in names:
+        names[file.entry] = ("_start",)
+        sizes.setdefault(file.entry, 0)
+
+    functions, known = [], sorted(sizes)
+    for area, start, size in code_areas(file):
+        end = start + size
+        if start not in sizes and area != ".text":
+            names[start] = (area,)
+        starts = sorted({start, *known[bisect_left(known, start) : bisect_left(known, end)]})
+        starts = sorted({*starts, *_gaps(file, [*starts, end], sizes)})
+        for address, following in zip(starts, [*starts[1:], end], strict=True):
+            name, *aliases = names.get(address) or (f"sub_{address:x}",)
+            indirect = any(s.kind == INDIRECT_FUNCTION for s in symbols.get(address, ()))
+            if following > address:
+                size = following - address
+                functions.append(Function(name, address, size, tuple(aliases), indirect))
+    return functions
+
+
+def _function_symbols(file: Executable) -> tuple[dict[int, list[Symbol]], dict[int, int]]:
+    symbols: dict[int, list[Symbol]] = defaultdict(list)
+    sizes: dict[int, int] = {}
+    for symbol in (*file.symbols, *file.dynamic_symbols):
+        exported_label = symbol.kind == UNTYPED and symbol.is_global  # as assembly has
+        is_function = exported_label or symbol.kind in (FUNCTION, INDIRECT_FUNCTION)
+        if is_function and symbol.is_defined and symbol.name:
+            symbols[symbol.address].append(symbol)
+            sizes[symbol.address] = max(symbol.size, sizes.get(symbol.address, 0))
+    return symbols, sizes
+
+
+def _names(symbols: list[Symbol]) -> tuple[str, ...]:
+    """The best known name first: `malloc` before `__libc_malloc`."""
+
+    def obscurity(symbol: Symbol) -> tuple[object, ...]:
+        hidden = len(symbol.name) - len(symbol.name.lstrip("_"))
+        return symbol.kind == UNTYPED, hidden, not symbol.is_global, len(symbol.name), symbol.name
+
+    return tuple(dict.fromkeys(s.name.partition("@")[0] for s in sorted(symbols, key=obscurity)))
+
+
+def _gaps(file: Executable, bounds: list[int], sizes: dict[int, int]) -> Iterator[int]:
+    """Where code starts that lies between the end of one known function and the next."""
+    padding = _X86_PADDING if file.isa == "x86-64" else _AARCH64_PADDING
+    for at in range(len(bounds) - 1):
+        start, room = bounds[at], bounds[at + 1] - bounds[at]
+        if 0 < (size := sizes.get(start, 0)) < room:
+            found = padding.match(file.read(start + size, min(room - size, _LONGEST_PADDING)))
+            assert found
+            if size + found.end() < room:
+                yield start + size + found.end()
+
+
+def _stubs(file: Executable, names: dict[int, tuple[str, ...]]) -> Iterator[tuple[int, str]]:
+    """The linkage table's entries, named after the function whose address each one loads."""
+    imports, slots = file.dynamic_symbols, {}
+    for slot, number, addend in file.relocations():
+        if 0 < number < len(imports):
+            slots[slot] = imports[number].name
+        elif addend in names:  # an IFUNC of this file
+            slots[slot] = names[addend][0]
+    find = _x86_stubs if file.isa == "x86-64" else _aarch64_stubs
+    for section in file.sections:
+        if section.name in _STUB_SECTIONS and section.is_code:
+            for address, slot in find(section, file.contents(section)):
+                if slot in slots:
+                    yield address, f"{slots[slot]}@plt"
+
+
+def _x86_stubs(section: FileSection, code: bytes) -> Iterator[tuple[int, int]]:
+    for at in range(0, len(code), 8):
+        if found := _X86_STUB.match(code, at):
+            distance = int.from_bytes(found[1], "little", signed=True)
+            yield section.address + at, section.address + found.end() + distance
+
+
+def _aarch64_stubs(section: FileSection, code: bytes) -> Iterator[tuple[int, int]]:
+    words = struct.unpack_from(f"<{len(code) // 4}I", code)
+    for at in range(len(words) - 1):
+        adrp, load, address = words[at], words[at + 1], section.address + 4 * at
+        if adrp & 0x9F00001F == 0x90000010 and load & 0xFFC003FF == 0xF9400211:  # x16, then x17
+            pages = ((adrp >> 3 & 0x1FFFFC | adrp >> 29 & 3) ^ 1 << 20) - (1 << 20)
+            slot = ((address >> 12) + pages << 12) + (load >> 10 & 0xFFF) * 8
+            yield address - 4 * (at > 0 and words[at - 1] == _BTI_C), slot

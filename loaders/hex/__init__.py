@@ -1,0 +1,1 @@
+"""Bytes that were typed or dumped as hex."""
