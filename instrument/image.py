@@ -51,8 +51,12 @@ class Architecture(NamedTuple):
     saved_registers: tuple[str, ...] = ()
     stack_pointer: str | None = None
     function_args: int = 0  # how many `Arg.function_arg` can reach
-    has_values: bool = True  # False for a structural executor
+    has_values: bool = True  # whether probes can have registers and memory; not in a mere walk
     calls_save_registers: bool = False  # the call itself saves them, not the callee's code
+    frame_size: int = 0  # where each call gets a stack of its own, its bytes
+    routines_nest: bool = False  # each entry has its exit, and the last exit ends the invocation
+    registers_start_undefined: bool = False  # so a first partial write keeps nothing alive
+    has_clauses: bool = False  # `details` has each instruction's "clause" and "mask_depth"
     halves: tuple[tuple[str, str], ...] = ()  # pairs in `registers` that count as one
     slot_size: int = 0  # where dumps number a section's slots of this size, rather than its bytes
     syscalls: Callable[[int], Syscall | None] = lambda number: None

@@ -63,7 +63,7 @@ class Effects:
         self._halves = [
             self._slot(low, 0) | self._slot(high, 0) for low, high in architecture.halves
         ]
-        blank = 0 if architecture.has_values else EVERYTHING
+        blank = EVERYTHING if architecture.registers_start_undefined else 0
         self._outermost = (_Frame((0,) * len(self._saved), blank),)
         self._position = _Position(self._outermost, None, 0)
         self._automaton = Automaton(self._move)

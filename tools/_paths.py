@@ -21,7 +21,7 @@ KIND = 7 << 60
 BLOCK = 0 << 60  # an index into `blocks`
 ENTRY = 1 << 60  # an index into `routines`
 EXIT = 2 << 60  # the pc where the routine ended
-# These end an invocation. Where calls save registers, so does the outermost routine's EXIT.
+# These end an invocation. Where routines nest, so does the outermost routine's EXIT.
 END = 3 << 60
 CUT_AT = 4 << 60  # the pc of an instruction that began, but faulted or was stopped
 CUT_BEFORE = 5 << 60  # the pc of an instruction that the budget did not reach
@@ -72,7 +72,7 @@ class PathTool(Tool):
         if not hasattr(self, "architecture"):
             self.architecture = image.architecture
             self.prepare()
-        if self.needs_routines or self.architecture.calls_save_registers:
+        if self.needs_routines or self.architecture.routines_nest:
             for routine in image.routines:
                 routine.insert_record(IPoint.BEFORE, self._buffer, ENTRY + len(self.routines))
                 routine.insert_record(IPoint.AFTER, self._buffer, Arg.PC + EXIT)
@@ -89,13 +89,13 @@ class PathTool(Tool):
         if runs.cut_short:
             self._buffer.drain()
             self._cut(runs.cut_short)
-        elif not self.architecture.calls_save_registers:
+        elif not self.architecture.routines_nest:
             self._buffer.drain()
             self._close(END)
 
     def _take(self, rows: Rows) -> None:
         tokens = numpy.concatenate((self._held, rows["token"].view(numpy.int64)))
-        if self.architecture.calls_save_registers:
+        if self.architecture.routines_nest:
             tokens = self._keep_whole_invocations(tokens)
         if len(tokens) > _PIECE // 2 and (ready := _before_last_exits(tokens)):
             self.follow(tokens[:ready], 1)

@@ -4,8 +4,6 @@ import numpy
 
 from emu import Arg, Image, Instruction, IPoint, Routine, Rows, Tool
 
-_FRAME_BYTES = 512
-
 
 class StackUse:
     """Where each call gets a frame of its own, as in eBPF, a routine uses as much of it as it
@@ -17,18 +15,18 @@ class StackUse:
         self._depths = tool.buffer(self._take_depths, ["routine", "depth"])
         self._entries = tool.buffer(self._take_pointers, ["pointer"])
         self._top: Arg | None = None
-        self._has_frames = False
+        self._frame_size = 0
 
     def watch_image(self, image: Image) -> None:
         architecture = image.architecture
         if architecture.has_values and architecture.stack_pointer:
             self._top = Arg.reg(architecture.stack_pointer)
-            self._has_frames = architecture.calls_save_registers
-            for routine in () if self._has_frames else image.routines:
+            self._frame_size = architecture.frame_size
+            for routine in () if self._frame_size else image.routines:
                 routine.insert_record(IPoint.BEFORE, self._entries, self._top)
 
     def watch(self, ins: Instruction) -> None:
-        if self._top is None or not self._has_frames:
+        if self._top is None or not self._frame_size:
             return
         pointers = [Arg.MEM_ADDRESS] if ins.is_store else []
         if ins.is_call:
@@ -36,11 +34,11 @@ class StackUse:
             pointers += map(Arg.reg, ins.reads if ins.is_syscall else arguments)
         for pointer in pointers:
             depth = self._top - pointer
-            inside = depth - 1 < _FRAME_BYTES
+            inside = depth - 1 < self._frame_size
             ins.insert_record(IPoint.BEFORE, self._depths, ins.routine.pc, depth, when=inside)
 
     def frame_bytes(self, routine: Routine) -> int | None:
-        return self.frames.get(routine.pc, 0) if self._has_frames else None
+        return self.frames.get(routine.pc, 0) if self._frame_size else None
 
     @property
     def shared_bytes(self) -> int | None:

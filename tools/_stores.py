@@ -30,7 +30,7 @@ class DeadStores:
         self._killed: Counter[tuple[int, int]] = Counter()  # by the store's pc and its killer's
 
     def watch_image(self, image: Image) -> None:
-        if image.architecture.calls_save_registers:
+        if image.architecture.routines_nest:
             for routine in image.routines:
                 routine.insert_record(IPoint.AFTER, self._buffer, _EXIT, Arg.PC, 0, 0)
 

@@ -26,7 +26,7 @@ class Clauses(Tool):
         self.has_clauses = False
 
     def on_routine(self, routine: Routine) -> None:
-        if not routine.image.architecture.has_values:
+        if routine.image.architecture.has_clauses:
             self.has_clauses = True
             clause_at: dict[int, int] = {}
             for _, members in groupby(routine.instructions, lambda ins: ins.details["clause"]):

@@ -45,7 +45,14 @@ class ShaderProgram(Program):
         for stage in stages:
             sections.append(Section(stage.name, pc, len(stage.code)))
             pc += len(stage.code)
-        architecture = Architecture(encoding.name, _REGISTERS, has_values=False, halves=_HALVES)
+        architecture = Architecture(
+            encoding.name,
+            _REGISTERS,
+            has_values=False,
+            registers_start_undefined=True,
+            has_clauses=True,
+            halves=_HALVES,
+        )
         self.image, storage = Image(name, architecture, sections), Storage()
         for stage, section in zip(stages, sections, strict=True):
             layout = lay_out(stage.code, section.pc, stage.symbols, encoding)

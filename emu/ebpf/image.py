@@ -6,6 +6,7 @@ from itertools import pairwise
 from operator import attrgetter
 
 from emu.ebpf import helper_numbers
+from emu.ebpf.cells import FRAME_BYTES
 from emu.ebpf.decoder import REGISTERS, Decoded, decode, instruction_size, to_little_endian
 from emu.ebpf.isa import SLOT, WIDE_LOAD, Kind
 from emu.ebpf.listing import BpfInstruction
@@ -34,6 +35,8 @@ ARCHITECTURE = Architecture(
     stack_pointer="r10",
     function_args=5,
     calls_save_registers=True,
+    frame_size=FRAME_BYTES,
+    routines_nest=True,
     slot_size=SLOT,
     syscalls=_helper,
 )

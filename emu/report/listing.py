@@ -85,7 +85,7 @@ def _source_lines(routine: Routine, sources: Sources) -> Data:
 
 
 def _clauses(routine: Routine) -> Data:
-    if "clause" not in routine.instructions[0].details:
+    if not routine.image.architecture.has_clauses:
         return {}
     return {
         "clauses": [ins.details["clause"] for ins in routine.instructions],

@@ -65,7 +65,7 @@ class Reference(Tool):
         for name in set(ins.writes) - {*ins.kills, *ins.reads}:
             self.link(name, ins)
             old = self.held.get(name)
-            if not self.isa.has_values and old and not (old.writes or old.last_read):
+            if self.isa.registers_start_undefined and old and not (old.writes or old.last_read):
                 self.forget(name)
         self.forget(*ins.kills, *ins.clobbers)
         for name in ins.writes:
