@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from emu.instrument.image import Architecture as Architecture
     from emu.instrument.image import Block as Block
     from emu.instrument.image import Image as Image
+    from emu.instrument.image import Instruction as Instruction
     from emu.instrument.image import Routine as Routine
     from emu.instrument.image import SourceLine as SourceLine
     from emu.instrument.image import Trace as Trace
     from emu.instrument.instruction import Flow as Flow
-    from emu.instrument.instruction import Instruction as Instruction
     from emu.instrument.probes import IPoint as IPoint
     from emu.instrument.runs import Run as Run
     from emu.instrument.runs import Runs as Runs
@@ -44,8 +44,11 @@ _EXPORTS = {
     "guests": ("load",),
     "instrument.args": ("Arg",),
     "instrument.context": ("Context", "Frame"),
-    "instrument.image": ("Architecture", "Block", "Image", "Routine", "SourceLine", "Trace"),
-    "instrument.instruction": ("Flow", "Instruction"),
+    "instrument.image": (
+        *("Architecture", "Block", "Image", "Instruction"),
+        *("Routine", "SourceLine", "Trace"),
+    ),
+    "instrument.instruction": ("Flow",),
     "instrument.probes": ("IPoint",),
     "instrument.runs": ("Run", "Runs"),
     "instrument.storage": ("Buffer", "Counter", "Rows"),

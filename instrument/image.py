@@ -1,20 +1,23 @@
-"""The static shape of guest code: images, routines, traces and blocks."""
+"""The static shape of guest code: images, routines, traces, blocks and instructions."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.instruction import Flow, Operation
 from emu.instrument.probes import Probeable
 
-if TYPE_CHECKING:
-    from emu.instrument.flow.graph import ControlFlowGraph
+if TYPE_CHECKING:  # a short run needs no analysis
+    from emu.instrument.flow.cfg import ControlFlowGraph
+    from emu.instrument.flow.effects import Convention
 
 _by_pc = attrgetter("pc")
+_NEVER_CONTINUES = (Flow.JUMP, Flow.RETURN, Flow.HALT)
+_CAN_BE_TAKEN = (Flow.JUMP, Flow.BRANCH, Flow.CALL, Flow.TAIL_CALL, Flow.RETURN)
 
 
 class SourceLine(NamedTuple):
@@ -60,6 +63,151 @@ class Architecture(NamedTuple):
     halves: tuple[tuple[str, str], ...] = ()  # pairs in `registers` that count as one
     slot_size: int = 0  # where dumps number a section's slots of this size, rather than its bytes
     syscalls: Callable[[int], Syscall | None] = lambda number: None
+
+
+class Instruction(Probeable):
+    """An operation at an address. A direct jump or call has a `target`; a call, a `callee`."""
+
+    __slots__ = ("callee", "operation", "pc", "raw", "routine", "target")
+
+    def __init__(
+        self,
+        routine: Routine,
+        pc: int,
+        raw: bytes,
+        operation: Operation,
+        target: int | None = None,
+        callee: str | None = None,
+    ) -> None:
+        self.routine, self.pc, self.raw, self.operation = routine, pc, raw, operation
+        self.target, self.callee = target, callee
+
+    @property
+    def size(self) -> int:
+        return len(self.raw)
+
+    @property
+    def next_pc(self) -> int:
+        return self.pc + len(self.raw)
+
+    @property
+    def mnemonic(self) -> str:
+        return self.operation.mnemonic
+
+    @property
+    def text(self) -> str:
+        return self.operation.text
+
+    @property
+    def raw_text(self) -> str:
+        return self.operation.raw_text or self.operation.text
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.operation.reads
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return self.operation.writes
+
+    @property
+    def kills(self) -> tuple[str, ...]:
+        """The part of `writes` that is overwritten wholly and always."""
+        return self.operation.kills
+
+    @property
+    def clobbers(self) -> tuple[str, ...]:
+        """Registers left undefined."""
+        return self.operation.clobbers
+
+    @property
+    def known(self) -> bool:
+        """Whether its effects are established. If not, it may read anything."""
+        return self.operation.known
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        return self.operation.details
+
+    @property
+    def flow(self) -> Flow:
+        return self.operation.flow
+
+    @property
+    def is_branch(self) -> bool:
+        """A jump, conditional or not. Calls and returns are not branches."""
+        return self.operation.flow in (Flow.JUMP, Flow.BRANCH)
+
+    @property
+    def is_conditional(self) -> bool:
+        return self.operation.flow is Flow.BRANCH
+
+    @property
+    def is_call(self) -> bool:
+        return self.operation.flow in (Flow.CALL, Flow.HELPER, Flow.TAIL_CALL)
+
+    @property
+    def is_tail_call(self) -> bool:
+        return self.operation.flow is Flow.TAIL_CALL
+
+    @property
+    def is_syscall(self) -> bool:
+        """A call that the host answers: a system call, a helper or a kfunc."""
+        return self.operation.flow in (Flow.SYSCALL, Flow.HELPER, Flow.TAIL_CALL)
+
+    @property
+    def is_return(self) -> bool:
+        return self.operation.flow is Flow.RETURN
+
+    @property
+    def is_load(self) -> bool:
+        return self.operation.is_load
+
+    @property
+    def is_store(self) -> bool:
+        return self.operation.is_store
+
+    @property
+    def is_predicated(self) -> bool:
+        return self.operation.is_predicated
+
+    @property
+    def continues(self) -> bool:
+        """Whether control can go on at `next_pc`, at once or when a call returns."""
+        return self.operation.flow not in _NEVER_CONTINUES
+
+    @property
+    def can_be_taken(self) -> bool:
+        """Whether TAKEN_BRANCH can fire on it."""
+        return self.operation.flow in _CAN_BE_TAKEN
+
+    @property
+    def source(self) -> SourceLine | None:
+        return self.routine.image.source_at(self.pc)
+
+    # A guest overrides the rest for listings.
+
+    @property
+    def symbol(self) -> str | None:
+        """The map, global or other named thing that it refers to."""
+        return self.callee
+
+    @property
+    def comment(self) -> str:
+        """What it does, in a few words."""
+        return ""
+
+    @property
+    def clean_text(self) -> str:
+        """A spelling that the ISA's assembler turns back into the same bytes."""
+        return self.text
+
+    def text_with_label(self, label: str) -> str:
+        """`clean_text` with `label` in the place of `target`."""
+        return self.clean_text
+
+    def __repr__(self) -> str:
+        return f"<Instruction {self.pc:#x}: {self.text}>"
 
 
 class Block(Probeable):
@@ -152,10 +300,10 @@ class Routine(Probeable):
         return [Trace(chain) for chain in chains]
 
     @cached_property
-    def cfg(self) -> ControlFlowGraph:
-        from emu.instrument.flow.graph import ControlFlowGraph
+    def cfg(self) -> ControlFlowGraph[Block, Instruction]:
+        from emu.instrument.flow.cfg import ControlFlowGraph
 
-        return ControlFlowGraph(self)
+        return ControlFlowGraph({b: b.instructions for b in self.blocks}, self.image._convention)
 
     @property
     def source(self) -> SourceLine | None:
@@ -220,6 +368,17 @@ class Image:
         if index < len(instructions) and instructions[index].pc == pc:
             return instructions[index]
         return None
+
+    @cached_property
+    def _convention(self) -> Convention:
+        """One for all its routines, so that they share their callees' summaries."""
+        from emu.instrument.flow.effects import Convention
+
+        return Convention(self.architecture, self._graph_at)
+
+    def _graph_at(self, pc: int) -> ControlFlowGraph[Block, Instruction] | None:
+        routine = self.routine_at(pc)
+        return routine.cfg if routine and routine.pc == pc else None
 
     def __repr__(self) -> str:
         return f"<Image {self.name} ({self.isa})>"

@@ -7,8 +7,7 @@ from types import FunctionType, MethodType
 
 from emu.errors import ToolError, unknown_name
 from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind, Binary, Expression
-from emu.instrument.image import Architecture, Block, Routine, Trace
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Architecture, Block, Instruction, Routine, Trace
 from emu.instrument.probes import Call, Count, IPoint, Place, Probe, Probeable, Record
 from emu.instrument.storage import Buffer, Counter
 

@@ -11,8 +11,7 @@ from emu.instrument.table import outline
 
 if TYPE_CHECKING:
     from emu.instrument.events import EventSink
-    from emu.instrument.image import Image, Routine, Trace
-    from emu.instrument.instruction import Instruction
+    from emu.instrument.image import Image, Instruction, Routine, Trace
     from emu.instrument.runs import Run, Runs
 
 

@@ -14,8 +14,7 @@ from emu.errors import Fault, InputError, UsageError
 from emu.instrument.args import Arg, ArgKind
 from emu.instrument.context import Frame
 from emu.instrument.guest import Host, Machine
-from emu.instrument.image import Image
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Image, Instruction
 from emu.instrument.journal import Step
 from emu.instrument.probes import Probe, ProbeTable
 from emu.instrument.runs import Run

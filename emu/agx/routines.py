@@ -13,8 +13,8 @@ from emu.agx.forms import JUMP_KINDS, MASK_KINDS, Decoded, Kind
 from emu.agx.layout import Piece
 from emu.agx.meanings import MEANINGS
 from emu.agx.operands import Role, slots_in
-from emu.instrument.image import Image, Routine
-from emu.instrument.instruction import Flow, Instruction, Operation
+from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.instruction import Flow, Operation
 
 _SPELLED_AT_ONCE = 1 << 18
 _RESULT_REGISTER = "r10"

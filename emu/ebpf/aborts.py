@@ -10,7 +10,7 @@ from emu.ebpf.cells import PHASE_MASK, Phase, Trap
 from emu.ebpf.engine.plan import Plan
 from emu.errors import Fault
 from emu.instrument.args import Arg, ArgKind
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction
 from emu.instrument.probes import Place
 from emu.instrument.runs import Run
 

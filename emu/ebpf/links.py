@@ -8,7 +8,8 @@ from emu.ebpf.decoder import Decoded, decode
 from emu.ebpf.integers import WORD
 from emu.ebpf.isa import Kind
 from emu.errors import InputError
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.image import Instruction
+from emu.instrument.instruction import Flow
 from emu.loaders.bpf.specs import Reference, Referent
 
 if TYPE_CHECKING:

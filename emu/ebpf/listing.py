@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from emu.ebpf.decoder import Decoded, Invalid, decode, instruction_size
 from emu.ebpf.isa import SLOT, Kind
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction
 from emu.loaders.bpf.specs import Reference
 
 _SLOT_FIELDS = struct.Struct("<Hhi")  # the opcode and registers as one, the offset, the immediate

@@ -26,7 +26,7 @@ from emu.ebpf.runner import Runner
 from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath, read_bytes
 from emu.instrument.guest import Host, Machine
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction
 from emu.instrument.journal import Step, step_field
 from emu.instrument.runs import Run
 from emu.loaders.capture.packets import PacketBatch

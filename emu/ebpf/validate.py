@@ -3,8 +3,8 @@
 from emu.ebpf.decoder import Decoded, Invalid
 from emu.ebpf.isa import FRAME_POINTER
 from emu.errors import InputError
-from emu.instrument.image import Image, Routine
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.instruction import Flow
 
 
 def validate(image: Image) -> None:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from emu.errors import Fault
 from emu.instrument.args import WORD_MASK, Arg, Binary, Expression
-from emu.instrument.image import Architecture
-from emu.instrument.instruction import Instruction, Operation
+from emu.instrument.image import Architecture, Instruction
+from emu.instrument.instruction import Operation
 
 if TYPE_CHECKING:
     from emu.native.cpu import Cpu

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from emu.errors import ToolError
 from emu.instrument.args import Arg
 from emu.instrument.context import Context
-from emu.instrument.image import Routine
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import Call, IPoint, Place
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile import effects

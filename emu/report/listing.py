@@ -8,8 +8,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
-from emu.instrument.image import Routine
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.image import Instruction, Routine
+from emu.instrument.instruction import Flow
 from emu.report.measuring import Measured
 from emu.report.sources import Sources
 from emu.views.labels import find_labels, readable_text

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from textwrap import indent
 
-from emu.instrument.flow.graph import ControlFlowGraph
-from emu.instrument.image import Block, Routine
+from emu.instrument.flow.cfg import ControlFlowGraph
+from emu.instrument.image import Block, Instruction, Routine
 from emu.views.text import Data, Palette, one_line, sections
 
 # Regions, loops and def-use lists overlap, so spelling all of them out would be quadratic. Each
@@ -66,7 +66,7 @@ def as_text(routine: Routine, data: Data, palette: Palette) -> Iterator[str]:
         yield indent(paragraph, "  ")
 
 
-def loops(cfg: ControlFlowGraph) -> Iterator[Data]:
+def loops(cfg: ControlFlowGraph[Block, Instruction]) -> Iterator[Data]:
     most = _share(len(cfg.loops))
     for loop in cfg.loops:
         yield {
@@ -80,7 +80,7 @@ def loops(cfg: ControlFlowGraph) -> Iterator[Data]:
         }
 
 
-def _block(cfg: ControlFlowGraph, block: Block) -> Data:
+def _block(cfg: ControlFlowGraph[Block, Instruction], block: Block) -> Data:
     loop = cfg.loop_of(block)
     return {
         "pc": block.pc,
@@ -95,7 +95,7 @@ def _block(cfg: ControlFlowGraph, block: Block) -> Data:
     }
 
 
-def _conditionals(cfg: ControlFlowGraph) -> Iterator[Data]:
+def _conditionals(cfg: ControlFlowGraph[Block, Instruction]) -> Iterator[Data]:
     most = _share(len(cfg.conditionals))
     for conditional in cfg.conditionals:
         region = _pcs(islice(conditional.region(), most + 1))

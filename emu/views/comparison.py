@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from textwrap import indent
 
-from emu.instrument.image import Routine
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction, Routine
 from emu.instrument.table import table
 from emu.views import analysis
 from emu.views.labels import readable_text

@@ -5,9 +5,8 @@ from collections import Counter as Tally
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from emu.instrument.flow.graph import FALL_THROUGH, TAKEN, ControlFlowGraph, Edge
-from emu.instrument.image import Image
-from emu.instrument.instruction import Instruction
+from emu.instrument.flow.graph import FALL_THROUGH, TAKEN, Edge, Graph
+from emu.instrument.image import Block, Image, Instruction
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import Counter
 from emu.instrument.tool import Tool
@@ -19,7 +18,7 @@ class Counts(NamedTuple):
     executed: Mapping[int, int]
     taken: Mapping[int, int]
 
-    def of_edges(self, cfg: ControlFlowGraph) -> dict[Edge, int]:
+    def of_edges(self, cfg: Graph[Block, Instruction]) -> dict[Edge[Block], int]:
         counts, jumped_to = {}, Tally[int]()
         for edge in cfg.edges:
             if edge.kind == TAKEN:

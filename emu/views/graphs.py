@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from emu.instrument.flow.graph import ControlFlowGraph, Edge
-from emu.instrument.image import Block, Routine
+from emu.instrument.flow.cfg import ControlFlowGraph
+from emu.instrument.flow.graph import Edge
+from emu.instrument.image import Block, Instruction, Routine
 from emu.views import analysis
 from emu.views.counts import Counts
 from emu.views.labels import find_labels, readable_text, with_sources
@@ -91,11 +92,13 @@ def as_data(routine: Routine, counts: Counts | None = None) -> Data:
     }
 
 
-def _kind(edge: Edge) -> str:
+def _kind(edge: Edge[Block]) -> str:
     return "back" if edge.is_back else edge.kind
 
 
-def _heading(cfg: ControlFlowGraph, block: Block, labels: dict[int, str], ran: int | None) -> str:
+def _heading(
+    cfg: ControlFlowGraph[Block, Instruction], block: Block, labels: dict[int, str], ran: int | None
+) -> str:
     parts = [labels.get(block.pc, hex(block.pc))[:MAX_LINE_LENGTH]]
     if (loop := cfg.loop_of(block)) and loop.header is block:
         parts.append(f"loop, depth {loop.depth}")

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from emu.instrument.image import Routine, SourceLine
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction, Routine, SourceLine
 from emu.views.text import one_line
 
 _NOT_IN_A_LABEL = re.compile(r"^(?=\d|$)|[^\w.$]", re.ASCII)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from emu.instrument.guest import Program
-from emu.instrument.image import Routine, Section
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.image import Instruction, Routine, Section
+from emu.instrument.instruction import Flow
 from emu.views.labels import find_labels, labelled_text, readable_text, with_sources
 from emu.views.text import Data, Paint, Palette, one_line
 

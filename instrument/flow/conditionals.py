@@ -1,28 +1,21 @@
 """Where paths split, and where they meet again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Generic
 
-from emu.instrument.image import Block
-from emu.instrument.instruction import Instruction
-
-if TYPE_CHECKING:
-    from emu.instrument.flow.graph import ControlFlowGraph
+from emu.instrument.flow.code import Block, Ins
+from emu.instrument.flow.graph import Graph
 
 
-class Conditional:
+class Conditional(Generic[Block, Ins]):
     """A conditional jump, or a run of predicated instructions within one block.
 
     `rejoin` is the first pc that every path reaches, or None if they leave the routine apart.
     """
 
-    def __init__(
-        self, cfg: ControlFlowGraph, block: Block, instructions: Sequence[Instruction]
-    ) -> None:
+    def __init__(self, cfg: Graph[Block, Ins], block: Block, instructions: Sequence[Ins]) -> None:
         self._cfg, self.block, self.instructions = cfg, block, instructions
         self.pc = instructions[0].pc
         self.is_predicated = not instructions[0].is_conditional
@@ -50,10 +43,10 @@ class Conditional:
         return f"<Conditional at {self.pc:#x}, {self.kind}>"
 
 
-def find_conditionals(cfg: ControlFlowGraph) -> Iterator[Conditional]:
-    for block in cfg.blocks:
-        last = block.instructions[-1]
-        body = block.instructions[:-1] if last.is_conditional else block.instructions
+def find_conditionals(cfg: Graph[Block, Ins]) -> Iterator[Conditional[Block, Ins]]:
+    for block, code in cfg.code.items():
+        last = code[-1]
+        body = code[:-1] if last.is_conditional else code
         for predicated, run in groupby(body, attrgetter("is_predicated")):
             if predicated:
                 yield Conditional(cfg, block, list(run))

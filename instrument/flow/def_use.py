@@ -4,59 +4,57 @@ There can be quadratically many such edges, so they are kept as SSA form keeps t
 meet, a merge node stands for all of them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple
 
 from emu.instrument.flow import digraph
-from emu.instrument.instruction import Instruction
-
-if TYPE_CHECKING:
-    from emu.instrument.flow.graph import ControlFlowGraph
+from emu.instrument.flow.code import Ins
+from emu.instrument.flow.liveness import Liveness
 
 _ENTRY, _UNDEFINED = 0, 1  # the first two values: the caller's, and what a clobber leaves
+_pc = attrgetter("pc")
 _State = dict[str, int]  # the value in each register
 
 
-class Use(NamedTuple):
+class Use(NamedTuple, Generic[Ins]):
     """`definitions` are pcs in order, after a None if the value can come from the caller."""
 
-    instruction: Instruction
+    instruction: Ins
     register: str
     definitions: list[int | None] | None  # None if there are more than were asked for
 
 
-class DefUse:
+class DefUse(Generic[Ins]):
     """Iterating gives every edge as `(definition, use, register)`."""
 
-    def __init__(self, cfg: ControlFlowGraph) -> None:
-        self._cfg = cfg
+    def __init__(self, liveness: Liveness[Any, Ins]) -> None:
+        self._liveness, self._cfg = liveness, liveness.cfg
         # For each value, the instruction that writes it and the values that flow into it.
-        self._writers: list[Instruction | None] = [None, None]
+        self._writers: list[Ins | None] = [None, None]
         self._inputs: list[list[int]] = [[], []]
-        self._read: dict[tuple[Instruction, str], int] = {}
-        self._written: dict[tuple[Instruction, str], int] = {}
+        self._read: dict[tuple[Ins, str], int] = {}
+        self._written: dict[tuple[Ins, str], int] = {}
         self._build()
 
-    def definitions(self, use: Instruction, register: str) -> list[Instruction]:
+    def definitions(self, use: Ins, register: str) -> list[Ins]:
         """The instructions whose write of `register` can reach `use`."""
         values = _reach(self._inputs, self._read.get((use, register), _UNDEFINED))
         return sorted(filter(None, (self._writers[value] for value in values)), key=_pc)
 
-    def uses(self, definition: Instruction, register: str) -> list[Instruction]:
+    def uses(self, definition: Ins, register: str) -> list[Ins]:
         """The instructions that can read what `definition` writes to `register`."""
         if (definition, register) not in self._written:
             return []
         values = _reach(self._outputs, self._written[definition, register])
         return sorted((ins for value in values for ins in self._readers[value]), key=_pc)
 
-    def __iter__(self) -> Iterator[tuple[Instruction, Instruction, str]]:
+    def __iter__(self) -> Iterator[tuple[Ins, Ins, str]]:
         for use, register in self._reads_in_order():
             yield from ((found, use, register) for found in self.definitions(use, register))
 
-    def by_use(self, most: int) -> Iterator[Use]:
+    def by_use(self, most: int) -> Iterator[Use[Ins]]:
         """Every read in address order, in linear time: it lists at most `most` writes for each."""
         origins: list[frozenset[int] | None] = [frozenset()] * len(self._inputs)
         for cycle in digraph.components(self._inputs):
@@ -81,7 +79,7 @@ class DefUse:
                 pcs |= more
         return frozenset(pcs) if len(pcs) <= most else None
 
-    def _reads_in_order(self) -> list[tuple[Instruction, str]]:
+    def _reads_in_order(self) -> list[tuple[Ins, str]]:
         return sorted(self._read, key=lambda read: read[0].pc)
 
     @cached_property
@@ -89,13 +87,13 @@ class DefUse:
         return digraph.reverse(self._inputs)
 
     @cached_property
-    def _readers(self) -> list[list[Instruction]]:
-        readers: list[list[Instruction]] = [[] for _ in self._inputs]
+    def _readers(self) -> list[list[Ins]]:
+        readers: list[list[Ins]] = [[] for _ in self._inputs]
         for (use, _), value in self._read.items():
             readers[value].append(use)
         return readers
 
-    def _new_value(self, writer: Instruction | None, inputs: list[int]) -> int:
+    def _new_value(self, writer: Ins | None, inputs: list[int]) -> int:
         self._writers.append(writer)
         self._inputs.append(inputs)
         return len(self._inputs) - 1
@@ -109,7 +107,7 @@ class DefUse:
             states = [leaving[source] for source in sources[index] if source in leaving]
             later = [source for source in sources[index] if source not in leaving]
             state = {}
-            for register in cfg.liveness.before(cfg.blocks[index]):
+            for register in self._liveness.before(cfg.blocks[index]):
                 values = {earlier[register] for earlier in states}
                 if index == 0:
                     values.add(_ENTRY)
@@ -124,9 +122,9 @@ class DefUse:
             self._inputs[merge] += {leaving[source][register] for source in later}
 
     def _walk(self, index: int, state: _State) -> _State:
-        liveness, block = self._cfg.liveness, self._cfg.blocks[index]
+        liveness, block = self._liveness, self._cfg.blocks[index]
         names = liveness.convention.names
-        for ins, effect in zip(block.instructions, liveness.effects[index], strict=True):
+        for ins, effect in zip(self._cfg.code[block], liveness.effects[index], strict=True):
             read = effect.expects
             if ins.is_return or ins.is_branch:
                 read |= liveness.convention.after(self._cfg, block).expects & ~effect.kills
@@ -139,10 +137,6 @@ class DefUse:
                 new = self._new_value(ins, [] if old == _UNDEFINED else [old])
                 state[register] = self._written[ins, register] = new
         return state
-
-
-def _pc(ins: Instruction) -> int:
-    return ins.pc
 
 
 def _reach(neighbours: digraph.Adjacency, start: int) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from emu.instrument.flow import digraph
-from emu.instrument.image import Block
+from emu.instrument.flow.code import Block
 
 
 class DominatorTree(Mapping[Block, Block | None]):

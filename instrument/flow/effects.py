@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from emu.instrument.flow import digraph
-from emu.instrument.image import Block, Image, Routine
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.flow.code import Block, Ins, Instruction, Registers, calls_guest_code
+from emu.instrument.flow.graph import Graph
 
-if TYPE_CHECKING:
-    from emu.instrument.flow.graph import ControlFlowGraph
+AnyGraph = Graph[Any, Any]
 
 EVERYTHING = -1
 
@@ -57,13 +56,13 @@ def solve(neighbours: digraph.Adjacency, gen: Sequence[int], kill: Sequence[int]
 class Convention:
     """Numbers one image's registers, and knows what calls and returns do to them."""
 
-    def __init__(self, image: Image) -> None:
-        self._image, self._bits = image, dict[str, int]()
-        self._summaries: dict[Routine, Effect] = {}
+    def __init__(self, architecture: Registers, graph_at: Callable[[int], AnyGraph | None]) -> None:
+        """`graph_at` gives the graph of the routine that starts at a pc."""
+        self._graph_at, self._bits = graph_at, dict[str, int]()
+        self._summaries: dict[AnyGraph, Effect] = {}
         self.mask, self._named = cache(self._mask), cache(self._names)
         self.occupied = cache(self._occupied)
 
-        architecture = image.architecture
         self.allocatable = self.mask(architecture.registers)
         self._halves = [self.mask(pair) for pair in architecture.halves]
         stack = self.mask((architecture.stack_pointer,) if architecture.stack_pointer else ())
@@ -84,26 +83,18 @@ class Convention:
             self._results = EVERYTHING
             self._return = self._unknown_callee = Effect(may_read=EVERYTHING)
 
-    @classmethod
-    def of(cls, image: Image) -> Convention:
-        """The image keeps it, so that its routines share their callees' summaries."""
-        if "convention" not in vars(image):
-            vars(image)["convention"] = cls(image)
-        convention: Convention = vars(image)["convention"]
-        return convention
-
     def names(self, mask: int) -> tuple[str, ...]:
         # A negative mask takes in registers that are numbered later, so it is no key for a cache.
         return self._named(mask & (1 << len(self._bits)) - 1)
 
-    def effects(self, cfg: ControlFlowGraph) -> list[list[Effect]]:
+    def effects(self, cfg: AnyGraph) -> list[list[Effect]]:
         """Of each instruction of each block."""
-        self._summarise(self._callees(cfg.routine))
+        self._summarise(self._callees(cfg))
         return self._effects(cfg)
 
-    def after(self, cfg: ControlFlowGraph, block: Block) -> Effect:
+    def after(self, cfg: Graph[Block, Ins], block: Block) -> Effect:
         """Of whatever runs outside the routine when `block` ends."""
-        if block.instructions[-1].is_return:
+        if cfg.code[block][-1].is_return:
             return self._return
         return self._departure if block in cfg.departures else NOTHING
 
@@ -118,44 +109,44 @@ class Convention:
         shared = sum(mask & pair == pair for pair in self._halves)
         return (mask & self.allocatable).bit_count() - shared
 
-    def _effects(self, cfg: ControlFlowGraph) -> list[list[Effect]]:
-        return [[self._effect(ins) for ins in block.instructions] for block in cfg.blocks]
+    def _effects(self, cfg: AnyGraph) -> list[list[Effect]]:
+        return [[self._effect(ins) for ins in code] for code in cfg.code.values()]
 
     def _effect(self, ins: Instruction) -> Effect:
-        mask, flow = self.mask, ins.flow
+        mask = self.mask
         reads = mask(ins.reads)
-        may_read = reads if ins.known and flow is not Flow.TAIL_CALL else EVERYTHING
+        may_read = reads if ins.known and not ins.is_tail_call else EVERYTHING
         own = Effect(reads, reads, may_read, mask(ins.writes), mask(ins.kills) | mask(ins.clobbers))
-        if flow is not Flow.CALL:
+        if not calls_guest_code(ins):
             return own
         callee = self._callee(ins)
         summary = self._summaries.get(callee) if callee else None
         return own.then(summary or self._unknown_callee)
 
-    def _callee(self, call: Instruction) -> Routine | None:
-        routine = None if call.target is None else self._image.routine_at(call.target)
-        return routine if routine and routine.pc == call.target and routine.size else None
+    def _callee(self, ins: Instruction) -> AnyGraph | None:
+        if ins.target is None or not calls_guest_code(ins):
+            return None
+        return self._graph_at(ins.target)
 
-    def _callees(self, routine: Routine) -> list[Routine]:
+    def _callees(self, cfg: AnyGraph) -> list[AnyGraph]:
         """Those that have no summary yet."""
-        callees = (self._callee(ins) for ins in routine.instructions if ins.flow is Flow.CALL)
+        callees = (self._callee(ins) for code in cfg.code.values() for ins in code)
         return [c for c in dict.fromkeys(callees) if c and c not in self._summaries]
 
-    def _summarise(self, wanted: Iterable[Routine]) -> None:
+    def _summarise(self, graphs: list[AnyGraph]) -> None:
         """Callees before callers. Within a cycle of calls, each is unknown to the others."""
-        routines = list(wanted)
-        numbers = {routine: number for number, routine in enumerate(routines)}
+        numbers = {cfg: number for number, cfg in enumerate(graphs)}
         calls = []
-        for routine in routines:
-            callees = self._callees(routine)
+        for cfg in graphs:
+            callees = self._callees(cfg)
             for callee in callees:
-                if numbers.setdefault(callee, len(routines)) == len(routines):
-                    routines.append(callee)
+                if numbers.setdefault(callee, len(graphs)) == len(graphs):
+                    graphs.append(callee)
             calls.append([numbers[callee] for callee in callees])
         for cycle in digraph.components(calls):
-            self._summaries |= {routines[n]: self._summary(routines[n].cfg) for n in cycle}
+            self._summaries |= {graphs[n]: self._summary(graphs[n]) for n in cycle}
 
-    def _summary(self, cfg: ControlFlowGraph) -> Effect:
+    def _summary(self, cfg: AnyGraph) -> Effect:
         """What a caller sees. What it needs afterwards is its own business."""
         blocks, kept, writes = [], [], 0
         for block, effects in zip(cfg.blocks, self._effects(cfg), strict=True):
@@ -165,7 +156,7 @@ class Convention:
                 effect = effect.then(self._unknown_callee)
             else:
                 blocks.append(effect)
-            returns = block in cfg.departures or block.instructions[-1].is_return
+            returns = block in cfg.departures or cfg.code[block][-1].is_return
             kept.append(~effect.kills if returns else 0)
             writes |= effect.writes
         kills = [effect.kills for effect in blocks]
@@ -185,7 +176,7 @@ def in_sequence(effects: Iterable[Effect]) -> Effect:
     return total
 
 
-def exposed_reads(cfg: ControlFlowGraph, blocks: Sequence[Effect]) -> int:
+def exposed_reads(cfg: AnyGraph, blocks: Sequence[Effect]) -> int:
     """The registers that some path from the entry reads before it writes them at all."""
     touched = [effect.kills | effect.writes for effect in blocks]
     return solve(cfg.adjacency, [effect.reads for effect in blocks], touched)[0] if blocks else 0

@@ -1,36 +1,30 @@
-"""A routine's control-flow graph. Every analysis hangs off it, and runs when first wanted."""
-
-from __future__ import annotations
+"""A routine's blocks, the edges between them, and which dominate which."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from emu.instrument.flow import digraph
-from emu.instrument.flow.conditionals import Conditional, find_conditionals
-from emu.instrument.flow.def_use import DefUse
+from emu.instrument.flow.code import Block, Ins, Instruction
 from emu.instrument.flow.dominators import DominatorTree
-from emu.instrument.flow.liveness import DeadWrite, Liveness
-from emu.instrument.flow.loops import IrreducibleRegion, Loop, irreducible_regions, natural_loops
-from emu.instrument.image import Block, Routine
-from emu.instrument.instruction import Flow
 
 TAKEN, FALL_THROUGH, INDIRECT = "taken", "fallthrough", "indirect"
 
 
-class Edge(NamedTuple):
+class Edge(NamedTuple, Generic[Block]):
     source: Block
     target: Block
     kind: str  # TAKEN, FALL_THROUGH or INDIRECT
     is_back: bool  # its target dominates its source
 
 
-class ControlFlowGraph:
+class Graph(Generic[Block, Ins]):
     """Calls fall through. `adjacency` is the graph by position in `blocks`; the entry is first."""
 
-    def __init__(self, routine: Routine) -> None:
-        self.routine, self.blocks = routine, routine.blocks
+    def __init__(self, code: Mapping[Block, Sequence[Ins]]) -> None:
+        self.code = code  # of each block, in address order
+        self.blocks: Sequence[Block] = list(code)
         self._positions = {block.pc: index for index, block in enumerate(self.blocks)}
         # Blocks that can go on in code that the graph lacks, other than by returning.
         self.departures: set[Block] = set()
@@ -50,10 +44,10 @@ class ControlFlowGraph:
         """The block that holds `pc`."""
         index = bisect_right(self.blocks, pc, key=lambda block: block.pc) - 1
         block = self.blocks[index] if index >= 0 else None
-        return block if block and pc < block.pc + block.size else None
+        return block if block and pc < self.code[block][-1].next_pc else None
 
     @cached_property
-    def edges(self) -> Sequence[Edge]:
+    def edges(self) -> Sequence[Edge[Block]]:
         """A conditional jump to the next instruction has two."""
         blocks, dominates = self.blocks, self.dominators.dominates
         links = [(n, to, kind) for n, found in enumerate(self._links) for kind, to in found.items()]
@@ -74,65 +68,24 @@ class ControlFlowGraph:
         ]
 
     @cached_property
-    def dominators(self) -> DominatorTree:
+    def dominators(self) -> DominatorTree[Block]:
         return DominatorTree(self.blocks, self.adjacency, [0] if self.blocks else [])
 
     @cached_property
-    def post_dominators(self) -> DominatorTree:
+    def post_dominators(self) -> DominatorTree[Block]:
         """Blocks from which there is no way out are left out."""
         exits = [self._positions[block.pc] for block in self.exits]
         return DominatorTree(self.blocks, self._sources, exits)
 
-    @cached_property
-    def loops(self) -> Sequence[Loop]:
-        return natural_loops(self)
-
-    def loop_of(self, block: Block) -> Loop | None:
-        """The innermost loop that holds `block`."""
-        return self._innermost.get(block)
-
-    @cached_property
-    def irreducible_regions(self) -> Sequence[IrreducibleRegion]:
-        return list(irreducible_regions(self))
-
-    @cached_property
-    def liveness(self) -> Liveness:
-        return Liveness(self)
-
-    @cached_property
-    def pressure(self) -> Mapping[int, int]:
-        """How many registers hold a live value, by pc."""
-        return dict(self.liveness.pressure())
-
-    @property
-    def max_pressure(self) -> int:
-        return max(self.pressure.values(), default=0)
-
-    @cached_property
-    def dead_writes(self) -> Sequence[DeadWrite]:
-        return list(self.liveness.dead_writes())
-
-    @cached_property
-    def def_use(self) -> DefUse:
-        return DefUse(self)
-
-    @cached_property
-    def conditionals(self) -> Sequence[Conditional]:
-        return list(find_conditionals(self))
-
     def __repr__(self) -> str:
-        return f"<ControlFlowGraph of {self.routine.name}, {len(self.blocks)} blocks>"
+        return f"<ControlFlowGraph of {len(self.blocks)} blocks>"
 
     @cached_property
     def _sources(self) -> list[list[int]]:
         return digraph.reverse(self.adjacency)
 
-    @cached_property
-    def _innermost(self) -> dict[Block, Loop]:
-        return {block: loop for loop in self.loops for block in loop.own_blocks}
-
     def _direct_links(self, block: Block) -> Iterator[tuple[str, int]]:
-        last = block.instructions[-1]
+        last = self.code[block][-1]
         ways = ((FALL_THROUGH, last.next_pc, last.continues), (TAKEN, last.target, last.is_branch))
         for kind, pc, possible in ways:
             if possible and pc is not None and pc in self._positions:
@@ -145,15 +98,12 @@ class ControlFlowGraph:
         reached = {0, *(target for targets in self.adjacency for target in targets)}
         switch = None
         for index, block in enumerate(self.blocks):
-            if switch is not None and index not in reached and not _is_padding(block):
+            if switch is not None and index not in reached and not _is_padding(self.code[block]):
                 yield switch, index
-            last = block.instructions[-1]
+            last = self.code[block][-1]
             if last.is_branch and last.target is None:
                 switch = index
 
 
-def _is_padding(block: Block) -> bool:
-    return all(
-        ins.flow in (Flow.NEXT, Flow.HALT) and not (ins.writes or ins.is_store)
-        for ins in block.instructions
-    )
+def _is_padding(code: Sequence[Instruction]) -> bool:
+    return not any(ins.can_be_taken or ins.is_syscall or ins.writes or ins.is_store for ins in code)

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple
 
 from emu.instrument.flow import digraph
-from emu.instrument.image import Block
-
-if TYPE_CHECKING:
-    from emu.instrument.flow.graph import ControlFlowGraph
+from emu.instrument.flow.code import Block, Ins
+from emu.instrument.flow.graph import Graph
 
 _by_pc = attrgetter("pc")
 
 
-class Loop:
+class Loop(Generic[Block]):
     """All that reaches a back edge to `header` without passing through it."""
 
     def __init__(self, header: Block, latches: Sequence[Block]) -> None:
         self.header, self.latches = header, latches
-        self.parent: Loop | None = None
-        self.children: list[Loop] = []
+        self.parent: Loop[Block] | None = None
+        self.children: list[Loop[Block]] = []
         self.own_blocks = [header]  # those in no inner loop
         self.depth = 1
         self.block_count = self.instruction_count = 0  # inner loops included
@@ -38,17 +36,17 @@ class Loop:
         return f"<Loop at {self.header.pc:#x}, depth {self.depth}, {self.block_count} blocks>"
 
 
-class IrreducibleRegion(NamedTuple):
+class IrreducibleRegion(NamedTuple, Generic[Block]):
     """Blocks on cycles that can be entered at several places, so that none is their header."""
 
     entries: Sequence[Block]
     blocks: Sequence[Block]
 
 
-def natural_loops(cfg: ControlFlowGraph) -> list[Loop]:
+def natural_loops(cfg: Graph[Block, Ins]) -> list[Loop[Block]]:
     """In the address order of their headers. Back edges to one header make one loop."""
     dominators = cfg.dominators
-    loops: dict[Block, Loop] = {}
+    loops: dict[Block, Loop[Block]] = {}
     # A finished loop shrinks to its header, so no block is walked twice.
     merged_into: dict[Block, Block] = {}
 
@@ -77,21 +75,21 @@ def natural_loops(cfg: ControlFlowGraph) -> list[Loop]:
                 loop.children.append(inner)
             else:
                 loop.own_blocks.append(block)
-        _tally(loop)
+        _tally(loop, cfg)
     for loop in reversed(loops.values()):
         loop.depth = loop.parent.depth + 1 if loop.parent else 1
     return sorted(loops.values(), key=attrgetter("header.pc"))
 
 
-def _tally(loop: Loop) -> None:
+def _tally(loop: Loop[Block], cfg: Graph[Block, Ins]) -> None:
     loop.own_blocks.sort(key=_by_pc)
     loop.children.sort(key=attrgetter("header.pc"))
     loop.block_count = len(loop.own_blocks) + sum(inner.block_count for inner in loop.children)
-    loop.instruction_count = sum(len(block.instructions) for block in loop.own_blocks)
+    loop.instruction_count = sum(len(cfg.code[block]) for block in loop.own_blocks)
     loop.instruction_count += sum(inner.instruction_count for inner in loop.children)
 
 
-def irreducible_regions(cfg: ControlFlowGraph) -> Iterator[IrreducibleRegion]:
+def irreducible_regions(cfg: Graph[Block, Ins]) -> Iterator[IrreducibleRegion[Block]]:
     """The cycles that are left when every back edge is taken away."""
     blocks, dominators = cfg.blocks, cfg.dominators
     forward = [

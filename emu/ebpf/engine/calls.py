@@ -14,8 +14,7 @@ from emu.ebpf.helpers.registry import Model
 from emu.ebpf.integers import WORD
 from emu.ebpf.isa import SLOT, Kind
 from emu.errors import Fault
-from emu.instrument.image import Routine
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import Place
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from emu.ebpf.cells import Phase
 from emu.ebpf.decoder import Decoded
 from emu.ebpf.isa import Kind
-from emu.instrument.image import Routine
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.image import Instruction, Routine
+from emu.instrument.instruction import Flow
 from emu.instrument.probes import Count, Probe, ProbeTable
 from emu.instrument.storage import Counter
 

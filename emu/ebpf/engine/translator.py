@@ -14,8 +14,7 @@ from emu.ebpf.engine.probing import Access, Moment, Prober
 from emu.ebpf.host_calls import MAX_LOOPS
 from emu.ebpf.integers import WORD
 from emu.ebpf.isa import Kind
-from emu.instrument.image import Routine
-from emu.instrument.instruction import Instruction
+from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import Place
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from emu.ebpf.cells import FRAME_BYTES
 from emu.ebpf.isa import FRAME_POINTER, Kind
 from emu.errors import UsageError
-from emu.instrument.instruction import Flow, Instruction
+from emu.instrument.image import Instruction
+from emu.instrument.instruction import Flow
 from emu.loaders.bpf.specs import Referent
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from listings import routines
 
 import emu
-from emu.instrument.image import Architecture, Image, Routine
-from emu.instrument.instruction import Flow, Instruction, Operation
+from emu.instrument.image import Architecture, Image, Instruction, Routine
+from emu.instrument.instruction import Flow, Operation
 
 MACHINE = Architecture(
     "toy",
@@ -139,7 +139,7 @@ def readers(instructions, definition, register):
 @settings(max_examples=150)
 @given(toy_programs())
 def test_def_use_edges_are_those_that_paths_give(cfg):
-    instructions = cfg.routine.instructions
+    instructions = [ins for block in cfg.blocks for ins in block.instructions]
     seen_by = {(i, r): readers(instructions, i, r) for i in instructions for r in i.writes}
     edges = {(i, use, r) for (i, r), uses in seen_by.items() for use in uses}
     assert set(cfg.def_use) == edges
