@@ -19,7 +19,6 @@ def shader_instructions(isa):
     """Every kind of straight-line instruction, with random operands."""
     encoding, chance, made = encoding_named(isa), random.Random(0), []
     forms = [f for f in encoding.forms if f.known and f.kind in STRAIGHT]
-    forms = [form for form in forms if form.mnemonic != "fmul.persp"]  # its length is disputed
     while len(made) < DISTINCT:
         form = chance.choice(forms)
         word = chance.getrandbits(8 * form.size) & ~form.fixed.mask | form.fixed.value

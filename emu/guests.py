@@ -2,18 +2,21 @@
 
 import os
 from importlib import import_module
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from emu.errors import InputError, UsageError, unknown_name
 from emu.files import StrPath, read_bytes
 from emu.instrument.guest import Frontend, Program
+
+if TYPE_CHECKING:
+    from emu.instrument.tracefile.reader import SavedProgram
 
 # Each guest's package, and the names that `--isa` has for it.
 GUESTS = {
     "ebpf": ("ebpf", "bpf"),
     "native": ("x86-64", "aarch64"),
     "agx": (
-        *("agx", "apple9", "apple9-mesa", "apple10"),
+        *("agx", "apple9", "apple10"),
         *("m1", "m2", "m3", "m4", "m5", "a17pro", "a18", "a18pro", "a19", "a19pro"),
     ),
 }
@@ -38,6 +41,14 @@ def load(source: StrPath | bytes, isa: str | None = None, name: str | None = Non
         f"{name}: not an eBPF object, a Linux program or a Metal archive; "
         "for a raw stream, give --isa ebpf or --isa agx"
     )
+
+
+def load_saved(saved: "SavedProgram") -> Program:
+    """The program in a trace, whichever release wrote it."""
+    if saved.revision == 0 and saved.isa in ("apple9", "apple9-mesa"):
+        upgrade = import_module("emu.agx.frontend").upgrade
+        return cast(Program, upgrade(saved.data, saved.name, saved.isa))
+    return load(saved.data, saved.isa, saved.name)
 
 
 def canonical_isa(isa: str) -> str:

@@ -395,12 +395,10 @@ def _graphics() -> Iterator[Form]:
     yield _long("cube.face", 0x117, [], NAME_ONLY)
     layer = [_to(2), Registers("r", "41-48", 1)]
     yield _long("tex.layer", 0x517, layer, INFERRED, when="49-63=0 64-87=0x4c0f0")
-    # The coefficient that it names lets a constant varying skip the multiply. Of the two lengths
-    # of lengths.apple9_disputed, only the longer reaches the bit that stages a texture coordinate.
+    # The coefficient that it names lets a constant varying skip the multiply.
     factors = compact.source(9, 19, by_bit("8")), compact.source(25, 20, by_bit("24"))
-    for size, to in ((6, destination("34")), (8, destination("50", "60", 54))):
-        operands = [to, *factors, Number("40-44")]
-        yield Form("fmul.persp", size, "0-2=1 16-18=7 32-33=0", operands, HARDWARE)
+    operands = [destination("50", "60", 54), *factors, Number("40-44")]
+    yield Form("fmul.persp", 8, "0-2=1 16-18=7 32-33=0", operands, HARDWARE)
 
 
 def _control() -> Iterator[Form]:
@@ -481,5 +479,4 @@ ENCODING = Encoding(
         *_control(),
     ],
     lengths.apple9,
-    lengths.apple9_disputed,
 )

@@ -120,8 +120,7 @@ class _Assembler:
         form, word = choice
         word ^= statement.unexplained
         raw = word.to_bytes(32, "little")
-        rules = encoding.length, encoding.rival_length
-        if word >> 8 * form.size or all(rule(raw, 0) != form.size for rule in rules):
+        if word >> 8 * form.size or encoding.length(raw, 0) != form.size:
             self._fail(statement.name, f"these bits are not an instruction of {form.size} bytes")
         return raw[: form.size]
 

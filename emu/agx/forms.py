@@ -153,17 +153,8 @@ UNKNOWN = {
 
 
 class Encoding:
-    """Where sources disagree on a length, `disputed` gives the other opinion, and else None."""
-
-    def __init__(
-        self,
-        name: str,
-        chips: str,
-        forms: Iterable[Form],
-        length: LengthRule,
-        disputed: LengthRule | None = None,
-    ) -> None:
-        self.name, self.chips, self.length, self.disputed = name, chips, length, disputed
+    def __init__(self, name: str, chips: str, forms: Iterable[Form], length: LengthRule) -> None:
+        self.name, self.chips, self.length = name, chips, length
         self.forms = list(forms)
         self.by_mnemonic: dict[str, list[Form]] = {"unknown": list(UNKNOWN.values())}
         groups: dict[tuple[int, int], list[Form]] = {}
@@ -176,9 +167,6 @@ class Encoding:
             byte for byte in range(256) for bits, mask in leaving if byte & mask == bits & 0xFF
         )
         self.groups = {key: _Group(members) for key, members in groups.items()}
-
-    def rival_length(self, code: bytes, at: int) -> int | None:
-        return (self.disputed and self.disputed(code, at)) or self.length(code, at)
 
     def decode(self, raw: bytes) -> Decoded:
         return Decoded(*self.match(raw))

@@ -11,7 +11,7 @@ from emu.loaders.hex.text import looks_like_hex, parse_hex
 from emu.loaders.metal import archive as metal
 
 if TYPE_CHECKING:
-    from emu.instrument.guest import Program
+    from emu.agx.program import ShaderProgram
 
 MAX_CODE_BYTES = 16 << 20
 
@@ -36,7 +36,7 @@ def recognises(data: bytes, name: str) -> bool:
         return True  # so that `load` says what is wrong with the hex
 
 
-def load(data: bytes, name: str, isa: str | None) -> Program:
+def load(data: bytes, name: str, isa: str | None) -> ShaderProgram:
     from emu.agx import stream
     from emu.agx.program import ShaderProgram
 
@@ -60,6 +60,17 @@ def load(data: bytes, name: str, isa: str | None) -> Program:
         stream.refuse_older(code, name)
         encoding = stream.encoding_named(chosen)
     return ShaderProgram(data, name, stages, encoding, notes)
+
+
+def upgrade(data: bytes, name: str, isa: str) -> ShaderProgram:
+    """An apple9 shader from a trace of revision 0, when two lengths could be 2 bytes shorter."""
+    from emu.agx.old_traces import check_lengths
+
+    text, renamed = re.subn("(?i)apple9-mesa", "apple9", _text(data))
+    program = load(text.encode() if renamed else data, name, "apple9")
+    if isa == "apple9":
+        check_lengths(program, text)
+    return program
 
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:
@@ -131,6 +142,6 @@ def _slice_for(chosen: str, slices: list[metal.GpuCode]) -> metal.GpuCode | None
 
     for one in slices:
         code = b"".join(stage.code for stage in one.stages)
-        if (_GPU_ENCODINGS.get(one.gpu) or best_fit(code)) == chosen.partition("-")[0]:
+        if (_GPU_ENCODINGS.get(one.gpu) or best_fit(code)) == chosen:
             return one
     return next((one for one in slices if one.gpu not in _GPU_ENCODINGS), None)

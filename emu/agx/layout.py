@@ -27,7 +27,6 @@ class Piece(NamedTuple):
 class Layout(NamedTuple):
     pieces: list[Piece]
     problem: str | None  # why some of the code could not be cut into instructions
-    doubts: list[int]  # where published rules disagree on a length
 
 
 def lay_out(code: bytes, pc: int, symbols: Sequence[tuple[str, int]], encoding: Encoding) -> Layout:
@@ -55,7 +54,7 @@ def lay_out(code: bytes, pc: int, symbols: Sequence[tuple[str, int]], encoding: 
     if not symbols:
         _name_programs(pieces)
     problem = next((framing.problem for framing in framings if framing.problem), None)
-    return Layout(pieces, problem, [at for framing in framings for at in framing.doubts])
+    return Layout(pieces, problem)
 
 
 def _control_flow(framing: Framing) -> dict[int, Decoded]:

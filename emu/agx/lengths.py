@@ -16,8 +16,8 @@ _APPLE9_FIXED = _by_length(
         "037 137 237 337 637 0b7 1b7 2b7 3b7 5b7 6b7 7b7 "
         "03f 13f 23f 33f 63f 0bf 1bf 2bf 3bf 5bf 6bf 7bf",
         10: "00f 08f 10f 727 02f 12f 22f 32f 52f 0af 1af 2af 19f 11f 497 327 427 1a7 3a7 "
-        "047 147 0c7 1c7 447 547 4c7 5c7 217 717 537 737 117",
-        12: "027 127 227 0a7 2a7 09f 01f 397 797 06f 517 367 0cf 2cf 647 6c7 667 6e7",
+        "047 147 0c7 1c7 447 547 4c7 5c7 217 717 537 737",
+        12: "027 127 227 0a7 2a7 09f 01f 397 797 06f 517 367 0cf 2cf 647 6c7 667 6e7 117",
         14: "067 267 0e7 2e7 167 6a7 2df 25f",
         16: "0d7",
     }
@@ -25,7 +25,6 @@ _APPLE9_FIXED = _by_length(
 
 
 def apple9(code: bytes, at: int) -> int | None:
-    """The rule that the published boundaries of real shaders follow."""
     first = code[at]
     family = first & 7
     if family == 7:
@@ -44,21 +43,9 @@ def apple9(code: bytes, at: int) -> int | None:
     if operation < 4:
         return 4
     extension = code[at + 4] & 3
-    return 12 if operation == 5 and extension >= 2 else 6 + 2 * extension
-
-
-def apple9_disputed(code: bytes, at: int) -> int | None:
-    """The length of the two instructions of graphics code that look 2 bytes longer than that.
-
-    Mesa emits the perspective multiply as 8 bytes. After the cube-face instruction, known
-    opcodes line up only if it takes 12.
-    """
-    first = code[at]
-    if first & 7 == 1 and code[at + 2] & 7 == 7 and not code[at + 4] & 3:
+    if family == 1 and operation == 7 and not extension:  # the perspective multiply
         return 8
-    if first == 0x17 and code[at + 1] & 7 == 1:
-        return 12
-    return None
+    return 12 if operation == 5 and extension >= 2 else 6 + 2 * extension
 
 
 def _each(size: int, codes: Iterable[int]) -> dict[int, int]:

@@ -11,7 +11,6 @@ from emu.agx.machine import ShaderMachine
 from emu.agx.operands import GENERAL_REGISTERS
 from emu.agx.options import OPTIONS
 from emu.agx.routines import ShaderRoutine, Storage
-from emu.agx.stream import RIVAL
 from emu.errors import InputError
 from emu.instrument.guest import Host, Machine, Program
 from emu.instrument.image import Architecture, Image, Routine, Section
@@ -41,7 +40,7 @@ class ShaderProgram(Program):
         self.routines: list[ShaderRoutine] = []
         self.walks: dict[str, list[ShaderRoutine]] = {}
         self.problems: dict[str, str] = {}
-        sections, pc, doubts = [], 0, []
+        sections, pc = [], 0
         for stage in stages:
             sections.append(Section(stage.name, pc, len(stage.code)))
             pc += len(stage.code)
@@ -66,23 +65,11 @@ class ShaderProgram(Program):
             ]
             self.walks[stage.name] = programs or routines[:1]
             self.routines += routines
-            doubts += layout.doubts
             if layout.problem:
                 self.problems[stage.name] = f"{layout.problem}, as {encoding.name}"
         self.image.set_routines(self.routines)
         self.entry_points = list(self.walks)
-        self.notes = [*notes, *self._warnings(doubts)]
-
-    def _warnings(self, doubts: Sequence[int]) -> Iterator[str]:
-        for problem in self.problems.values():
-            yield f"{problem}; the rest is shown as data"
-        if doubts:
-            yield (
-                f"sources disagree on the length of the instruction at {doubts[0]:#x}"
-                + (f" and {len(doubts) - 1} more" if doubts[1:] else "")
-                + "; what follows is unknown until they agree again. "
-                f"For graphics code, try --isa {RIVAL}"
-            )
+        self.notes = [*notes, *(f"{p}; the rest is shown as data" for p in self.problems.values())]
 
     def raw_rows(self, routine: Routine) -> Iterator[tuple[int, bytes, str]]:
         assert isinstance(routine, ShaderRoutine)

@@ -53,7 +53,7 @@ class Storage:
 
 class ShaderRoutine(Routine):
     def __init__(self, image: Image, name: str, piece: Piece, storage: Storage) -> None:
-        self._framing, self._indices = piece.framing, piece.indices
+        self.framing, self._indices = piece.framing, piece.indices
         self.encoding, self.storage, self.is_called = (
             piece.framing.encoding,
             storage,
@@ -67,11 +67,11 @@ class ShaderRoutine(Routine):
 
     @cached_property
     def code(self) -> Sequence[Decoded]:
-        return list(map(self._framing.decode, self._indices))
+        return list(map(self.framing.decode, self._indices))
 
     def raw_rows(self) -> Iterator[tuple[int, bytes, str]]:
         """The raw listing, without making instructions."""
-        framing = self._framing
+        framing = self.framing
         for first in self._indices[::_SPELLED_AT_ONCE]:
             some = range(first, min(first + _SPELLED_AT_ONCE, self._indices.stop))
             raws = framing.raws[first : some.stop]
@@ -143,7 +143,7 @@ class ShaderRoutine(Routine):
     def _build(self) -> list[Instruction]:
         instructions: list[Instruction] = []
         for index, decoded in enumerate(self.code):
-            raw = self._framing.raws[self._indices[index]]
+            raw = self.framing.raws[self._indices[index]]
             operation = ShaderOperation(self, index)
             instructions.append(ShaderInstruction(self, self.starts[index], raw, operation))
             if decoded.form.kind is Kind.CALL:

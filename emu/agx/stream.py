@@ -4,15 +4,14 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from itertools import pairwise, repeat
+from itertools import pairwise
 
 from emu.agx import text
-from emu.agx.forms import LONGEST, UNKNOWN, Decoded, Encoding, Evidence, Form, Kind, LengthRule
-from emu.agx.operands import Role, Value
+from emu.agx.forms import LONGEST, Decoded, Encoding, Evidence, Form, Kind, LengthRule
+from emu.agx.operands import Value
 from emu.errors import InputError, UsageError
 
 ENCODINGS = ("apple9", "apple10")
-RIVAL = "apple9-mesa"  # read only when it is asked for
 _CHIPS = {
     **dict.fromkeys(("m3", "m4", "a17pro", "a18", "a18pro"), "apple9"),
     **dict.fromkeys(("m5", "a19", "a19pro"), "apple10"),
@@ -38,42 +37,16 @@ class Framing:
     """
 
     def __init__(self, code: bytes, encoding: Encoding, pc: int = 0) -> None:
-        starts, stopped = _cut(code, encoding.length)
-        rival_starts = starts
-        if encoding.disputed and any(map(encoding.disputed, repeat(code), starts[:-1])):
-            rival_starts, rival_stopped = _cut(code, encoding.rival_length)
-            if stopped and not rival_stopped:
-                starts, stopped = rival_starts, None
+        starts, stopped = cut(code, encoding.length)
         self.encoding, last = encoding, starts[-1]
-        # Why the instructions stop short, and where the sources' length rules part.
         self.problem = stopped and f"{stopped} at {pc + last:#x} ({code[last : last + 8].hex(' ')})"
-        self.doubts: list[int] = []
         self._forced: dict[int, Form] = {}  # by index, what the table must not be asked about
-        if starts != rival_starts:
-            self._disown(code, starts, set(rival_starts), pc)
         for start in range(last, len(code), _DATA_BYTES):
             size = min(_DATA_BYTES, len(code) - start)
             self._forced[len(starts) - 1] = _DATA[size]
             starts.append(start + size)
         self.raws = [code[start:end] for start, end in pairwise(starts)]
         self.starts = [pc + start for start in starts] if pc else starts  # with the code's end
-
-    def _disown(self, code: bytes, starts: list[int], agreed: set[int], pc: int) -> None:
-        """What only one of the two rules takes for an instruction is unknown.
-
-        So is a disputed instruction whose result depends on its length.
-        """
-        decode, rival_length = self.encoding.decode, self.encoding.rival_length
-        for index, (start, end) in enumerate(pairwise(starts)):
-            if start not in agreed:
-                self._forced[index] = UNKNOWN[end - start]
-            elif end not in agreed:
-                self.doubts.append(pc + start)
-                size = rival_length(code, start) or 0
-                longer = code[start : start + size].ljust(size, b"\0")
-                ours, theirs = decode(code[start:end]), decode(longer)
-                if ours.storage(Role.RESULT) != theirs.storage(Role.RESULT):
-                    self._forced[index] = UNKNOWN[end - start]
 
     def match(self, index: int) -> tuple[Form, int, Sequence[Value]]:
         if index in self._forced:
@@ -102,7 +75,7 @@ class Framing:
 
 
 def encoding_named(name: str) -> Encoding:
-    encoding: Encoding = import_module(f"emu.agx.{name.replace('-', '_')}").ENCODING
+    encoding: Encoding = import_module(f"emu.agx.{name}").ENCODING
     return encoding
 
 
@@ -110,14 +83,14 @@ def encoding_for(isa: str | None) -> str | None:
     """The encoding that an `--isa` name stands for; None if it leaves that to the bytes."""
     if isa in ("m1", "m2"):
         raise UsageError(older_refusal(f"{isa.upper()} code"))
-    return isa if isa in (*ENCODINGS, RIVAL) else _CHIPS.get(isa or "")
+    return isa if isa in ENCODINGS else _CHIPS.get(isa or "")
 
 
 def older_refusal(what: str) -> str:
     return f"{what} uses the encoding of M1 and M2, which emu does not read; it reads M3 to M5"
 
 
-def _cut(code: bytes, length: LengthRule) -> tuple[list[int], str | None]:
+def cut(code: bytes, length: LengthRule) -> tuple[list[int], str | None]:
     """Zeros after the last instruction, as in a dump of a whole buffer, are not code."""
     starts, at, end = [0], 0, len(code.rstrip(b"\0"))
     with suppress(IndexError):
@@ -133,7 +106,7 @@ def _cut(code: bytes, length: LengthRule) -> tuple[list[int], str | None]:
 def _score(code: bytes, encoding: Encoding) -> float:
     """The share of its beginning that the table explains; a third of that if it ends badly."""
     sample = code[:_SAMPLE_BYTES]
-    starts, _ = _cut(sample, encoding.rival_length)
+    starts, _ = cut(sample, encoding.length)
     instructions = [encoding.decode(sample[start:end]) for start, end in pairwise(starts)]
     explained = sum(
         one.form.size

@@ -9,6 +9,7 @@ from typing import IO, Any
 from emu.errors import UsageError
 from emu.files import StrPath, check_output
 from emu.instrument.guest import Program
+from emu.instrument.tracefile.reader import SavedProgram
 from emu.instrument.tracefile.writer import TraceWriter
 
 
@@ -40,7 +41,7 @@ class TraceFile:
     def start_run(self, program: Program, tools: list[str]) -> None:
         if program is not self._program:
             self._program = program
-            saved = {"name": program.image.name, "isa": program.isa, "data": program.data}
+            saved = SavedProgram(program.image.name, program.isa, program.data)._asdict()
             self.writer.write("program", saved)
         self.writer.write("start", {"tools": tools})
 

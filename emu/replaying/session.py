@@ -60,7 +60,7 @@ def replay(
         output, loaded = None, None
         for run in runs:
             if loaded is None or loaded.data is not run.program.data:
-                loaded = guests.load(run.program.data, run.program.isa, run.program.name)
+                loaded = guests.load_saved(run.program)
             if trace is not None and output is None:
                 with files.protecting([reader.path]):
                     output = TraceFile(trace, private=loaded.owns_standard_streams)

@@ -22,6 +22,7 @@ class SavedProgram(NamedTuple):
     name: str
     isa: str | None
     data: bytes
+    revision: int = 1  # of the rules that read `data`; 0 in a record that names none
 
 
 class Site(NamedTuple):
@@ -185,7 +186,7 @@ class _Scan:
             self._charge(record)
         match record.type, value:
             case "program", {"name": str(name), "isa": str() | None as isa, "data": bytes(data)}:
-                self._program = SavedProgram(name, isa, data)
+                self._program = SavedProgram(name, isa, data, value.get("revision", 0))
             case "start", {"tools": list(tools)} if self._program and _all_text(tools):
                 self.runs.append(SavedRun(len(self.runs), self._program, tools))
                 self.runs[-1].settings = self._settings

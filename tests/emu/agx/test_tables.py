@@ -29,14 +29,13 @@ def examples(encoding, form, chance):
 @both
 def test_each_row_can_be_reached_has_its_length_and_round_trips(isa):
     encoding, chance = stream.encoding_named(isa), random.Random(1)
-    rules = encoding.length, encoding.rival_length
     for form in encoding.forms:
         found = examples(encoding, form, chance)
         raws = [raw for _, raw in zip(range(6), found, strict=False)]
         assert raws, (form.mnemonic, form.size)
         for raw in raws:
             decoded = encoding.decode(raw)
-            assert form.size in [rule(raw, 0) for rule in rules], (form.mnemonic, raw.hex())
+            assert form.size == encoding.length(raw, 0), (form.mnemonic, raw.hex())
             usual = form.encode([value.text for value in decoded.values])
             assert usual >> 8 * form.size == 0, raw.hex()
             assert usual ^ decoded.word == form.unexplained(*decoded[1:]), raw.hex()
@@ -96,21 +95,6 @@ def test_any_bytes_list_round_trip_and_run_or_give_an_error(isa, data):
         assert "0x" in str(error)
 
 
-def test_what_only_one_length_rule_takes_for_an_instruction_is_unknown():
-    code = shaders.assemble("fmul.persp/8 r3, r2, r0, 1\ntile.acquire scope=0x600\nend")
-    program = guests.load(code, "apple9")
-    listing = [(ins.size, ins.known) for ins in program.image.instructions]
-    assert listing == [(6, True), (6, False), (2, False), (4, True)]
-    assert "disagree on the length of the instruction at 0x0" in program.notes[0]
-
-
-def test_a_result_that_only_the_longer_length_shows_is_not_guessed():
-    code = shaders.assemble("fmul.persp u1, r2, r0, 1\ntile.acquire scope=0x600\nend")
-    assert guests.load(code, "apple9-mesa").image.instruction_at(0).writes == ("u1",)
-    for cut in code, code[:7]:
-        assert not guests.load(cut, "apple9").image.instruction_at(0).known
-
-
 @pytest.mark.parametrize(
     ("line", "size"),
     [("fadd r1h, r70l, r3h", 10), ("fmul r1h, r70l, r3h", 10), ("ffma r1h, r70l, r3h, r9l", 12)],
@@ -120,15 +104,8 @@ def test_half_floats_can_wait_for_apple10s_last_slot(line, size):
     assert (ins.size, ins.writes, ins.reads[:2]) == (size, ("r1h",), ("r70l", "r3h"))
 
 
-def test_mesas_lengths_can_be_asked_for():
-    code = shaders.assemble("fmul.persp/8 r3, r2, r0, 1\ntile.acquire scope=0x600\nend")
-    assert "--isa apple9-mesa" in guests.load(code, "apple9").notes[0]
-    source = b".isa apple9-mesa\n.byte " + ", ".join(map(str, code)).encode()
-    for program in guests.load(code, "apple9-mesa"), guests.load(source):
-        listing = [(ins.size, ins.known) for ins in program.image.instructions]
-        assert (listing, program.notes) == ([(8, True), (6, True), (4, True)], [])
-
-
-def test_the_rival_rule_serves_where_the_first_cannot_finish():
-    listing = shaders.instructions("fmul.persp/8 r3, r2, r0, 1\nnop\nend")
-    assert [(ins.size, ins.known) for ins in listing] == [(8, True), (2, True), (4, True)]
+def test_the_perspective_multiply_has_8_bytes_and_the_cube_instruction_12():
+    program = shaders.program("fmul.persp u1, r2, r0, 1\ntile.acquire scope=0x600\ncube.face\nend")
+    listing = [(ins.mnemonic, ins.size) for ins in program.image.instructions]
+    assert listing == [("fmul.persp", 8), ("tile.acquire", 6), ("cube.face", 12), ("end", 4)]
+    assert (program.image.instruction_at(0).writes, program.notes) == (("u1",), [])

@@ -1,0 +1,28 @@
+"""Telling whether emu 0.1.0 cut an apple9 shader into other instructions than today's."""
+
+import re
+
+from emu.agx import lengths
+from emu.agx.program import ShaderProgram
+from emu.agx.stream import cut
+from emu.errors import InputError
+
+_ASSEMBLED_SHORTER = re.compile(r"(?im)^[^;#/\n]*(fmul\.persp|cube\.face)(?!/8)")
+
+
+def check_lengths(program: ShaderProgram, source: str) -> None:
+    """It took the shorter lengths wherever they reached the end of the code."""
+    codes = (b"".join(framing.raws) for framing in {one.framing for one in program.routines})
+    cuts = ((cut(code, _shorter), cut(code, lengths.apple9)) for code in codes)
+    if _ASSEMBLED_SHORTER.search(source) or any(old != new and not old[1] for old, new in cuts):
+        raise InputError(
+            f"{program.image.name}: the saved run took wrong lengths for fmul.persp or cube.face, "
+            "so it cannot be repeated; run the shader again. "
+            "The saved results and events still open without -t"
+        )
+
+
+def _shorter(code: bytes, at: int) -> int | None:
+    size = lengths.apple9(code, at)
+    is_multiply = size == 8 and code[at] & 7 == 1 and code[at + 2] & 7 == 7 and not code[at + 4] & 3
+    return 6 if is_multiply else 10 if code[at] == 0x17 and code[at + 1] & 7 == 1 else size
