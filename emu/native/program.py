@@ -46,7 +46,7 @@ class NativeProgram(Program):
             "interpreter": interpreter and os.fsdecode(interpreter),
             "entry": file.entry,
             "symbols": bool(file.symbols),
-            "source_lines": file.section_named(".debug_line") is not None,
+            "source_lines": any(s.name == ".debug_line" and s.data for s in file.sections),
             "routines": len(self.image.routines),
             "segments": [
                 {
@@ -57,7 +57,5 @@ class NativeProgram(Program):
                 for segment in file.loads
             ],
             "code": [section._asdict() for section in self.image.sections],
-            "imports": sorted(
-                {s.name for s in file.dynamic_symbols if s.name and not s.is_defined}
-            ),
+            "imports": sorted({s.name for s in file.dynamic_symbols if s.name and not s.section}),
         }

@@ -49,7 +49,7 @@ def auxiliary_entries(
     file: Executable, base: int, interpreter: int, identity: Sequence[int], capabilities: int
 ) -> dict[int, int]:
     first = file.loads[0]
-    headers = base + first.address - first.offset + file.segments_offset
+    headers = base + first.address - first.offset + file.header.segments_offset
     return {
         3: headers,  # AT_PHDR
         4: executable.SEGMENT.size,  # AT_PHENT

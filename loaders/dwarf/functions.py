@@ -8,15 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from emu.loaders.dwarf.frames import frame_ranges
-from emu.loaders.elf.executable import (
-    EXECUTE,
-    FUNCTION,
-    INDIRECT_FUNCTION,
-    UNTYPED,
-    Executable,
-    FileSection,
-    Symbol,
-)
+from emu.loaders.elf.executable import EXECUTE, Executable
+from emu.loaders.elf.reader import FUNCTION, INDIRECT_FUNCTION, LOCAL, NO_TYPE, Section, Symbol
 
 _STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _LONGEST_PADDING = 64
@@ -55,7 +48,7 @@ def find_functions(file: Executable) -> list[Function]:
     symbols, sizes = _function_symbols(file)
     names = {address: _names(found) for address, found in symbols.items()}
     if frames := file.section_named(".eh_frame"):
-        for address, size in frame_ranges(file.contents(frames), frames.address):
+        for address, size in frame_ranges(bytes(frames.data), frames.address):
             sizes.setdefault(address, size)
     for address, name in _stubs(file, names):
         names.setdefault(address, (name,))
@@ -84,11 +77,11 @@ def _function_symbols(file: Executable) -> tuple[dict[int, list[Symbol]], dict[i
     symbols: dict[int, list[Symbol]] = defaultdict(list)
     sizes: dict[int, int] = {}
     for symbol in (*file.symbols, *file.dynamic_symbols):
-        exported_label = symbol.kind == UNTYPED and symbol.is_global  # as assembly has
+        exported_label = symbol.kind == NO_TYPE and symbol.binding != LOCAL  # as assembly has
         is_function = exported_label or symbol.kind in (FUNCTION, INDIRECT_FUNCTION)
-        if is_function and symbol.is_defined and symbol.name:
-            symbols[symbol.address].append(symbol)
-            sizes[symbol.address] = max(symbol.size, sizes.get(symbol.address, 0))
+        if is_function and symbol.section and symbol.name:
+            symbols[symbol.value].append(symbol)
+            sizes[symbol.value] = max(symbol.size, sizes.get(symbol.value, 0))
     return symbols, sizes
 
 
@@ -97,7 +90,8 @@ def _names(symbols: list[Symbol]) -> tuple[str, ...]:
 
     def obscurity(symbol: Symbol) -> tuple[object, ...]:
         hidden = len(symbol.name) - len(symbol.name.lstrip("_"))
-        return symbol.kind == UNTYPED, hidden, not symbol.is_global, len(symbol.name), symbol.name
+        is_local = symbol.binding == LOCAL
+        return symbol.kind == NO_TYPE, hidden, is_local, len(symbol.name), symbol.name
 
     return tuple(dict.fromkeys(s.name.partition("@")[0] for s in sorted(symbols, key=obscurity)))
 
@@ -117,7 +111,7 @@ def _gaps(file: Executable, bounds: list[int], sizes: dict[int, int]) -> Iterato
 def _stubs(file: Executable, names: dict[int, tuple[str, ...]]) -> Iterator[tuple[int, str]]:
     """The linkage table's entries, named after the function whose address each one loads."""
     imports, slots = file.dynamic_symbols, {}
-    for slot, number, addend in file.relocations():
+    for slot, number, addend in file.dynamic_relocations():
         if 0 < number < len(imports):
             slots[slot] = imports[number].name
         elif addend in names:  # an IFUNC of this file
@@ -125,19 +119,19 @@ def _stubs(file: Executable, names: dict[int, tuple[str, ...]]) -> Iterator[tupl
     find = _x86_stubs if file.isa == "x86-64" else _aarch64_stubs
     for section in file.sections:
         if section.name in _STUB_SECTIONS and section.is_code:
-            for address, slot in find(section, file.contents(section)):
+            for address, slot in find(section, bytes(section.data)):
                 if slot in slots:
                     yield address, f"{slots[slot]}@plt"
 
 
-def _x86_stubs(section: FileSection, code: bytes) -> Iterator[tuple[int, int]]:
+def _x86_stubs(section: Section, code: bytes) -> Iterator[tuple[int, int]]:
     for at in range(0, len(code), 8):
         if found := _X86_STUB.match(code, at):
             distance = int.from_bytes(found[1], "little", signed=True)
             yield section.address + at, section.address + found.end() + distance
 
 
-def _aarch64_stubs(section: FileSection, code: bytes) -> Iterator[tuple[int, int]]:
+def _aarch64_stubs(section: Section, code: bytes) -> Iterator[tuple[int, int]]:
     words = struct.unpack_from(f"<{len(code) // 4}I", code)
     for at in range(len(words) - 1):
         adrp, load, address = words[at], words[at + 1], section.address + 4 * at

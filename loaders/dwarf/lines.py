@@ -61,9 +61,7 @@ class LineTable:
 
     def _size(self) -> int:
         return sum(
-            int.from_bytes(self._file.data[s.offset + 8 : s.offset + 16], "little")
-            if s.flags & _COMPRESSED
-            else s.size
+            int.from_bytes(s.data[8:16], "little") if s.flags & _COMPRESSED else s.size
             for s in self._file.sections
             if s.name.startswith(".debug")
         )

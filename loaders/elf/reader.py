@@ -1,16 +1,13 @@
-"""The sections, symbols and relocations of an ELF file.
+"""The header, sections, symbols and relocations of an ELF file.
 
-pyelftools reads the headers. The two long tables are unpacked in bulk, which is far quicker.
+Every run starts here, so it unpacks the few fixed layouts itself instead of waiting for pyelftools
+to import.
 """
 
-import io
 import struct
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
-
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
-from elftools.elf.elffile import ELFFile
 
 from emu.errors import InputError
 from emu.loaders.elf.strings import StringTable
@@ -20,7 +17,24 @@ MAGIC = b"\x7fELF"
 _WRITE, _ALLOC, _EXECUTE = 1, 2, 4  # section flags
 UNDEFINED, COMMON = 0, 0xFFF2  # a symbol's section
 LOCAL, GLOBAL, WEAK = range(3)  # its binding
-NO_TYPE, OBJECT, FUNCTION, SECTION = range(4)  # its kind
+NO_TYPE, OBJECT, FUNCTION, SECTION, INDIRECT_FUNCTION = 0, 1, 2, 3, 10  # its kind
+
+_SECTION_KINDS = "NULL PROGBITS SYMTAB STRTAB RELA HASH DYNAMIC NOTE NOBITS REL SHLIB DYNSYM"
+_KINDS = dict(enumerate(_SECTION_KINDS.split()))
+_CLASSES, _ORDERS = {b"\1": (32, "I"), b"\2": (64, "Q")}, {b"\1": "<", b"\2": ">"}
+_BPF, _IN_FIRST_SECTION = 247, 0xFFFF
+
+
+class Header(NamedTuple):
+    kind: int
+    machine: int
+    entry: int
+    segments_offset: int
+    sections_offset: int
+    segment_size: int
+    segment_count: int
+    section_count: int
+    names_section: int
 
 
 class Section(NamedTuple):
@@ -28,6 +42,7 @@ class Section(NamedTuple):
     name: str
     kind: str  # "PROGBITS", "NOBITS", "REL", ...
     flags: int
+    address: int
     size: int
     link: int
     info: int
@@ -56,29 +71,40 @@ class Symbol(NamedTuple):
 
 
 class Elf:
+    """Each table is read, and refused if it is damaged, when it is first wanted."""
+
     def __init__(self, data: bytes) -> None:
         if not data.startswith(MAGIC):
             raise InputError("not an ELF file")
+        self.data = data
         try:
-            file = ELFFile(io.BytesIO(data))
-            self.sections = _read_sections(file, memoryview(data))
-        except (ELFError, ConstructError, OverflowError, ValueError) as error:
-            raise InputError(f"the ELF headers are damaged or cut short ({error})") from None
-        self.machine = str(file["e_machine"]).removeprefix("EM_")
-        self.bits: int = file.elfclass
-        self.little_endian: bool = file.little_endian
-        self.order = "<" if self.little_endian else ">"
-        self._relocation_tables: dict[int, list[Section]] = {}
-        for section in self.sections:
-            if section.kind in ("REL", "RELA"):
-                self._relocation_tables.setdefault(section.info, []).append(section)
+            (self.bits, self._word), self.order = _CLASSES[data[4:5]], _ORDERS[data[5:6]]
+            layout = f"{self.order}16xHH4x3{self._word}6xHH2xHH"
+            self.header = Header(*struct.unpack_from(layout, data))
+        except (KeyError, struct.error):
+            raise InputError("the ELF headers are damaged or cut short") from None
+        self.little_endian = self.order == "<"
+
+    @property
+    def machine(self) -> str:
+        number = self.header.machine
+        if number == _BPF:
+            return "BPF"
+        from elftools.elf.enums import ENUM_E_MACHINE
+
+        names = {value: name.removeprefix("EM_") for name, value in ENUM_E_MACHINE.items()}
+        return names.get(number, str(number))
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return self._read_sections() if self.header.sections_offset else []
 
     def section_named(self, name: str) -> Section | None:
         return next((section for section in self.sections if section.name == name), None)
 
-    def read_symbols(self) -> list[Symbol]:
+    def read_symbols(self, kind: str = "SYMTAB") -> list[Symbol]:
         """The symbol table of a 64-bit file; empty if it was stripped."""
-        table = next((section for section in self.sections if section.kind == "SYMTAB"), None)
+        table = next((section for section in self.sections if section.kind == kind), None)
         if table is None:
             return []
         if table.link >= len(self.sections):
@@ -99,6 +125,14 @@ class Elf:
                 for offset, info, addend in self._rows(table, "QQq"):
                     yield offset, info & 0xFFFFFFFF, info >> 32, addend
 
+    @cached_property
+    def _relocation_tables(self) -> dict[int, list[Section]]:
+        tables: dict[int, list[Section]] = {}
+        for section in self.sections:
+            if section.kind in ("REL", "RELA"):
+                tables.setdefault(section.info, []).append(section)
+        return tables
+
     def _rows(self, table: Section, layout: str) -> Iterator[tuple[int, ...]]:
         row = struct.Struct(self.order + layout)
         if len(table.data) % row.size:
@@ -106,39 +140,32 @@ class Elf:
         # Before Python 3.13, an unfinished iterator over a memoryview can crash the collector.
         return row.iter_unpack(bytes(table.data))
 
+    def _section_headers(self, count: int) -> list[tuple[int, ...]]:
+        row = struct.Struct(f"{self.order}II4{self._word}II{self.bits // 4}x")
+        start, end = self.header.sections_offset, self.header.sections_offset + count * row.size
+        if end > len(self.data):
+            raise InputError("the file is cut short: its section headers lie past the end")
+        return list(row.iter_unpack(self.data[start:end]))
 
-def _read_sections(file: ELFFile, data: memoryview) -> list[Section]:
-    layout, start, count = file.structs.Elf_Shdr, file["e_shoff"], file.num_sections()
-    stride = layout.sizeof()
-    if start + count * stride > len(data):
-        raise InputError("the file is cut short: its section headers lie past the end")
-    headers = [
-        layout.parse(bytes(data[at : at + stride]))
-        for at in range(start, start + count * stride, stride)
-    ]
-    if not headers:
-        return []
-    contents = []
-    for number, header in enumerate(headers):
-        stored = 0 if header.sh_type in ("SHT_NOBITS", "SHT_NULL") else header.sh_size
-        contents.append(data[header.sh_offset : header.sh_offset + stored])
-        if len(contents[-1]) != stored:
-            raise InputError(f"the file is cut short: section {number} lies past the end")
-    if sum(map(len, contents)) > len(data):
-        raise InputError("the ELF sections overlap")
-    if file.get_shstrndx() >= count:
-        raise InputError("the table of section names does not exist")
-    names = StringTable(bytes(contents[file.get_shstrndx()]), "ELF")
-    return [
-        Section(
-            number,
-            names[header.sh_name],
-            str(header.sh_type).removeprefix("SHT_"),
-            header.sh_flags,
-            header.sh_size,
-            header.sh_link,
-            header.sh_info,
-            contents[number],
-        )
-        for number, header in enumerate(headers)
-    ]
+    def _read_sections(self) -> list[Section]:
+        *_, large_count, large_number, _ = self._section_headers(1)[0]  # too large for the header
+        headers = self._section_headers(self.header.section_count or large_count)
+        if not headers:
+            return []
+        whole, contents = memoryview(self.data), []
+        for number, (_, kind, _, _, offset, size, _, _) in enumerate(headers):
+            stored = 0 if _KINDS.get(kind) in ("NOBITS", "NULL") else size
+            contents.append(whole[offset : offset + stored])
+            if len(contents[-1]) != stored:
+                raise InputError(f"the file is cut short: section {number} lies past the end")
+        if sum(map(len, contents)) > len(whole):
+            raise InputError("the ELF sections overlap")
+        number = self.header.names_section
+        number = large_number if number == _IN_FIRST_SECTION else number
+        if number >= len(headers):
+            raise InputError("the table of section names does not exist")
+        names = StringTable(bytes(contents[number]), "ELF")
+        return [
+            Section(n, names[name], _KINDS.get(kind, ""), flags, at, size, link, info, contents[n])
+            for n, (name, kind, flags, at, _, size, link, info) in enumerate(headers)
+        ]

@@ -57,7 +57,7 @@ def test_a_stripped_programs_code_is_covered_once():
         entries = ELFFile(stream).get_dwarf_info().EH_CFI_entries()
     frames = [(e["initial_location"], e["address_range"]) for e in entries if isinstance(e, FDE)]
     section = file.section_named(".eh_frame")
-    assert list(frame_ranges(file.contents(section), section.address)) == frames
+    assert list(frame_ranges(bytes(section.data), section.address)) == frames
     assert {start for start, _ in frames} <= {function.address for function in functions}
 
 
