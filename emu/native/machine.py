@@ -1,37 +1,51 @@
 """A Linux program under tools. Each run is a new process."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any, NamedTuple
 
 from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath
 from emu.instrument.guest import Host, Machine
-from emu.instrument.journal import Step, step_field
 from emu.instrument.runs import Run
-from emu.native import startup
-from emu.native.context import Stopped
-from emu.native.images import Images
-from emu.native.outside import Outside
-from emu.native.process import Launch, Process
-from emu.native.syscalls.base import Exited
-
-if TYPE_CHECKING:
-    from emu.native.program import NativeProgram
+from emu.instrument.steps import Step
+from emu.native.engine.engine import Stopped
+from emu.native.engine.images import FileImage, Images
+from emu.native.linux.process import Launch
+from emu.native.linux.state import startup
+from emu.native.linux.state.errors import Exited
+from emu.native.linux.state.outside import Outside
+from emu.native.linux.system import Settings, System
 
 _INHERITED = ("HOME", "LANG", "LANGUAGE", "PATH", "TERM", "TZ")  # and LC_*
 
 Stream = IO[Any] | int | None
 
 
+class RunProcess(Step, do="run"):
+    arguments: list[bytes]
+    environment: list[bytes]
+
+    @property
+    def invocations(self) -> int:
+        return 1
+
+
+class _Snapshot(NamedTuple):
+    exit_status: int | None
+    notes: list[str]
+    unknown: Counter[str]
+    outside: Any
+
+
 class NativeMachine(Machine):
+    step_types = (RunProcess,)
+
     def __init__(
         self,
-        program: NativeProgram,
+        image: FileImage,
         host: Host,
         env: Mapping[str, str] | Iterable[str] = (),
         sysroot: StrPath | None = None,
@@ -46,15 +60,16 @@ class NativeMachine(Machine):
         if sysroot is not None and not os.path.isdir(sysroot):
             raise UsageError(f"{os.fspath(sysroot)}: the sysroot is not a folder")
         self.settings = {"seed": seed, "max_instructions": max_instructions}
-        self._program, self._environment = program, _environment(env)
-        self._sysroot = os.fsencode(os.path.realpath(sysroot)) if sysroot else b""
+        self._image, self._environment = image, _environment(env)
+        root = os.fsencode(os.path.realpath(sysroot)) if sysroot else b""
+        self._settings = Settings(root, seed, max_instructions)
         self._streams: list[int | None] = []
         self._unknown: Counter[str] = Counter()
         self._outside = Outside(host.journal)
-        self._images = Images(program.instruction_set, host.instrumentation)
-        with naming(program.image.name):
-            base = startup.main_base(program.file)
-        self._images.add_file(program.image.name, program.file, base, is_main=True)
+        self._images = Images(image.instruction_set, host.instrumentation)
+        with naming(image.name):
+            base = startup.main_base(image.file)
+        self._images.add_file(image.name, image.file, base, is_main=True)
 
     def run(
         self,
@@ -72,41 +87,37 @@ class NativeMachine(Machine):
         `argv0` is the name that the program is called by; by default, its path.
         """
         if others:
-            raise UsageError(f"{next(iter(others))} does not apply to {self._program.kind}")
+            raise UsageError(f"{next(iter(others))} does not apply to a Linux program")
         if isinstance(args, str | bytes):
             raise UsageError(f"args is a list of arguments, such as [{args!r}]")
-        name = self._program.image.name
-        if not self._program.file.entry:
+        name = self._image.name
+        if not self._image.file.entry:
             raise UsageError(
                 f"{name}: is a library with no entry point; run a program that loads it"
             )
         self._streams = [
             s if isinstance(s, int | None) else s.fileno() for s in (stdin, stdout, stderr)
         ]
-        step = {
-            "do": "run",
-            "arguments": [os.fsencode(argument) for argument in (argv0 or name, *args)],
-            "environment": self._environment,
-        }
-        run: Run = self.do(step)
+        arguments = [os.fsencode(argument) for argument in (argv0 or name, *args)]
+        run: Run = self.do(RunProcess(arguments=arguments, environment=self._environment))
         return run
 
-    def perform(self, step: Step) -> Run:
-        if step.get("do") != "run":
-            raise InputError(f"a Linux program has no step {step.get('do')!r}")
-        arguments, environment = _texts(step, "arguments"), _texts(step, "environment")
-        if not arguments:
+    def perform(self, step: RunProcess) -> Run:
+        for key in ("arguments", "environment"):
+            if any(b"\0" in text for text in getattr(step, key)):
+                raise InputError(f"a process's {key} must be text with no NUL in it")
+        if not step.arguments:
             raise InputError("a process needs its own name as an argument")
-        tools = self.host.instrumentation
-        run = Run(tools.invocations, self._program.entry_points[0])
-        launch = Launch(arguments, environment, self._sysroot, self._streams, **self.settings)
+        tools, image = self.host.instrumentation, self._image
+        run = Run(tools.invocations, os.path.basename(image.name))
+        launch = Launch(image.file, os.fsencode(image.name), step.arguments, step.environment)
         with closing(
-            Process(self._program, self.host, self._images, self._outside, launch)
-        ) as process:
-            process.load()
+            System(image.instruction_set, self.host, self._outside, self._settings)
+        ) as system:
+            system.start(launch, self._images, self._streams)
             tools.start(run)
             try:
-                process.run()
+                system.run()
             except Exited as exited:
                 run.value = self.exit_status = exited.status
             except Stopped:
@@ -115,9 +126,9 @@ class NativeMachine(Machine):
                 run.fault = fault
             except (KeyboardInterrupt, InputError):  # Ctrl-C, or a trace that ends early
                 run.stopped = True
-                self._end(run, process)
+                self._end(run, system)
                 raise
-            self._end(run, process)
+            self._end(run, system)
         if run.fault:
             raise run.fault
         return run
@@ -125,11 +136,21 @@ class NativeMachine(Machine):
     def summary(self) -> dict[str, Any]:
         return {"unknown_syscalls": dict(self._unknown)} if self._unknown else {}
 
-    def _end(self, run: Run, process: Process) -> None:
-        run.instructions = process.engine.instructions
-        self._unknown.update(process.unknown_calls)
-        self.notes += (note for note in process.notes if note not in self.notes)
-        process.engine.close_routines()
+    def snapshot(self) -> _Snapshot:
+        """No process outlives its run, and the host's files are not the machine's to put back."""
+        saved = self._outside.snapshot()
+        return _Snapshot(self.exit_status, list(self.notes), self._unknown.copy(), saved)
+
+    def restore(self, snapshot: _Snapshot) -> None:
+        self.exit_status, self.notes[:] = snapshot.exit_status, snapshot.notes
+        self._unknown = snapshot.unknown.copy()
+        self._outside.restore(snapshot.outside)
+
+    def _end(self, run: Run, system: System) -> None:
+        run.instructions = system.instructions
+        self._unknown.update(system.unknown_calls)
+        self.notes += (note for note in system.notes if note not in self.notes)
+        system.close_routines()
         self.host.instrumentation.end(run)
 
 
@@ -146,10 +167,3 @@ def _environment(additions: Mapping[str, str] | Iterable[str]) -> list[bytes]:
             )
         variables[name] = value if equals else os.environ[name]
     return [os.fsencode(f"{name}={value}") for name, value in sorted(variables.items())]
-
-
-def _texts(step: Step, key: str) -> list[bytes]:
-    texts: list[bytes] = step_field(step, key, list)
-    if not all(isinstance(text, bytes) and b"\0" not in text for text in texts):
-        raise InputError(f"a process's {key} must be text with no NUL in it")
-    return texts

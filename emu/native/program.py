@@ -9,16 +9,28 @@ from emu.errors import UsageError, naming
 from emu.instrument.guest import Host, Machine, Program
 from emu.loaders.elf import executable
 from emu.loaders.elf.executable import Executable
-from emu.native.images import FileImage
-from emu.native.isa import isa_named
+from emu.native.arch.isa import Isa
+from emu.native.engine.images import FileImage
 from emu.native.options import OPTIONS
 
 _FLAGS = (("r", executable.READ), ("w", executable.WRITE), ("x", executable.EXECUTE))
 
 
+def isa_named(name: str) -> Isa:
+    """Only the one that is wanted is imported, since each brings a decoder."""
+    if name == "x86-64":
+        from emu.native.arch.x86_64.isa import X86
+
+        return X86()
+    from emu.native.arch.aarch64.isa import AArch64
+
+    return AArch64()
+
+
 class NativeProgram(Program):
     """Its `image` has the file's own addresses; a process shows tools one that is relocated."""
 
+    image: FileImage
     kind = "a Linux program"
     options = OPTIONS
     owns_standard_streams = True
@@ -29,14 +41,13 @@ class NativeProgram(Program):
         if isa not in (None, self.file.isa):
             raise UsageError(f"{name}: is a program for {self.file.isa}, not {isa}")
         self.data, self.isa = data, isa
-        self.instruction_set = isa_named(self.file.isa)
-        self.image = FileImage(name, self.instruction_set, self.file, 0, is_main=True)
+        self.image = FileImage(name, isa_named(self.file.isa), self.file, 0, is_main=True)
         self.entry_points = [os.path.basename(name)]
 
     def start(self, host: Host, **settings: Any) -> Machine:
         from emu.native.machine import NativeMachine
 
-        return NativeMachine(self, host, **settings)
+        return NativeMachine(self.image, host, **settings)
 
     def describe(self) -> dict[str, Any]:
         file, interpreter = self.file, self.file.interpreter

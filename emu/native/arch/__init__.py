@@ -1,0 +1,1 @@
+"""Instruction sets, and the unicorn processor that runs them."""

@@ -1,0 +1,164 @@
+"""What the engine needs from an instruction set."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from emu.errors import Fault
+from emu.instrument.args import WORD_MASK, Arg, Binary, Expression
+from emu.instrument.image import Architecture, Instruction
+from emu.instrument.instruction import Operation
+from emu.native.arch.cpu import Cpu, Trap
+
+LONGEST_INSTRUCTION = 16
+CALLS, RETURNS, JUMPS_INDIRECTLY, REPEATS = 1, 2, 4, 8  # how a block ends: bits of its kind
+
+# How to work a number out from the guest's state. Beyond what tools can write, it may use the
+# symbols "<<" and "load".
+Value = Expression | int
+
+
+def load(address: Value, size: int = 8) -> Expression:
+    """Guest memory; of more than 8 bytes, the first 8."""
+    return Binary("load", address, 8 * min(size, 8))  # type: ignore[arg-type]
+
+
+def shifted(value: Expression, places: int) -> Expression:
+    return Binary("<<", value, places) if places else value
+
+
+def sign_extended(value: Expression, bits: int) -> Expression:
+    sign = 1 << bits - 1
+    return ((value & (1 << bits) - 1) ^ sign) - sign
+
+
+def plus(value: Value, offset: int) -> Value:
+    if isinstance(value, int):
+        return value + offset & WORD_MASK
+    return value + offset if offset else value
+
+
+class Access(NamedTuple):
+    address: Value
+    size: int
+    is_write: bool
+
+
+class Effects(NamedTuple):
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    kills: tuple[str, ...] = ()
+    clobbers: tuple[str, ...] = ()
+    is_predicated: bool = False
+
+
+def _effect(name: str) -> property:
+    return property(lambda operation: getattr(operation.effects, name))
+
+
+class NativeOperation(Operation, ABC):
+    """An operation at one address. All but its flow is worked out on demand."""
+
+    target: int | None = None
+    kind = 0  # what it adds to the kind of a block that it ends
+    refusal: Callable[[str], Fault] | None = None  # given its text, if it must not run
+    refused_when: Expression | None = None  # operands that it must not run with
+    # Unicorn gets the flags wrong around some instructions unless they start a block: around
+    # these when there is a hook on every instruction, and around the next ones always.
+    starts_stepped_block = False
+    starts_block = False
+
+    reads, writes = _effect("reads"), _effect("writes")
+    kills, clobbers = _effect("kills"), _effect("clobbers")
+    is_predicated = _effect("is_predicated")
+
+    @cached_property
+    def is_load(self) -> bool:  # type: ignore[override]
+        return any(not access.is_write for access in self.accesses)
+
+    @cached_property
+    def is_store(self) -> bool:  # type: ignore[override]
+        return any(access.is_write for access in self.accesses)
+
+    @property
+    @abstractmethod
+    def effects(self) -> Effects: ...
+
+    # The rest describe the state just before the instruction runs.
+
+    @property
+    @abstractmethod
+    def accesses(self) -> Sequence[Access]:
+        """Reads first. For a `rep`, those of one turn."""
+
+    @property
+    @abstractmethod
+    def taken(self) -> Value:
+        """1 if it will jump, else 0."""
+
+    @property
+    @abstractmethod
+    def destination(self) -> Value:
+        """Where it jumps, if it does."""
+
+    @property
+    def has_turn(self) -> Value:
+        """Whether a `rep` will go round."""
+        return 1
+
+
+class NativeInstruction(Instruction):
+    __slots__ = ()
+    operation: NativeOperation
+
+    def text_with_label(self, label: str) -> str:
+        return self.text if self.target is None else f"{self.text.rpartition(' ')[0]} {label}"
+
+
+class Isa(ABC):
+    architecture: Architecture
+    registers: Mapping[str, int]  # unicorn's numbers
+    context_registers: Sequence[str]
+    views: Mapping[str, Expression]  # readable names for parts of registers
+    pc: str
+    sp: str
+    result: str
+    integer_arguments: Sequence[str]
+    call_push: int  # bytes that a call puts on the stack
+    return_address: Value  # at a routine's entry
+    syscall_number: str
+    syscall_arguments: Sequence[str]
+    hardware_capabilities: int
+    machine_name: bytes  # as uname gives it
+
+    @abstractmethod
+    def new_cpu(self) -> Cpu:
+        """In the state that Linux starts a process in."""
+
+    @abstractmethod
+    def traps(
+        self, cpu: Cpu, system_call: Callable[[], None], clock: Callable[[], int]
+    ) -> list[Trap]:
+        """Answers to the instructions that leave the CPU. `clock` gives nanoseconds."""
+
+    @abstractmethod
+    def scan(self, code: bytes, pc: int) -> tuple[int, int, int] | None:
+        """A block's instruction count, kind and last pc, quickly; None if it needs `decode`."""
+
+    @abstractmethod
+    def decode(self, code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
+        """The pc, bytes and operation of each instruction. Every byte belongs to one."""
+
+    @abstractmethod
+    def hazards(self, code: bytes) -> Iterator[int]:
+        """Offsets of the encodings that unicorn aborts the host on. `decode` refuses them."""
+
+    def function_argument(self, position: int, entered: bool) -> Value:
+        """An integer argument, before a call instruction or once it has `entered` the callee."""
+        on_stack = position - len(self.integer_arguments)
+        if on_stack < 0:
+            return Arg.reg(self.integer_arguments[position])
+        return load(Arg.reg(self.sp) + (8 * on_stack + self.call_push * entered))

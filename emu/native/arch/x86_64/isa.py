@@ -1,0 +1,111 @@
+"""x86-64: the registers, the calling convention, and a processor of level x86-64-v2."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from emu.errors import Fault
+from emu.instrument.args import Arg
+from emu.instrument.image import Architecture
+from emu.native.arch import faults
+from emu.native.arch.cpu import Cpu, Hook, Trap
+from emu.native.arch.isa import Isa, load
+from emu.native.arch.syscalls import describer
+from emu.native.arch.x86_64 import decoder
+
+_GENERAL = {
+    "rax": 35,
+    "rbx": 37,
+    "rcx": 38,
+    "rdx": 40,
+    "rsi": 43,
+    "rdi": 39,
+    "rbp": 36,
+    "rsp": 44,
+    **{f"r{n}": 98 + n for n in range(8, 16)},
+}
+_SPECIAL = {"rip": 41, "rflags": 253, "fs_base": 250, "gs_base": 251}
+_VECTOR = {f"xmm{n}": 122 + n for n in range(16)}
+_REGISTERS = {**_GENERAL, **_SPECIAL, **_VECTOR}
+_VIEWS = {
+    **{r + "d" if r[1].isdigit() else "e" + r[1:]: Arg.reg(r) & 0xFFFFFFFF for r in _GENERAL},
+    **decoder.FLAGS,
+    "pc": Arg.reg("rip"),
+    "sp": Arg.reg("rsp"),
+}
+_ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+_X87_CONTROL, _X87_TAGS, _MXCSR = 246, 247, 249
+_CPUID, _RDTSC, _RDTSCP, _SYSCALL = 113, 608, 609, 699
+_HASWELL = 19
+
+# eax, ebx, ecx and edx for the leaves that list features. Programs must not learn of AVX, BMI,
+# XSAVE or RDRAND, which emu refuses, nor of fast `rep`, which is slow here.
+_FEATURES = {1: (0x306C1, 0x10800, 0x2D82203, 0x78BFBFF), 7: (0, 0, 0, 0), 13: (0, 0, 0, 0)}
+_TRAPS = {
+    0: "arithmetic exception (SIGFPE): division by zero, or a quotient that is too large",
+    1: "trace trap (SIGTRAP)",
+    13: "general protection fault (SIGSEGV)",
+    16: "floating-point exception (SIGFPE)",
+}
+
+
+class X86(Isa):
+    registers, views, context_registers = _REGISTERS, _VIEWS, (*_GENERAL, *_SPECIAL)
+    pc, sp, result, integer_arguments = "rip", "rsp", "rax", _ARGUMENTS
+    call_push, return_address = 8, load(Arg.reg("rsp"))
+    syscall_number, *syscall_arguments = decoder.SYSCALL.reads
+    hardware_capabilities, machine_name = _FEATURES[1][3], b"x86_64"
+    architecture = Architecture(
+        "x86-64",
+        registers=(*_GENERAL, *_VECTOR),
+        readable_registers=frozenset((*_REGISTERS, *_VIEWS)),
+        argument_registers=(*_ARGUMENTS, *list(_VECTOR)[:8], "rax"),  # al counts vector arguments
+        return_registers=("rax", "rdx", "xmm0", "xmm1"),
+        saved_registers=("rbx", "rbp", "r12", "r13", "r14", "r15"),
+        stack_pointer="rsp",
+        function_args=16,
+        syscalls=describer("x86-64"),
+    )
+    scan, decode = staticmethod(decoder.scan), staticmethod(decoder.decode)
+    hazards = staticmethod(decoder.hazards)
+
+    def new_cpu(self) -> Cpu:
+        cpu = Cpu(architecture=4, mode=8, model=_HASWELL, registers=_REGISTERS)
+        cpu.set("rflags", 0x202)
+        cpu.set_numbered(_MXCSR, 0x1F80)
+        cpu.set_numbered(_X87_CONTROL, 0x37F)
+        cpu.set_numbered(_X87_TAGS, 0xFFFF)
+        return cpu
+
+    def traps(
+        self, cpu: Cpu, system_call: Callable[[], None], clock: Callable[[], int]
+    ) -> list[Trap]:
+        def syscall(_: int) -> None:
+            cpu.set("rcx", cpu.get("rip") + 2)
+            cpu.set("r11", cpu.get("rflags"))
+            system_call()
+
+        def cpuid(_: int) -> bool:
+            features = _FEATURES.get(cpu.get("rax") & 0xFFFFFFFF, ())
+            for name, value in zip(("rax", "rbx", "rcx", "rdx"), features, strict=False):
+                cpu.set(name, value)
+            return bool(features)
+
+        def rdtsc(_: int) -> bool:
+            high, low = divmod(clock(), 1 << 32)
+            cpu.set("rdx", high)
+            cpu.set("rax", low)
+            return True
+
+        def rdtscp(_: int) -> bool:
+            cpu.set("rcx", 0)
+            return rdtsc(_)
+
+        answers = {_SYSCALL: syscall, _CPUID: cpuid, _RDTSC: rdtsc, _RDTSCP: rdtscp}
+        traps = [Trap(Hook.INSTRUCTION, answer, number) for number, answer in answers.items()]
+        return [*traps, Trap(Hook.INTERRUPT, _trap)]
+
+
+def _trap(number: int) -> NoReturn:
+    if number in _TRAPS:
+        raise Fault(_TRAPS[number], kind="signal")
+    raise faults.unsupported("signal delivery", f"the processor raised exception {number}")

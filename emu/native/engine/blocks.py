@@ -1,0 +1,296 @@
+"""Building a block's record, with the programs that fire its probes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import NamedTuple, NoReturn
+
+from emu.errors import Fault
+from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind
+from emu.instrument.image import Routine
+from emu.instrument.instruction import Flow
+from emu.instrument.probes import Count, Place, Probe, ProbeTable
+from emu.instrument.storage import Counter
+from emu.native.arch.faults import unsupported
+from emu.native.arch.isa import REPEATS, Access, Isa, NativeInstruction, Value, load
+from emu.native.engine.context import NativeContext, Site
+from emu.native.engine.discovery import Found, merged
+from emu.native.engine.hooks import layout
+from emu.native.engine.images import NativeImage
+from emu.native.engine.programs import Arena, Cell, Meaning, Program, word_address
+
+_NO_ROUTINE = 1
+_FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.SYSCALL)
+
+
+class Built(NamedTuple):
+    address: int
+    pcs: Sequence[int]
+    has_steps: bool  # whether it needs a hook on each instruction
+
+
+class _Probes(NamedTuple):
+    before: Sequence[Probe]
+    after: Sequence[Probe]
+    taken: Sequence[Probe]
+
+
+class BlockBuilder:
+    """A program runs where a block starts, at each step inside it, and on each edge out of it.
+
+    Unconditional counts need none: they become terms over the block's own counters.
+    """
+
+    def __init__(
+        self,
+        isa: Isa,
+        arena: Arena,
+        probes: ProbeTable,
+        context: NativeContext,
+        left_pc: Cell,
+        on_change: Callable[[int], object],
+    ) -> None:
+        self._isa, self._arena, self._probes, self._context = isa, arena, probes, context
+        self._left_pc, self._on_change = left_pc, on_change
+        self._new = partial(Program, arena, isa)
+        self._nothing = arena.store([0])
+        # What an instruction's later probes need from before it ran, by pc and name.
+        self._captures: dict[tuple[int, str], Cell] = defaultdict(arena.cell)
+        self._implemented: dict[int, list[Routine]] = {}  # IFUNCs, by the code that they chose
+
+    def build(
+        self, code: Sequence[Found], count: int, size: int, kind: int, skipped: bool = False
+    ) -> Built:
+        """The first `count` instructions, the last of which may be a call that was `skipped`."""
+        chunk, index = self._arena.reserve(len(layout.BLOCK_FIELDS))
+        weights: dict[tuple[Counter, str], int] = defaultdict(int)
+        programs, program = [], self._new()
+        for begun, (ins, own) in enumerate(code[:count], 1):
+            pc = ins.pc
+            probes = self._probes_of(ins, own, skipped and begun == count)
+            if pc == ins.routine.pc or pc in self._implemented:
+                self._enter(program, ins, begun - 1)
+            if _needs_code(ins, probes):
+                self._before(program, ins, probes, begun)
+            _weigh(weights, probes.before, "runs")
+            programs.append((pc, program.finish()))
+            if program.words:
+                program = self._new()
+            if begun < count and probes.after:
+                self._fire(program, Site(Place.AFTER, ins, begun), probes.after)
+                _weigh(weights, probes.after, "runs")
+        if count < len(code):
+            program.restart(ins.next_pc)
+            programs.append((ins.next_pc, program.finish()))
+        steps = [word for step in programs[1:] if step[1] for word in step]
+        fields = {
+            "pc": code[0].ins.pc,
+            "size": size,
+            "count": count,
+            "last": ins.pc,
+            "kind": kind | layout.WATCHED | (0 if skipped else ins.operation.kind),
+            "on_entry": programs[0][1] or self._nothing,
+            "steps": self._arena.store([*steps, 0]),
+            "end": ins.next_pc,
+            "routine": ins.routine.pc,
+            **self._edges(ins, probes, count, weights, skipped),
+        }
+        for name, value in fields.items():
+            chunk[index + layout.BLOCK_INDEX[name]] = value
+        for (counter, cell), weight in weights.items():
+            counter.terms.append((chunk, index + layout.BLOCK_INDEX[cell], weight))
+        return Built(word_address(chunk, index), [pc for pc, _ in programs[:count]], bool(steps))
+
+    def _probes_of(self, ins: NativeInstruction, own: ProbeTable, skipped: bool) -> _Probes:
+        shared, pc = self._probes, ins.pc
+        before = merged(own.before, shared.before, pc)
+        if not (pc in shared.after or pc in shared.taken or own.after or own.taken):
+            return _Probes(before, (), ())
+        falls = skipped or ins.operation.flow in _FALLS_THROUGH
+        return _Probes(
+            before,
+            merged(own.after, shared.after, pc) if falls else (),
+            merged(own.taken, shared.taken, pc) if not skipped and ins.can_be_taken else (),
+        )
+
+    def _before(
+        self, program: Program, ins: NativeInstruction, probes: _Probes, begun: int
+    ) -> None:
+        operation = ins.operation
+        if operation.kind == REPEATS:
+            program.assign(self._captures[ins.pc, "turn"], operation.has_turn)
+        site = Site(Place.BEFORE, ins, begun)
+        self._fire(program, site, probes.before, partial(self._capture, program, ins, probes))
+        if operation.refusal:
+            program.call(_refuse, [operation.refusal, ins])
+        elif operation.refused_when is not None:
+            with program.only_if(operation.refused_when):
+                program.call(_refuse, [partial(unsupported, "these operand values"), ins])
+
+    def _capture(self, program: Program, ins: NativeInstruction, probes: _Probes) -> None:
+        operation = ins.operation
+        if _branches_to_next(ins):
+            program.assign(self._captures[ins.pc, "taken"], operation.taken)
+        wanted = {kind for p in (*probes.after, *probes.taken) for kind in p.kinds}
+        if ArgKind.SYSCALL_NUMBER in wanted:
+            program.assign(self._captures[ins.pc, "number"], Arg.reg(self._isa.syscall_number))
+        for n, access in enumerate(operation.accesses if wanted & MEMORY_KINDS else ()):
+            address = self._captures[ins.pc, f"address {n}"]
+            program.assign(address, access.address)
+            if ArgKind.MEM_VALUE in wanted and not access.is_write:
+                program.assign(self._captures[ins.pc, f"value {n}"], load(address, access.size))
+
+    def _edges(
+        self,
+        ins: NativeInstruction,
+        probes: _Probes,
+        begun: int,
+        weights: dict[tuple[Counter, str], int],
+        skipped: bool,
+    ) -> dict[str, int]:
+        """The programs that follow a block's last instruction."""
+        if not (probes.after or probes.taken or ins.operation.kind == REPEATS):
+            return {}
+        after, taken = Site(Place.AFTER, ins, begun), Site(Place.TAKEN, ins, begun)
+        on_fall, on_jump, on_repeat = self._new(), self._new(), self._new()
+        if _branches_to_next(ins):  # where it lands does not tell whether it jumped
+            was_taken = self._captures[ins.pc, "taken"]
+            with on_fall.only_if(was_taken == 0):
+                self._fire(on_fall, after, probes.after, merge_counts=False)
+            with on_fall.only_if(was_taken):
+                self._fire(on_fall, taken, probes.taken, merge_counts=False)
+            return {"on_fall": on_fall.finish()}
+        self._fire(on_jump, taken, probes.taken)
+        _weigh(weights, probes.taken, "jumped")
+        if not skipped and ins.flow not in _FALLS_THROUGH:
+            _weigh(weights, probes.taken, "fell")
+            return dict.fromkeys(("on_fall", "on_jump"), on_jump.finish())
+        self._fire(on_fall, after, probes.after)
+        _weigh(weights, probes.after, "fell")
+        each_turn = _Probes(*([p for p in place if p.per_access] for place in probes))
+        if ins.operation.kind == REPEATS and any(each_turn):
+            self._fire(on_repeat, after, each_turn.after)
+            self._before(on_repeat, ins, each_turn, begun)
+        finished = on_fall.finish(), on_jump.finish(), on_repeat.finish()
+        return dict(zip(("on_fall", "on_jump", "on_repeat"), finished, strict=True))
+
+    def _enter(self, program: Program, ins: NativeInstruction, begun: int) -> None:
+        """An IFUNC's probes fire on the implementation that it chose, not on the choosing."""
+        image = ins.routine.image
+        assert isinstance(image, NativeImage)
+        starting = [ins.routine] if ins.pc == ins.routine.pc else []
+        for routine in (*self._implemented.get(ins.pc, ()), *starting):
+            entries = self._probes.at(Place.ENTRY, routine.pc)
+            exits = self._probes.at(Place.EXIT, routine.pc)
+            if not entries and not exits:
+                continue
+            on_entry, on_exit = self._new(), self._new()
+            if routine.pc == ins.pc and routine.pc in image.indirect_functions:
+                on_exit.call(self._note_choice, [routine, Arg.reg(self._isa.result)])
+            else:
+                start = Site(Place.ENTRY, ins, begun, routine)
+                self._fire(on_entry, start, entries, merge_counts=False)
+                self._fire(on_exit, Site(Place.EXIT, ins, 0, routine), exits, merge_counts=False)
+            program.enter(routine.pc, _NO_ROUTINE if begun else ins.routine.pc, on_entry, on_exit)
+
+    def _note_choice(self, indirect: Routine, implementation: int) -> None:
+        served = self._implemented.setdefault(implementation, [])
+        if indirect not in served:
+            served.append(indirect)
+            self._on_change(implementation)
+
+    def _fire(
+        self,
+        program: Program,
+        site: Site,
+        probes: Sequence[Probe],
+        before_obeying: Callable[[], None] = lambda: None,
+        merge_counts: bool = True,
+    ) -> None:
+        context = self._context
+        if takes_context := any(probe.takes_context for probe in probes):
+            program.assign(context.site_cell, context.number_site(site))
+        for probe in probes:
+            if probe.per_access:
+                self._fire_for_each_access(program, site, probe)
+            elif not (merge_counts and _is_plain_count(probe)):
+                program.probe(probe, partial(self._meaning, site, 0), context)
+        before_obeying()
+        if takes_context:
+            with program.only_if(context.request_cell):
+                program.call(context.obey)
+
+    def _fire_for_each_access(self, program: Program, site: Site, probe: Probe) -> None:
+        operation = site.ins.operation
+        for n in range(len(operation.accesses)):
+            meaning: Meaning = partial(self._meaning, site, n)
+            if operation.kind == REPEATS:
+                with program.only_if(self._captures[site.ins.pc, "turn"]):
+                    program.probe(probe, meaning, self._context)
+            else:
+                program.probe(probe, meaning, self._context)
+
+    def _meaning(self, site: Site, access_number: int, arg: Arg) -> Value:
+        isa, ins, place = self._isa, site.ins, site.place
+        operation, before = ins.operation, place is Place.BEFORE
+        match arg.kind:
+            case ArgKind.PC:
+                return self._left_pc if place is Place.EXIT else (site.routine or ins).pc
+            case ArgKind.RETURN_VALUE:
+                return Arg.reg(isa.result)
+            case ArgKind.BRANCH_TAKEN:
+                return operation.taken if before else int(place is Place.TAKEN)
+            case ArgKind.BRANCH_TARGET:
+                return operation.destination if before else ins.target or Arg.reg(isa.pc)
+            case ArgKind.SYSCALL_NUMBER:
+                return Arg.reg(isa.syscall_number) if before else self._captures[ins.pc, "number"]
+            case ArgKind.FUNCTION_ARG:
+                if before and ins.is_syscall:
+                    passed = isa.syscall_arguments
+                    return Arg.reg(passed[arg.position]) if arg.position < len(passed) else 0
+                return isa.function_argument(arg.position, entered=not (before and ins.is_call))
+        return self._access_meaning(site, operation.accesses[access_number], access_number, arg)
+
+    def _access_meaning(self, site: Site, access: Access, number: int, arg: Arg) -> Value:
+        if arg.kind is ArgKind.MEM_SIZE:
+            return access.size
+        if arg.kind is ArgKind.MEM_IS_WRITE:
+            return int(access.is_write)
+        if site.place is Place.BEFORE:
+            return access.address
+        address = self._captures[site.ins.pc, f"address {number}"]
+        if arg.kind is ArgKind.MEM_ADDRESS:
+            return address
+        if access.is_write:
+            return load(address, access.size)
+        return self._captures[site.ins.pc, f"value {number}"]
+
+
+def _needs_code(ins: NativeInstruction, probes: _Probes) -> bool:
+    """Whether anything must run just before the instruction."""
+    if ins.operation.refusal or ins.operation.refused_when is not None:
+        return True
+    if (probes.after or probes.taken) and _branches_to_next(ins):
+        return True
+    return not all(map(_is_plain_count, chain(*probes)))
+
+
+def _branches_to_next(ins: NativeInstruction) -> bool:
+    return ins.is_conditional and ins.target == ins.next_pc
+
+
+def _is_plain_count(probe: Probe) -> bool:
+    return isinstance(probe, Count) and probe.when is None
+
+
+def _weigh(weights: dict[tuple[Counter, str], int], probes: Sequence[Probe], cell: str) -> None:
+    for probe in probes:
+        if isinstance(probe, Count) and probe.when is None:
+            weights[probe.counter, cell] += probe.amount
+
+
+def _refuse(refusal: Callable[[str], Fault], ins: NativeInstruction) -> NoReturn:
+    raise refusal(ins.text)

@@ -1,0 +1,131 @@
+"""The record of each block that has run, in a table where the block hook finds it."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from emu.instrument.instrumentation import Instrumentation
+from emu.instrument.probes import ProbeTable
+from emu.native.engine.context import NativeContext
+from emu.native.engine.discovery import Discovery
+from emu.native.engine.hooks import layout
+from emu.native.engine.hooks.layout import PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
+from emu.native.engine.processor import Processor
+from emu.native.engine.programs import Cell
+
+if TYPE_CHECKING:
+    from emu.native.engine.blocks import BlockBuilder, Built
+
+_Key = tuple[int, bytes, int, int | None]  # pc, code, variant and instruction limit
+_SHORTENED, _SKIPPED = -1, -2  # the other variants are kinds
+_REST = (0,) * (len(layout.BLOCK_FIELDS) - layout.BLOCK_INDEX["runs"])
+
+
+class NeedsStepping(Exception):
+    """A block cannot run without a hook on each instruction."""
+
+
+class Catalogue:
+    """While nothing is watched, a block is only scanned and counted, which is far quicker."""
+
+    def __init__(
+        self, processor: Processor, tools: Instrumentation | None, context: NativeContext
+    ) -> None:
+        self._processor, self._memory, self._scan = processor, processor.memory, processor.isa.scan
+        self._probes = tools.probes if tools else ProbeTable()
+        wants_traces = tools is not None and tools.wants_traces
+        self.discovery = Discovery(
+            processor.memory, processor.images, tools if wants_traces else None
+        )
+        self._watching = wants_traces or any(self._probes.by_place.values())
+        self._context, self._stepping = context, False
+        self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
+        self._built: dict[_Key, Built] = {}
+        self._holders: dict[int, list[_Key]] = defaultdict(list)  # of each instruction
+        self._new_table()
+
+    def find(self, pc: int, size: int, most: int) -> tuple[int, int]:
+        """The address of a block's record, and its instruction count, which is at most `most`."""
+        memory, slot = self._memory, pc & SLOT_MASK
+        first, last = pc >> PAGE_BITS, pc + size - 1 >> PAGE_BITS
+        memory.code_pages.update((first, last))
+        kind = WRITABLE if (memory.pages[first] | memory.pages[last]) & WRITE else 0
+        code = memory.bytes[pc : pc + size]
+        scanned = None if self._watching or self._stepping else self._scan(code, pc)
+        if scanned and scanned[0] <= most:
+            count, ending, last_pc = scanned
+            record = array("Q", (pc, size, count, kind | ending, last_pc, pc + size, *_REST))
+            self._scanned[slot] = record
+            address = record.buffer_info()[0]
+        else:
+            address, pcs, _ = self._find_built((pc, code, kind, None))
+            if (count := len(pcs)) > most:
+                return self._find_built((pc, code, kind, most)).address, most
+        self._table[slot] = address
+        return address, count
+
+    def shortened(self, pc: int, size: int, count: int, skipped: bool) -> int:
+        """The address of a record for the first `count` instructions of a block."""
+        key = pc, self._memory.bytes[pc : pc + size], _SKIPPED if skipped else _SHORTENED, count
+        if key not in self._built:
+            code = self.discovery.instructions(pc, size)
+            self._remember(key, self._builder.build(code[:count], count, size, 0, skipped))
+        return self._built[key].address
+
+    def start_stepping(self) -> None:
+        self._stepping = True
+        self._built.clear()
+        self._new_table()
+
+    def note_probe(self, pc: int) -> None:
+        """A tool attached a probe, perhaps to code that has already run."""
+        if not self._watching:
+            self._watching = True
+            self._new_table()
+        for key in self._holders.pop(pc, ()):
+            self._built.pop(key, None)
+            self._table[key[0] & SLOT_MASK] = 0
+
+    def forget(self, addresses: range) -> None:
+        self.discovery.forget(addresses)
+        for pc in [pc for pc in self._holders if pc in addresses]:
+            self.note_probe(pc)
+
+    def _find_built(self, key: _Key) -> Built:
+        if key not in self._built:
+            pc, raw, kind, most = key
+            code = self.discovery.instructions(pc, len(raw))
+            count = most or len(code)
+            for index, (ins, _) in enumerate(code[1:count], 1):
+                operation = ins.operation
+                if operation.starts_block or (self._stepping and operation.starts_stepped_block):
+                    count = index
+                    break
+            built = self._builder.build(code, count, len(raw), kind)
+            if built.has_steps and not self._stepping:
+                raise NeedsStepping
+            self._remember(key, built)
+        return self._built[key]
+
+    def _remember(self, key: _Key, built: Built) -> None:
+        self._built[key] = built
+        for pc in built.pcs:
+            self._holders[pc].append(key)
+
+    @cached_property
+    def _builder(self) -> BlockBuilder:
+        from emu.native.engine.blocks import BlockBuilder
+
+        processor = self._processor
+        left_pc = Cell(processor.state_address + layout.State.left_pc.offset)
+        return BlockBuilder(
+            processor.isa, processor.arena, self._probes, self._context, left_pc, self.note_probe
+        )
+
+    def _new_table(self) -> None:
+        table = layout.reserve(8 * (SLOT_MASK + 1))
+        self._processor.state.table = layout.address_of(table)
+        self._table = memoryview(table).cast("Q")

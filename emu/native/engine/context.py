@@ -1,0 +1,120 @@
+"""The live process, as a probe sees it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from emu.errors import ToolError
+from emu.instrument.args import WORD_MASK
+from emu.instrument.context import Context, Frame
+from emu.instrument.image import Routine
+from emu.instrument.probes import Place
+from emu.native.arch.isa import NativeInstruction
+from emu.native.engine.memory import BadAddress
+from emu.native.engine.processor import Processor
+from emu.native.engine.programs import Cell, word_address
+
+
+class Site(NamedTuple):
+    """Where probes fire."""
+
+    place: Place
+    ins: NativeInstruction
+    begun: int  # instructions of its block
+    routine: Routine | None = None  # at ENTRY and EXIT
+
+    @property
+    def is_before_call(self) -> bool:
+        return self.place is Place.BEFORE and (self.ins.is_call or self.ins.is_syscall)
+
+
+class Request:
+    """What the probes at one site have asked for."""
+
+    stop = False
+    result: int | None = None
+    destination: int | None = None
+
+
+class NativeContext(Context):
+    """Requests wait until every probe at the site has fired; then the program calls `obey`."""
+
+    def __init__(self, processor: Processor, obey: Callable[[Site, Request], None]) -> None:
+        self._owner, self._isa, self._obey = processor, processor.isa, obey
+        self._sites: list[Site] = []
+        self._words, self._index = processor.arena.reserve(2)
+        self.site_cell = Cell(word_address(self._words, self._index))
+        self.request_cell = Cell(word_address(self._words, self._index + 1))
+        self._asked = Request()
+
+    def number_site(self, site: Site) -> int:
+        self._sites.append(site)
+        return len(self._sites) - 1
+
+    @property
+    def pc(self) -> int:
+        site = self._site
+        return int(self._processor.state.left_pc) if site.place is Place.EXIT else site.ins.pc
+
+    @property
+    def instructions(self) -> int:
+        return self._processor.instructions_through(self._site.begun)
+
+    @property
+    def call_stack(self) -> Sequence[Frame]:
+        return self._processor.call_stack(self.pc)
+
+    @property
+    def register_names(self) -> Sequence[str]:
+        return self._isa.context_registers
+
+    def get_register(self, name: str) -> int:
+        if name == self._isa.pc and self._asked.destination is not None:
+            return self._asked.destination
+        return self._processor.cpu.get(name)
+
+    def set_register(self, name: str, value: int) -> None:
+        if name != self._isa.pc:
+            self._processor.cpu.set(name, value)
+        elif value != self.get_register(name):
+            self._request().destination = value
+
+    def read(self, address: int, size: int) -> bytes:
+        try:
+            return self._processor.memory.read(address, size)
+        except BadAddress:
+            raise ToolError(f"the guest cannot read {size} byte(s) at {address:#x}") from None
+
+    def write(self, address: int, data: bytes) -> None:
+        try:
+            self._processor.memory.write(address, bytes(data))
+        except BadAddress:
+            raise ToolError(f"the guest cannot write {len(data)} byte(s) at {address:#x}") from None
+
+    def stop(self) -> None:
+        self._request().stop = True
+
+    def skip(self, value: int = 0) -> None:
+        place, ins, _, _ = self._site
+        at_start = place is Place.BEFORE and ins.pc == ins.routine.pc
+        if not (place is Place.ENTRY or at_start or self._site.is_before_call):
+            raise ToolError("skip works before a call or system call, and at a routine's entry")
+        self._request().result = value & WORD_MASK
+
+    def obey(self) -> None:
+        request, self._asked = self._asked, Request()
+        self._words[self._index + 1] = 0
+        self._obey(self._site, request)
+
+    @property
+    def _processor(self) -> Processor:
+        if self._owner.is_closed:
+            raise ToolError("a context is valid only during the call that received it")
+        return self._owner
+
+    @property
+    def _site(self) -> Site:
+        return self._sites[self._words[self._index]]
+
+    def _request(self) -> Request:
+        self._words[self._index + 1] = 1
+        return self._asked

@@ -1,0 +1,1 @@
+"""What unicorn calls as it runs, as compiled code."""

@@ -1,0 +1,154 @@
+"""Images of programs and libraries, and which of them a process has where."""
+
+from __future__ import annotations
+
+from bisect import bisect_right, insort
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from emu.instrument.context import Frame
+from emu.instrument.image import Image, Routine, Section, SourceLine
+from emu.instrument.instruction import Flow
+from emu.instrument.instrumentation import Instrumentation
+from emu.loaders.elf.executable import Executable
+from emu.native.arch.isa import Isa, NativeInstruction
+from emu.native.engine.hooks.layout import EXECUTE, PAGE
+from emu.native.engine.memory import Memory
+
+if TYPE_CHECKING:
+    from emu.loaders.dwarf.functions import Function
+    from emu.loaders.dwarf.lines import LineTable
+
+_first_address = attrgetter("addresses.start")
+
+
+class NativeImage(Image):
+    """Code at `addresses`, which `read` gives the bytes of."""
+
+    indirect_functions: frozenset[int] = frozenset()  # the pc of each IFUNC's resolver
+
+    def __init__(self, name: str, isa: Isa, addresses: range, read: Callable[[int, int], bytes]):
+        super().__init__(name, isa.architecture, is_main=False)
+        self.addresses, self.instruction_set, self._read = addresses, isa, read
+
+    def decode(self, routine: Routine, code: bytes, pc: int) -> Iterator[NativeInstruction]:
+        for address, raw, operation in self.instruction_set.decode(code, pc):
+            ins = NativeInstruction(routine, address, raw, operation, operation.target)
+            if ins.target is not None and operation.flow is Flow.CALL:
+                callee = self.routine_at(ins.target)
+                ins.callee = callee.name if callee and callee.pc == ins.target else None
+            yield ins
+
+    def new_routine(self, name: str, pc: int, size: int, aliases: tuple[str, ...] = ()) -> Routine:
+        return Routine(self, name, pc, size, self._decode_routine, aliases)
+
+    def _decode_routine(self, routine: Routine) -> list[NativeInstruction]:
+        return list(self.decode(routine, self._read(routine.pc, routine.size), routine.pc))
+
+
+class FileImage(NativeImage):
+    """A file loaded at `base`. It reads its symbols when they are first wanted."""
+
+    def __init__(self, name: str, isa: Isa, file: Executable, base: int, is_main: bool) -> None:
+        addresses = range(base + file.span.start, base + file.span.stop)
+        super().__init__(name, isa, addresses, lambda pc, size: file.read(pc - base, size))
+        self.file, self.base, self.is_main, self.source_at = file, base, is_main, self._source_at
+        del self.routines, self.sections
+
+    @cached_property
+    def sections(self) -> Sequence[Section]:  # type: ignore[override]
+        from emu.loaders.dwarf.functions import code_areas
+
+        return [Section(name, self.base + at, size) for name, at, size in code_areas(self.file)]
+
+    @cached_property
+    def routines(self) -> Sequence[Routine]:  # type: ignore[override]
+        return [
+            self.new_routine(f.name, self.base + f.address, f.size, f.aliases)
+            for f in self._functions
+        ]
+
+    @cached_property
+    def indirect_functions(self) -> frozenset[int]:  # type: ignore[override]
+        return frozenset(self.base + f.address for f in self._functions if f.is_indirect)
+
+    @cached_property
+    def _functions(self) -> list[Function]:
+        from emu.loaders.dwarf.functions import find_functions
+
+        return find_functions(self.file)
+
+    @cached_property
+    def _lines(self) -> LineTable:
+        from emu.loaders.dwarf.lines import LineTable
+
+        return LineTable(self.file)
+
+    def _source_at(self, pc: int) -> SourceLine | None:
+        line = self._lines.line_at(pc - self.base)
+        return SourceLine(*line) if line else None
+
+
+def _page_name(pc: int) -> str:
+    return f"sub_{pc & -PAGE:x}"
+
+
+class Images:
+    """What tools have been shown. It outlives a process, since their probes do too."""
+
+    def __init__(self, isa: Isa, instrumentation: Instrumentation) -> None:
+        self._isa, self._instrumentation = isa, instrumentation
+        self._files: list[FileImage] = []
+        self._pages: dict[int, NativeImage] = {}  # of code that no file's sections hold
+        self.on_removal: Callable[[range], object] | None = None
+
+    def add_file(self, name: str, file: Executable, base: int, is_main: bool = False) -> None:
+        image = FileImage(name, self._isa, file, base, is_main)
+        start, stop = image.addresses.start, image.addresses.stop
+        if any(other.base == base and other.file.data == file.data for other in self._files):
+            return
+        for other in (*self._files, *self._pages.values()):
+            if other.addresses.start < stop and start < other.addresses.stop:
+                self._remove(other)
+        insort(self._files, image, key=_first_address)
+        self._instrumentation.add_image(image, whole=False)
+
+    def frame_at(self, pc: int, memory: Memory) -> Frame:
+        if routine := self._file_routine(pc):
+            return Frame(routine.name, pc, routine.image.source_at(pc))
+        return Frame(_page_name(pc) if memory.permissions(pc) & EXECUTE else "no code", pc)
+
+    def routine_at(self, pc: int, memory: Memory) -> Routine:
+        """A page of generated code becomes an image with one routine."""
+        if routine := self._file_routine(pc):
+            return routine
+        start = pc & -PAGE
+        if start in self._pages:
+            return self._pages[start].routines[0]
+        code, addresses = memory.bytes[start : start + PAGE], range(start, start + PAGE)
+        image = NativeImage("[generated]", self._isa, addresses, lambda pc, size: code)
+        image.sections = [Section("code", start, PAGE)]
+        image.set_routines([image.new_routine(_page_name(pc), start, PAGE)])
+        self._pages[start] = image
+        self._instrumentation.add_image(image, whole=False)
+        return image.routines[0]
+
+    def note_unmapping(self, addresses: range) -> None:
+        for image in list(self._files):
+            if image.addresses.start in addresses and image.addresses[-1] in addresses:
+                self._remove(image)
+
+    def _file_routine(self, pc: int) -> Routine | None:
+        at = bisect_right(self._files, pc, key=_first_address) - 1
+        return self._files[at].routine_at(pc) if at >= 0 else None
+
+    def _remove(self, image: NativeImage) -> None:
+        if isinstance(image, FileImage):
+            self._files.remove(image)
+        else:
+            del self._pages[image.addresses.start]
+        self._instrumentation.forget_code(image.addresses)
+        if self.on_removal:
+            self.on_removal(image.addresses)

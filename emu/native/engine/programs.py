@@ -1,0 +1,184 @@
+"""Compiling probes into programs for hooks_programs.ll."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from emu.instrument.args import WORD_MASK, Arg, ArgKind, Binary, Expression
+from emu.instrument.probes import Call, Count, Probe, Record
+from emu.native.arch.isa import Isa, Value
+from emu.native.engine.hooks.layout import OPERATIONS
+
+_CHUNK_WORDS = 1 << 14
+_CODES = {name: code for code, name in enumerate(OPERATIONS)}
+_ARITHMETIC = {
+    "+": "add",
+    "-": "sub",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "<<": "shl",
+    ">>": "shr",
+    "==": "eq",
+    "!=": "ne",
+    "<": "lt",
+    "<=": "le",
+    ">": "lt",
+    ">=": "le",
+    "load": "load",
+}
+_SWAPPED = (">", ">=")
+
+# What each Arg but a register stands for at one place.
+Meaning = Callable[[Arg], Value]
+
+
+class Cell(Expression):
+    """A word of host memory."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+
+class Arena:
+    """Words that never move, and the Python objects that they point to."""
+
+    def __init__(self) -> None:
+        self._chunks: list[array[int]] = []
+        self._used = _CHUNK_WORDS
+        self._constants: dict[int, int] = {}
+        self._objects: dict[int, object] = {}
+        self._temporaries: list[int] = []
+
+    def reserve(self, count: int) -> tuple[array[int], int]:
+        """An array, and the index of `count` unused words in it."""
+        if self._used + count > _CHUNK_WORDS:
+            self._chunks.append(array("Q", bytes(8 * max(count, _CHUNK_WORDS))))
+            self._used = 0
+        self._used += count
+        return self._chunks[-1], self._used - count
+
+    def store(self, words: Sequence[int]) -> int:
+        chunk, index = self.reserve(len(words))
+        chunk[index : index + len(words)] = array("Q", words)
+        return word_address(chunk, index)
+
+    def cell(self) -> Cell:
+        return Cell(self.store([0]))
+
+    def constant(self, number: int) -> int:
+        if number not in self._constants:
+            self._constants[number] = self.store([number & WORD_MASK])
+        return self._constants[number]
+
+    def temporary(self, depth: int) -> int:
+        while len(self._temporaries) <= depth:
+            self._temporaries.append(self.store([0]))
+        return self._temporaries[depth]
+
+    def keep(self, value: object) -> int:
+        self._objects[id(value)] = value
+        return id(value)
+
+
+def word_address(words: array[int], index: int = 0) -> int:
+    return words.buffer_info()[0] + 8 * index
+
+
+def _meaningless(arg: Arg) -> Value:
+    raise AssertionError(f"placement lets no probe ask for {arg!r} here")
+
+
+class Program:
+    """Operations for one place."""
+
+    __slots__ = ("_arena", "_isa", "words")
+
+    def __init__(self, arena: Arena, isa: Isa) -> None:
+        self._arena, self._isa = arena, isa
+        self.words: list[int] = []
+
+    def finish(self) -> int:
+        """Its address, or 0 if it is empty."""
+        return self._arena.store([*self.words, _CODES["end"]]) if self.words else 0
+
+    def probe(self, probe: Probe, meaning: Meaning, context: object) -> None:
+        if probe.when is None:
+            self._act(probe, meaning, context)
+        else:
+            with self.only_if(probe.when, meaning):
+                self._act(probe, meaning, context)
+
+    @contextmanager
+    def only_if(self, condition: Value, meaning: Meaning = _meaningless) -> Iterator[None]:
+        self._emit("unless", self._lower(condition, meaning, 0), 0)
+        start = len(self.words)
+        yield
+        self.words[start - 1] = 8 * (len(self.words) - start)
+
+    def assign(self, cell: Cell, value: Value) -> None:
+        self._emit("or", cell.address, self._lower(value, _meaningless, 0), self._arena.constant(0))
+
+    def call(
+        self,
+        function: Callable[..., object],
+        args: Sequence[object] = (),
+        meaning: Meaning = _meaningless,
+        context: object = None,
+    ) -> None:
+        operands = []
+        for depth, arg in enumerate(args):
+            if isinstance(arg, Arg) and arg.kind is not ArgKind.REGISTER:
+                arg = context if arg.kind is ArgKind.CONTEXT else meaning(arg)
+            if isinstance(arg, Expression):
+                operands.append(self._lower(arg, meaning, depth))
+            else:
+                operands.append(self._arena.keep(arg) + 1)
+        self._emit("call", self._arena.keep(function), len(operands), *operands)
+
+    def enter(self, routine: int, own_jumps_of: int, on_entry: Program, on_exit: Program) -> None:
+        self._emit("enter", routine, own_jumps_of, on_entry.finish(), on_exit.finish())
+
+    def restart(self, pc: int) -> None:
+        self._emit("restart", pc)
+
+    def _act(self, probe: Probe, meaning: Meaning, context: object) -> None:
+        if isinstance(probe, Call):
+            self.call(probe.function, probe.args, meaning, context)
+        elif isinstance(probe, Count):
+            chunk, index = self._arena.reserve(1)
+            probe.counter.terms.append((chunk, index, probe.amount))
+            hits = word_address(chunk, index)
+            self._emit("add", hits, hits, self._arena.constant(1))
+        else:
+            assert isinstance(probe, Record)
+            buffer = probe.buffer
+            values = [self._lower(arg, meaning, depth) for depth, arg in enumerate(probe.args)]
+            words, drain = word_address(buffer.words), self._arena.keep(buffer.drain)
+            self._emit("record", words, buffer.limit, drain, len(values), *values)
+
+    def _lower(self, value: object, meaning: Meaning, depth: int) -> int:
+        """The address that will hold `value`. Temporaries below `depth` are left alone."""
+        if isinstance(value, int):
+            return self._arena.constant(value)
+        if isinstance(value, Cell):
+            return value.address
+        result = self._arena.temporary(depth)
+        if isinstance(value, Binary):
+            operands = [self._lower(value.left, meaning, depth)]
+            operands.append(self._lower(value.right, meaning, depth + 1))
+            order = -1 if value.symbol in _SWAPPED else 1
+            self._emit(_ARITHMETIC[value.symbol], result, *operands[::order])
+            return result
+        assert isinstance(value, Arg)
+        if value.kind is not ArgKind.REGISTER:
+            return self._lower(meaning(value), meaning, depth)
+        if value.register in self._isa.views:
+            return self._lower(self._isa.views[value.register], meaning, depth)
+        self._emit("register", result, self._isa.registers[value.register])
+        return result
+
+    def _emit(self, operation: str, *operands: int) -> None:
+        self.words += (_CODES[operation], *operands)

@@ -1,0 +1,1 @@
+"""The parts of what a kernel keeps for processes and threads."""

@@ -1,0 +1,204 @@
+"""Turning the guest's paths into the host's.
+
+To the host, `/proc/self` is emu. So every path is walked here one name at a time, links
+included, and the host is only ever given the result.
+"""
+
+import errno
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from emu.native.engine.memory import BadAddress
+from emu.native.linux.state.descriptors import Descriptors
+from emu.native.linux.state.errors import failure
+
+CURRENT_FOLDER = -100  # AT_FDCWD
+NO_FOLLOW, EMPTY_PATH = 0x100, 0x1000  # flags of the calls that end in "at"
+MAX_LINKS = 40
+
+# What any process's folder in /proc may show. The rest leads to memory or descriptors.
+_PUBLIC = frozenset(
+    b"stat status statm cmdline comm cgroup limits mounts mountinfo net task".split()
+)
+_ONE_CPU = frozenset(
+    b"/sys/devices/system/cpu/" + name for name in (b"online", b"possible", b"present")
+)
+_HOST_MEMORY = frozenset((b"/dev/mem", b"/dev/kmem", b"/proc/kcore"))
+
+
+class Found(NamedTuple):
+    path: bytes  # with no link in it, but perhaps the last name
+    host: bytes  # what to give the host
+    follows: bool = False  # whether the host must follow `host`, which is one of /dev/fd
+    link: bytes | None = None  # where it points, if it is a link that was not followed
+    contents: bytes | None = None  # if the guest has its own version
+
+
+Path = bytes | None
+
+
+class Subject(NamedTuple):
+    """What a call is about, as functions of `os` take it."""
+
+    target: bytes | int
+    follows: bool
+
+
+class Paths:
+    """`own_files` make the contents of the guest's files in /proc/self, by name."""
+
+    def __init__(
+        self,
+        descriptors: Descriptors,
+        sysroot: bytes,
+        executable: bytes,
+        own_files: Mapping[bytes, Callable[[], bytes]],
+    ) -> None:
+        self._descriptors, self._sysroot = descriptors, sysroot.rstrip(b"/")
+        self._executable, self._own_files = executable, own_files
+
+    @cached_property
+    def current(self) -> bytes:
+        return os.getcwdb()
+
+    @cached_property
+    def mask(self) -> int:
+        mask = os.umask(0o077)
+        os.umask(mask)
+        return mask
+
+    @contextmanager
+    def creating(self) -> Iterator[None]:
+        """The guest's umask holds inside this block alone."""
+        own = os.umask(self.mask)
+        try:
+            yield
+        finally:
+            os.umask(own)
+
+    def find(self, path: bytes | None, folder: int = CURRENT_FOLDER, follow: bool = True) -> Found:
+        """An absolute path is looked for in the sysroot first."""
+        if path is None:
+            raise BadAddress
+        if not path:
+            raise failure(errno.ENOENT)
+        if not path.startswith(b"/"):
+            return self._walk(b"", self.folder_path(folder) + b"/" + path, follow)
+        if sysroot := self._sysroot:
+            with suppress(OSError):
+                found = self._walk(sysroot, path, follow)
+                if found.path != sysroot and os.path.lexists(found.host):
+                    return found
+        return self._walk(b"", path, follow)
+
+    def subject(self, folder: int, path: Path, flags: int) -> Subject:
+        if not path and flags & EMPTY_PATH:
+            if folder != CURRENT_FOLDER:
+                return Subject(self._descriptors[folder].host, True)
+            path = b"."
+        found = self.find(path, folder, follow=not flags & NO_FOLLOW)
+        return Subject(found.host, found.follows or found.link is None)
+
+    def entry(self, path: bytes | None, folder: int = CURRENT_FOLDER) -> bytes:
+        """A name to create, remove or rename. Even with a slash after it, it is not followed."""
+        name = path and (path.rstrip(b"/") or b"/")
+        found = self.find(name, folder, follow=False)
+        return found.host + b"/" * (name != path)
+
+    def folder_path(self, folder: int) -> bytes:
+        return self.current if folder == CURRENT_FOLDER else self._descriptors[folder].path
+
+    def note_renaming(self, old: bytes, new: bytes) -> None:
+        old, new = old.rstrip(b"/"), new.rstrip(b"/")
+
+        def moved(path: bytes) -> bytes:
+            return new + path[len(old) :] if (path + b"/").startswith(old + b"/") else path
+
+        self.current = moved(self.current)
+        for descriptor in self._descriptors.values():
+            descriptor.opened_as = descriptor.opened_as and moved(descriptor.opened_as)
+
+    def lists_descriptors(self, path: bytes) -> bool:
+        """Whether it is a process's `fd` folder; the guest can open no other's than its own."""
+        found = re.fullmatch(rb"(.*?)/\d+(?:/task/\d+)?/fd", path)
+        return bool(found and _is_proc(found[1]))
+
+    def _walk(self, root: bytes, path: bytes, follow: bool) -> Found:
+        done, names, links = root, path.split(b"/")[::-1], 0
+        process_folder, name = b"", b""
+        while names:
+            name = names.pop()
+            if name == b"..":
+                os.stat(done + b"/.")
+                done = done if done == root else done.rpartition(b"/")[0]
+            if name in (b"", b".", b".."):
+                continue
+            if not (done + b"/").startswith(process_folder + b"/"):
+                process_folder = b""
+            here = done + b"/" + name
+            if process_folder:
+                found = self._in_process_folder(process_folder, here)
+            else:
+                found = _look_at(here, is_last=not any(names))
+                if name.isdigit() and _is_proc(done):
+                    process_folder = here
+            if not names and (found.link is None or not follow):
+                return found._replace(follows=False)
+            if not names and found.follows:
+                return Found(found.link or here, found.host, follows=True)
+            if found.link is None:
+                done = here
+                continue
+            if (links := links + 1) > MAX_LINKS:
+                raise failure(errno.ELOOP)
+            names += found.link.split(b"/")[::-1]
+            done = root if found.link.startswith(b"/") else done
+        return Found(done or b"/", done + (b"/." if name else b"/"))
+
+    def _in_process_folder(self, folder: bytes, path: bytes) -> Found:
+        proc, _, pid = folder.rpartition(b"/")
+        inner = re.sub(rb"^task/\d+/", b"", path[len(folder) + 1 :])
+        name, _, rest = inner.partition(b"/")
+        if os.path.exists(proc + b"/self/task/" + pid) and (own := self._own(path, name, rest)):
+            return own
+        if name not in _PUBLIC:
+            raise failure(errno.EACCES)
+        return _look_at(path, is_last=False)
+
+    def _own(self, path: bytes, name: bytes, rest: bytes) -> Found | None:
+        """The guest's version of something in emu's folder in /proc."""
+        match name:
+            case b"fd" if rest:
+                if not rest.isdigit() or int(rest) not in self._descriptors:
+                    raise failure(errno.ENOENT)
+                descriptor = self._descriptors[int(rest)]
+                return Found(path, descriptor.host_path, follows=True, link=descriptor.path)
+            case b"fd":
+                return Found(path, path)
+            case b"exe":
+                return Found(path, path, link=os.path.realpath(self._executable))
+            case b"cwd" | b"root":
+                return Found(path, path, link=self.current if name == b"cwd" else b"/")
+            case _ if name in self._own_files:
+                return Found(path, path, contents=self._own_files[name]())
+        return None
+
+
+def _is_proc(folder: bytes) -> bool:
+    """Whether a proc file system is mounted there."""
+    return os.path.islink(folder + b"/thread-self")
+
+
+def _look_at(path: bytes, is_last: bool) -> Found:
+    if path in _HOST_MEMORY:
+        raise failure(errno.EACCES)
+    try:
+        return Found(path, path, link=os.readlink(path))
+    except OSError as error:
+        if error.errno != errno.EINVAL and not (is_last and error.errno == errno.ENOENT):
+            raise
+    return Found(path, path, contents=b"0\n" if path in _ONE_CPU else None)
