@@ -2,10 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from emu.instrument.context import Frame
+FAULTED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
+
+
+class StackEntry(Protocol):
+    """What a fault needs of an `emu.Frame`."""
+
+    @property
+    def routine(self) -> str: ...
+    @property
+    def pc(self) -> int: ...
+    @property
+    def source(self) -> Any: ...
 
 
 class Error(Exception):
@@ -34,7 +44,7 @@ class Fault(Error):
         super().__init__(reason)
         self.reason, self.kind, self.hint = reason, kind, hint
         self.instruction: str | None = None
-        self.call_stack: Sequence[Frame] = ()
+        self.call_stack: Sequence[StackEntry] = ()
         self.invocation: int | None = None
 
     @property

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 from emu.errors import InputError, UsageError, unknown_name
 from emu.files import StrPath, read_bytes
 from emu.instrument.guest import Frontend, Program
+from emu.instrument.options import Option
 
 if TYPE_CHECKING:
     from emu.instrument.tracefile.reader import SavedProgram
@@ -62,6 +63,12 @@ def canonical_isa(isa: str) -> str:
 def frontend_for(isa: str) -> Frontend:
     isa = canonical_isa(isa)
     return _frontend(next(package for package, names in GUESTS.items() if isa in names))
+
+
+def declared_options() -> list[Option]:
+    """Those of every guest, each once. They come from small modules, to keep start-up short."""
+    modules = (import_module(f"emu.{package}.options") for package in GUESTS)
+    return list(dict.fromkeys(option for module in modules for option in module.OPTIONS))
 
 
 def _frontend(package: str) -> Frontend:

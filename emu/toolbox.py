@@ -4,22 +4,20 @@ import inspect
 import os
 import re
 import sys
+from collections import abc
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, get_type_hints
 
+from emu import hints
 from emu.errors import ToolError, UsageError, unknown_name
 from emu.files import read_bytes
 from emu.instrument.tool import Tool
 
 ENTRY_POINT_GROUP = "emu.tools"
-
-_TRUTH = {
-    **dict.fromkeys(("1", "true", "yes", "on"), True),
-    **dict.fromkeys(("0", "false", "no", "off"), False),
-}
 
 ToolSpec = str | os.PathLike[str] | Tool | type[Tool]
 
@@ -86,7 +84,7 @@ def _make_tool(spec: ToolSpec) -> tuple[str, Tool]:
     where, options = split_spec(os.fspath(spec))
     name = os.path.basename(where).removesuffix(".py")
     tool = find_tool(where)
-    return name, tool(**_parse_options(name, tool_options(tool), options))
+    return name, tool(**_parse_options(name, tool, options))
 
 
 def _run_file(path: str) -> ModuleType:
@@ -121,40 +119,40 @@ def _tool_in(module: ModuleType, where: str) -> type[Tool]:
     return leaves[0]
 
 
-def _parse_options(tool: str, known: dict[str, inspect.Parameter], text: str) -> dict[str, Any]:
-    options = {}
+def _parse_options(name: str, tool: type[Tool], text: str) -> dict[str, Any]:
+    known, options, key = tool_options(tool), {}, ""
+    words: dict[str, list[str]] = {}
     for item in filter(None, map(str.strip, text.split(","))):
-        key, equals, value = item.partition("=")
-        key = key.strip().replace("-", "_")
-        if key not in known:
-            raise UsageError(f"tool {tool}: {unknown_name('option', key, known)}")
-        kind = _option_type(known[key])
-        if not equals and kind != "bool":
-            raise UsageError(f"tool {tool}: option {key} needs a value: {key}=...")
-        try:
-            options[key] = _convert(value.strip() if equals else "true", kind)
-        except (KeyError, ValueError):
-            raise UsageError(f"tool {tool}: option {key} is {kind}, not {value!r}") from None
+        first, equals, value = item.partition("=")
+        if (option := first.strip().replace("-", "_")) in known:
+            key, hint = option, _hint(tool, known[option])
+            if not equals and bool not in hints.alternatives(hint):
+                raise UsageError(f"tool {name}: option {key} needs a value: {key}=...")
+            earlier = words.get(key, []) if hints.takes_several(hint) else []
+            words[key] = [*earlier, value.strip() if equals else "true"]
+        elif key and not equals and hints.takes_several(hint):
+            words[key].append(item)
+        else:
+            raise UsageError(f"tool {name}: {unknown_name('option', option, known)}")
     for key, parameter in known.items():
-        if parameter.default is parameter.empty and key not in options:
-            raise UsageError(f"tool {tool}: option {key} is required: {tool}:{key}=...")
+        if key in words:
+            try:
+                options[key] = hints.convert(words[key], hint := _hint(tool, parameter))
+            except ValueError:
+                wrong = f"is {hints.describe(hint)}, not {','.join(words[key])!r}"
+                raise UsageError(f"tool {name}: option {key} {wrong}") from None
+        elif parameter.default is parameter.empty:
+            raise UsageError(f"tool {name}: option {key} is required: {name}:{key}=...")
     return options
 
 
-def _option_type(parameter: inspect.Parameter) -> str:
-    """From the annotation, which may be a string, or else from the default."""
-    clues = f"{parameter.annotation} {type(parameter.default).__name__}"
-    found = re.search(r"\b(bool|int|float|str|Path)\b", clues)
-    return found[1] if found else "any"
-
-
-def _convert(value: str, kind: str) -> object:
-    if kind == "bool":
-        return _TRUTH[value.lower()]
-    if kind == "int" or (kind == "any" and re.fullmatch(r"-?(\d+|0[xX][\da-fA-F]+)", value)):
-        return int(value, 10 if value.lstrip("+-").isdigit() else 0)
-    if kind == "Path":
-        from pathlib import Path
-
-        return Path(value)
-    return float(value) if kind == "float" else value
+def _hint(tool: type[Tool], parameter: inspect.Parameter) -> Any:
+    """Each is resolved alone, since another may name what only a type checker imports."""
+    names = inspect.unwrap(tool.__init__).__globals__
+    if isinstance(parameter.annotation, str) and "Path" in parameter.annotation:
+        names = vars(import_module("pathlib")) | names
+    with suppress(NameError, SyntaxError):
+        one = SimpleNamespace(__annotations__={"it": parameter.annotation})
+        if (hint := get_type_hints(one, vars(abc) | names)["it"]) not in (Any, parameter.empty):
+            return hint
+    return hints.hint_for(None if parameter.default is parameter.empty else parameter.default)

@@ -16,7 +16,13 @@ class Option(NamedTuple):
     is_setting: bool = False  # `Program.start` takes it; `Machine.run_job` takes the others
     is_stream: bool = False  # an input that may be `-` or a pipe, and so is read only once
 
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
 
 SEED = Option("seed", "Seed of the guest's random numbers.", "number", least=0, is_setting=True)
 BUDGET = Option("max_instructions", "Budget for one invocation.", "number", is_setting=True)
 REPEAT = Option("repeat", "Run each input N times.", "number")
+# A guest that declares these is given the words after the file's name, and that name as typed.
+ARGUMENTS, CALLED_AS = Option("args", repeats=True), Option("argv0")

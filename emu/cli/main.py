@@ -8,10 +8,10 @@ from typing import NoReturn
 
 import click
 
-from emu.errors import Error, Fault, unknown_name
+from emu.errors import BAD_INPUT, FAULTED, INTERRUPTED, Error, Fault, unknown_name
 from emu.terminal import printable
 
-FAULTED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+PIPE_CLOSED = 141
 
 # Each is `command` in the module of its name, imported only when it is wanted.
 COMMANDS = (

@@ -8,6 +8,7 @@ import click
 from emu import guests
 from emu.errors import Error
 from emu.instrument.guest import ENGINES
+from emu.instrument.options import Option
 
 
 class Number(click.ParamType[int]):
@@ -38,6 +39,24 @@ def _the_only(ctx: click.Context, param: click.Parameter, values: tuple[str, ...
 
 # For inputs, where click's way of keeping the last would quietly leave the others out of the run.
 ONCE: dict[str, Any] = {"multiple": True, "callback": _the_only}
+
+
+def of_guests(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command the flags that the guests declare."""
+    for option in reversed(guests.declared_options()):
+        if option.help:
+            command = click.option(option.flag, help=option.help, **_parsing(option))(command)
+    return command
+
+
+def _parsing(option: Option) -> dict[str, Any]:
+    if option.value == "flag":
+        return {"is_flag": True, "default": None}
+    kind = {"text": str, "number": Number(option.least)}.get(option.value, click.Path())
+    once = option.value in ("text", "input") and not (option.is_setting or option.repeats)
+    return {"type": kind, "metavar": option.metavar, "multiple": option.repeats} | (
+        ONCE if once else {}
+    )
 
 
 def completing(

@@ -22,7 +22,7 @@ def check_outputs(paths: Iterable[str | None]) -> None:
     seen = set()
     for path in filter(None, paths):
         if path == "-":
-            raise UsageError("an output needs a file's name; - is only for --pcap's input")
+            raise UsageError("an output needs a file's name; - stands for standard input alone")
         files.check_output(path)
         real = os.path.realpath(path)
         if real in seen and (os.path.isfile(path) or not os.path.exists(path)):

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from enum import Enum
 from typing import Any
 
 import click
@@ -62,6 +63,10 @@ def _describe_safely(name: str) -> dict[str, Any]:
 def _plain(default: object) -> object:
     if default is None or default is inspect.Parameter.empty:
         return None
+    if isinstance(default, list | tuple | set | frozenset):
+        return ",".join(str(_plain(item)) for item in default)
+    if isinstance(default, Enum):
+        return default.name
     return default if isinstance(default, int | float) else str(default)
 
 
