@@ -17,7 +17,7 @@ from emu.instrument.tracefile.plain import (
 
 # Records that are lists of entries. They are written in this order, so that wherever a trace is
 # cut, what it holds of each is backed by the ones before.
-STREAMS = ("sites", "effects", "journal", "checks", "events")
+STREAMS = ("sites", "effects", "journal", "events", "checks")
 
 _FLUSH_BYTES = 1 << 20
 _LARGE_ENTRY_BYTES = 4 << 20  # it gets a record of its own, so that no record outgrows a limit

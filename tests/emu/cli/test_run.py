@@ -209,3 +209,11 @@ def test_a_run_with_no_trace_imports_nothing_for_one():
         "emu.recording",
         "emu.replaying",
     }
+
+
+def test_wherever_a_kill_falls_the_whole_invocations_have_their_events(tmp_path):
+    whole = traces.record_events(tmp_path / "t", lambda tool: tool.emit("ended"), runs=5)
+    records = traces.read_records(whole)
+    for kept in range(2, len(records)):
+        trace = emu.open_trace(traces.write_records(tmp_path / "u", records[:kept]))
+        assert trace.info()["events"] >= trace.runs[0].invocations
