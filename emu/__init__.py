@@ -24,7 +24,23 @@ if TYPE_CHECKING:
     from emu.instrument.image import SourceLine as SourceLine
     from emu.instrument.image import Trace as Trace
     from emu.instrument.instruction import Flow as Flow
+    from emu.instrument.paths.analysis import Analysis as Analysis
+    from emu.instrument.paths.calltree import CallTree as CallTree
+    from emu.instrument.paths.counts import InstructionCounts as InstructionCounts
+    from emu.instrument.paths.lifetimes import Lifetimes as Lifetimes
+    from emu.instrument.paths.liveness import LiveRegisters as LiveRegisters
+    from emu.instrument.paths.liveness import RegisterWrites as RegisterWrites
+    from emu.instrument.paths.stack import StackUse as StackUse
+    from emu.instrument.paths.stores import DeadStores as DeadStores
     from emu.instrument.probes import IPoint as IPoint
+    from emu.instrument.results import Data as Data
+    from emu.instrument.results import paragraphs as paragraphs
+    from emu.instrument.results import percent as percent
+    from emu.instrument.results import site as site
+    from emu.instrument.results import site_table as site_table
+    from emu.instrument.results import source_cell as source_cell
+    from emu.instrument.results import top_table as top_table
+    from emu.instrument.results import where as where
     from emu.instrument.runs import Run as Run
     from emu.instrument.runs import Runs as Runs
     from emu.instrument.storage import Buffer as Buffer
@@ -34,6 +50,7 @@ if TYPE_CHECKING:
     from emu.instrument.tool import Tool as Tool
     from emu.instrument.tracefile.chunks import TraceCut as TraceCut
     from emu.instrument.tracefile.reader import open_trace as open_trace
+    from emu.instrument.tracer import Tracer as Tracer
     from emu.replaying.session import replay as replay
     from emu.session import Session as Session
 
@@ -49,11 +66,23 @@ _EXPORTS = {
         *("Routine", "SourceLine", "Trace"),
     ),
     "instrument.instruction": ("Flow",),
+    "instrument.paths.analysis": ("Analysis",),
+    "instrument.paths.calltree": ("CallTree",),
+    "instrument.paths.counts": ("InstructionCounts",),
+    "instrument.paths.lifetimes": ("Lifetimes",),
+    "instrument.paths.liveness": ("LiveRegisters", "RegisterWrites"),
+    "instrument.paths.stack": ("StackUse",),
+    "instrument.paths.stores": ("DeadStores",),
     "instrument.probes": ("IPoint",),
+    "instrument.results": (
+        *("Data", "paragraphs", "percent", "site", "site_table"),
+        *("source_cell", "top_table", "where"),
+    ),
     "instrument.runs": ("Run", "Runs"),
     "instrument.storage": ("Buffer", "Counter", "Rows"),
     "instrument.table": ("table",),
     "instrument.tool": ("Tool",),
+    "instrument.tracer": ("Tracer",),
     "instrument.tracefile.chunks": ("TraceCut",),
     "instrument.tracefile.reader": ("open_trace",),
     "replaying.session": ("replay",),

@@ -22,6 +22,7 @@ class Binding:
         self.name: str | None = None
         self.events: EventSink | None = None
         self.buffers: list[Buffer] = []
+        self.analyses: list[object] = []
 
     def sink(self) -> tuple[EventSink, str]:
         if self.events is None or self.name is None:

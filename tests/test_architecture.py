@@ -32,8 +32,9 @@ def test_the_lower_layers_import_errors_alone(folder):
 
 def test_tools_use_the_public_api_alone():
     public = {f"emu.{name}" for name in emu.__all__}
-    strays = [f for f in emu_imports("tools") if f[1] not in public and "emu.tools." not in f[1]]
-    assert strays == []
+    found = (f for f in emu_imports("tools") if not f[1].startswith("emu.tools.formats."))
+    assert [(path, name) for path, name in found if name not in public] == []
+    assert [path.name for path in (ROOT / "tools").glob("_*.py")] == ["__init__.py"]
 
 
 @pytest.mark.parametrize("guest", GUESTS)

@@ -1,8 +1,6 @@
 """Which way conditional branches went."""
 
-from emu import Instruction, Tool
-from emu.tools._counts import BranchCounts
-from emu.tools._report import SITE_HEADINGS, Data, paragraphs, percent, site, site_cells, top_table
+from emu import Data, InstructionCounts, IPoint, Tool, paragraphs, percent, site, site_table
 
 
 class Branches(Tool):
@@ -12,21 +10,21 @@ class Branches(Tool):
     """
 
     def __init__(self, top: int = 20) -> None:
-        self.counts, self.top = BranchCounts(self), top
-
-    def on_ins(self, ins: Instruction) -> None:
-        self.counts.watch(ins)
+        self.taken = InstructionCounts(self, IPoint.TAKEN_BRANCH, lambda ins: ins.is_conditional)
+        self.not_taken = InstructionCounts(self, IPoint.AFTER, lambda ins: ins.is_conditional)
+        self.top = top
 
     def finish(self) -> Data:
-        sites = [
+        taken, not_taken = self.taken.totals(), self.not_taken.totals()
+        sites: list[Data] = [
             {
                 **site(ins),
                 "target": ins.target,
-                "executed": taken + not_taken,
-                "taken": taken,
-                "not_taken": not_taken,
+                "executed": executed,
+                "taken": taken[ins],
+                "not_taken": not_taken[ins],
             }
-            for ins, taken, not_taken in self.counts
+            for ins, executed in (taken + not_taken).items()
         ]
         sites.sort(key=lambda entry: (-entry["executed"], entry["pc"]))
         return {
@@ -38,12 +36,9 @@ class Branches(Tool):
     def render(self, result: Data) -> str:
         executed, sites = result["executed"], result["sites"]
         one_way = sum(not (s["taken"] and s["not_taken"]) for s in sites)
-        rows = (
-            [s["executed"], s["taken"], percent(s["taken"], s["executed"]), *site_cells(s)]
-            for s in sites
-        )
+        rows = ([s["executed"], s["taken"], percent(s["taken"], s["executed"]), s] for s in sites)
         return paragraphs(
             f"{executed:,} conditional branches, {percent(result['taken'], executed):.1f}% taken; "
             f"{one_way:,} of {len(sites):,} sites went one way only",
-            top_table(["executed", "taken", "%", *SITE_HEADINGS], rows, self.top),
+            site_table(["executed", "taken", "%"], rows, self.top),
         )

@@ -2,8 +2,18 @@
 
 from collections import Counter
 
-from emu import Arg, Image, Instruction, IPoint, Routine, Tool
-from emu.tools._report import Data, paragraphs, source_cell, top_table
+from emu import (
+    Arg,
+    Data,
+    Image,
+    Instruction,
+    IPoint,
+    Routine,
+    Tool,
+    paragraphs,
+    source_cell,
+    top_table,
+)
 
 _MOST_REGISTER_ARGS = 6
 
@@ -111,7 +121,7 @@ class CallTrace(Tool):
 
 def _line(call: Data) -> str:
     value = "" if call["value"] is None else f" = {call['value']:#x}"
-    source = f"  [{source_cell(call['source'], '')}]" if call["source"] else ""
+    source = f"  [{source_cell(call['source'])}]" if call["source"] else ""
     return (
         f"{'  ' * call['depth']}{call['name']}({', '.join(map(hex, call['args']))}){value}{source}"
     )

@@ -5,8 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import emu
-from emu import Instruction, IPoint, Routine, Tool
-from emu.tools._report import Data, paragraphs, top_table
+from emu import Data, Instruction, IPoint, Routine, Tool, paragraphs, top_table
 
 
 class Clauses(Tool):

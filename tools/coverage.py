@@ -6,20 +6,25 @@ from pathlib import PurePosixPath
 
 from emu import (
     Counter,
+    Data,
     Image,
     Instruction,
+    InstructionCounts,
     IPoint,
     Routine,
     Tool,
     UsageError,
     check_output,
     open_output,
+    paragraphs,
+    percent,
+    source_cell,
     table,
+    top_table,
 )
-from emu.tools._counts import BranchCounts, InstructionCounts
-from emu.tools._drcov import modules, write_drcov
-from emu.tools._lcov import merge, routine_files, tally, write_lcov
-from emu.tools._report import Data, gathered, paragraphs, percent, source_cell, top_table
+from emu.tools.formats.drcov import modules, write_drcov
+from emu.tools.formats.lcov import merge, routine_files, tally, write_lcov
+from emu.tools.formats.output import gathered
 
 __all__ = ["Coverage", "merge", "write_lcov"]
 
@@ -46,7 +51,9 @@ class Coverage(Tool):
             check_output(path)
         self.lcov, self.drcov, self.libraries, self.top = lcov, drcov, libraries, top
         self.prefixes = list(_parse_remap(remap))
-        self.counts, self.branches = InstructionCounts(self), BranchCounts(self)
+        self.counts = InstructionCounts(self, IPoint.BEFORE, self.is_covered)
+        self.taken = InstructionCounts(self, IPoint.TAKEN_BRANCH, self.is_covered_branch)
+        self.not_taken = InstructionCounts(self, IPoint.AFTER, self.is_covered_branch)
         self.entries: dict[Routine, Counter] = {}
 
     def on_image(self, image: Image) -> None:
@@ -59,14 +66,16 @@ class Coverage(Tool):
                 self.entries[routine] = entries = self.counter()
                 routine.insert_count(IPoint.BEFORE, entries)
 
-    def on_ins(self, ins: Instruction) -> None:
-        if self.drcov or ins.routine in self.entries:
-            self.counts.watch(ins)
-            self.branches.watch(ins)
+    def is_covered(self, ins: Instruction) -> bool:
+        return bool(self.drcov) or ins.routine in self.entries
+
+    def is_covered_branch(self, ins: Instruction) -> bool:
+        return ins.routine in self.entries and ins.is_conditional
 
     def finish(self) -> Data:
-        counts = {ins.pc: count for ins, count in self.counts}
-        outcomes = {ins.pc: (taken, not_taken) for ins, taken, not_taken in self.branches}
+        counts = {ins.pc: count for ins, count in self.counts.totals().items()}
+        taken, not_taken = self.taken.totals(), self.not_taken.totals()
+        outcomes = {ins.pc: (taken[ins], not_taken[ins]) for ins in taken + not_taken}
         routines, files, ran, ways = list[Data](), list[Data](), list[int](), list[int]()
         for routine, entries in self.entries.items():
             own = [counts.get(ins.pc, 0) for ins in routine.instructions]
@@ -101,7 +110,7 @@ class Coverage(Tool):
             with open_output(self.lcov) as file:
                 write_lcov(merge(gathered(self.main, self.lcov, "lcov", result)), file)
         if self.drcov:
-            ran = modules(ins for ins, _ in self.counts)
+            ran = modules(self.counts.totals())
             with open_output(self.drcov, "wb") as file:
                 write_drcov(gathered(self.main, self.drcov, "drcov", ran), file)
 

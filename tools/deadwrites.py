@@ -1,16 +1,9 @@
 """Writes that nothing reads."""
 
-from collections import Counter
-
-from emu import Image, Instruction
-from emu.tools._effects import Effect, Effects, slots_in
-from emu.tools._liveness import Liveness
-from emu.tools._paths import PathTool, Tokens
-from emu.tools._report import SITE_HEADINGS, Data, paragraphs, percent, site, site_cells, top_table
-from emu.tools._stores import DeadStores
+from emu import Data, DeadStores, RegisterWrites, Tool, paragraphs, percent, site, site_table
 
 
-class DeadWrites(PathTool):
+class DeadWrites(Tool):
     """Find register writes that are overwritten, clobbered or left unread on the path that ran.
 
     memory: find dead stores too, with what killed each
@@ -22,73 +15,53 @@ class DeadWrites(PathTool):
     def __init__(
         self, memory: bool = False, flags: bool = False, live: bool = False, top: int = 20
     ) -> None:
-        super().__init__()
+        self.writes, self.live, self.top = RegisterWrites(self, flags), live, top
         self.stores = DeadStores(self) if memory else None
-        self.flags, self.live, self.top = flags, live, top
-        self.instructions: dict[int, Instruction] = {}
-        self.executed: Counter[tuple[int, str]] = Counter()
-        self.dead: Counter[tuple[int, str]] = Counter()
-
-    def prepare(self) -> None:
-        self.effects = Effects(self.architecture, self.blocks)
-        self.liveness = Liveness(self.effects.steps, self.judge, self.counted, cautious=True)
-
-    def on_image(self, image: Image) -> None:
-        super().on_image(image)
-        if self.stores:
-            self.stores.watch_image(image)
-
-    def on_ins(self, ins: Instruction) -> None:
-        self.instructions[ins.pc] = ins
-        if self.stores:
-            self.stores.watch(ins)
-
-    def follow(self, tokens: Tokens, times: int) -> None:
-        self.liveness.follow(self.effects.follow(tokens), times)
-
-    def counted(self, effect: Effect) -> int:
-        return effect.writes if self.flags else effect.writes & effect.in_view
-
-    def judge(self, effect: Effect, live_before: int, live_after: int, count: int) -> None:
-        for slot in slots_in(self.counted(effect)):
-            assert effect.ins
-            key = effect.ins.pc, self.effects.names[slot]
-            self.executed[key] += count
-            if not live_after >> slot & 1:
-                self.dead[key] += count
 
     def finish(self) -> Data:
-        self.follow_the_rest()
-        self.liveness.flush()
-        keys = sorted(self.executed if self.live else self.dead, key=lambda k: (-self.dead[k], k))
-        sites = [
-            {
-                **site(self.instructions[pc]),
-                "register": register,
-                "executed": self.executed[pc, register],
-                "dead": self.dead[pc, register],
-            }
-            for pc, register in keys
-        ]
-        result = {"writes": self.executed.total(), "dead": self.dead.total(), "sites": sites}
-        return {**result, "memory": self.stores.result()} if self.stores else result
+        writes = sorted(self.writes, key=lambda w: (-w.dead, w.ins.pc, w.register))
+        result = {
+            "writes": sum(write.executed for write in writes),
+            "dead": sum(write.dead for write in writes),
+            "sites": [
+                {**site(ins), "register": register, "executed": executed, "dead": dead}
+                for ins, register, executed, dead in writes
+                if dead or self.live
+            ],
+        }
+        return {**result, "memory": _memory(self.stores)} if self.stores else result
 
     def render(self, result: Data) -> str:
-        rows = ([s["dead"], s["executed"], s["register"], *site_cells(s)] for s in result["sites"])
+        rows = ([s["dead"], s["executed"], s["register"], s] for s in result["sites"])
         parts = [
             _share(result["dead"], result["writes"], "register writes"),
-            top_table(["dead", "executed", "register", *SITE_HEADINGS], rows, self.top),
+            site_table(["dead", "executed", "register"], rows, self.top),
         ]
         if memory := result.get("memory"):
-            stores = (
-                [s["dead"], s["executed"], hex(s["killed_by"][0]["pc"]), *site_cells(s)]
-                for s in memory["sites"]
+            rows = (
+                [s["dead"], s["executed"], hex(s["killed_by"][0]["pc"]), s] for s in memory["sites"]
             )
             parts.append(_share(memory["dead"], memory["stores"], "stores"))
-            parts.append(
-                top_table(["dead", "executed", "killer", *SITE_HEADINGS], stores, self.top)
-            )
+            parts.append(site_table(["dead", "executed", "killer"], rows, self.top))
         return paragraphs(*parts)
+
+
+def _memory(found: DeadStores) -> Data:
+    stores = sorted(found, key=lambda store: (-store.dead, store.ins.pc))
+    return {
+        "stores": sum(store.executed for store in stores),
+        "dead": sum(store.dead for store in stores),
+        "sites": [
+            {
+                **site(ins),
+                "executed": executed,
+                "dead": dead,
+                "killed_by": [{**site(killer), "count": count} for killer, count in killers],
+            }
+            for ins, executed, dead, killers in stores
+            if dead
+        ],
+    }
 
 
 def _share(dead: int, total: int, what: str) -> str:

@@ -1,8 +1,6 @@
 """Pin's first example."""
 
-from typing import Any
-
-from emu import Runs, Tool
+from emu import Data, Runs, Tool
 
 
 class InsCount(Tool):
@@ -24,7 +22,7 @@ class InsCount(Tool):
         if self.most is None or most > self.most:
             self.most, self.dearest = most, runs.first + counts.index(most)
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> Data:
         return {
             "instructions": self.total,
             "min": self.least,
@@ -33,7 +31,7 @@ class InsCount(Tool):
             "dearest": self.dearest,
         }
 
-    def render(self, result: dict[str, Any]) -> str:
+    def render(self, result: Data) -> str:
         text = f"{result['instructions']:,} instructions"
         if self.invocations > 1:
             text += (

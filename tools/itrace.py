@@ -1,8 +1,6 @@
 """Pin's itrace."""
 
-from emu import Arg, Instruction, IPoint
-from emu.tools._report import SITE_HEADINGS, Data, paragraphs, site_cells, top_table
-from emu.tools._tracer import Tracer
+from emu import Arg, Data, Instruction, IPoint, Tracer, paragraphs, site_table
 
 
 class ITrace(Tracer):
@@ -21,5 +19,5 @@ class ITrace(Tracer):
         return {"instructions": self.count, "last": self.last_events()}
 
     def render(self, result: Data) -> str:
-        last = top_table(SITE_HEADINGS, map(site_cells, result["last"]), 0)
+        last = site_table([], ([event] for event in result["last"]), 0)
         return paragraphs(f"{result['instructions']:,} instructions", last and f"the last:\n{last}")

@@ -1,7 +1,6 @@
 """The example of Pin's manual that instruments routines by name."""
 
-from emu import Arg, Context, Image, IPoint, Run, Tool
-from emu.tools._report import Data, paragraphs
+from emu import Arg, Context, Data, Image, IPoint, Run, Tool, paragraphs
 
 # The number of parameters that each has.
 _ROUTINES = {

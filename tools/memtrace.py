@@ -1,8 +1,6 @@
 """Pin's pinatrace, with values."""
 
-from emu import Arg, Instruction, IPoint, Rows
-from emu.tools._report import SITE_HEADINGS, Data, paragraphs, site_cells, top_table
-from emu.tools._tracer import Tracer
+from emu import Arg, Data, Instruction, IPoint, Rows, Tracer, paragraphs, site_table
 
 _ACCESS = (Arg.PC, Arg.MEM_IS_WRITE, Arg.MEM_ADDRESS, Arg.MEM_SIZE, Arg.MEM_VALUE)
 
@@ -33,9 +31,9 @@ class MemTrace(Tracer):
 
     def render(self, result: Data) -> str:
         rows = (
-            ["RW"[e["is_write"]], hex(e["address"]), e["size"], hex(e["value"]), *site_cells(e)]
+            ["RW"[e["is_write"]], hex(e["address"]), e["size"], hex(e["value"]), e]
             for e in result["last"]
         )
-        last = top_table(["", "address", "size", "value", *SITE_HEADINGS], rows, 0)
+        last = site_table(["", "address", "size", "value"], rows, 0)
         totals = f"{result['reads']:,} reads, {result['writes']:,} writes"
         return paragraphs(totals, last and f"the last:\n{last}")

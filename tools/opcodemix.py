@@ -2,9 +2,18 @@
 
 from collections import Counter
 
-from emu import Flow, Instruction, Tool
-from emu.tools._counts import InstructionCounts
-from emu.tools._report import Data, paragraphs, percent, site, top_table, where
+from emu import (
+    Data,
+    Flow,
+    Instruction,
+    InstructionCounts,
+    Tool,
+    paragraphs,
+    percent,
+    site,
+    top_table,
+    where,
+)
 
 _CATEGORIES = {
     Flow.JUMP: "jump",
@@ -28,14 +37,13 @@ class OpcodeMix(Tool):
     def __init__(self, top: int = 20) -> None:
         self.counts, self.top = InstructionCounts(self), top
 
-    def on_ins(self, ins: Instruction) -> None:
-        self.counts.watch(ins)
-
     def finish(self) -> Data:
         opcodes: Counter[str] = Counter()
         categories: Counter[str] = Counter()
         hottest: dict[str, Instruction] = {}
-        for ins, count in sorted(self.counts, key=lambda item: (-item[1], item[0].pc)):
+        for ins, count in sorted(
+            self.counts.totals().items(), key=lambda item: (-item[1], item[0].pc)
+        ):
             opcodes[ins.mnemonic] += count
             categories[_category(ins)] += count
             hottest.setdefault(ins.mnemonic, ins)

@@ -3,48 +3,45 @@
 from collections import Counter
 from operator import itemgetter
 
-from emu import Image, Instruction, Routine, check_output
-from emu.tools._callgrind import Costs, write_callgrind
-from emu.tools._calltree import CallTree
-from emu.tools._counts import InstructionCounts
-from emu.tools._paths import PathTool, Tokens
-from emu.tools._report import Data, gathered, paragraphs, percent, site, source_cell, top_table
-from emu.tools._stack import StackUse
+from emu import (
+    CallTree,
+    Data,
+    Image,
+    Instruction,
+    InstructionCounts,
+    Routine,
+    StackUse,
+    Tool,
+    check_output,
+    paragraphs,
+    percent,
+    site,
+    source_cell,
+    top_table,
+)
+from emu.tools.formats.callgrind import Costs, write_callgrind
+from emu.tools.formats.output import gathered
 
 
-class Profile(PathTool):
+class Profile(Tool):
     """Count instructions by routine and by line, self and inclusive, and measure the stack.
 
     callgrind: write a file for callgrind_annotate or KCachegrind
     top: rows in each table of the report; 0 for all
     """
 
-    needs_routines = True
-
     def __init__(self, callgrind: str | None = None, top: int = 20) -> None:
-        super().__init__()
         if callgrind:
             check_output(callgrind)
         self.callgrind, self.top = callgrind, top
-        self.counts, self.stack = InstructionCounts(self), StackUse(self)
-        self.tree = CallTree(self.blocks, self.routines)
+        self.counts, self.tree, self.stack = InstructionCounts(self), CallTree(self), StackUse(self)
 
     def on_image(self, image: Image) -> None:
-        super().on_image(image)
-        self.stack.watch_image(image)
         if image.is_main:
             self.main = image
 
-    def on_ins(self, ins: Instruction) -> None:
-        self.counts.watch(ins)
-        self.stack.watch(ins)
-
-    def follow(self, tokens: Tokens, times: int) -> None:
-        self.tree.follow(tokens, times)
-
     def finish(self) -> Data:
-        self.follow_the_rest()
-        tree, costs = self.tree, Counter(dict(self.counts))
+        tree, costs = self.tree, self.counts.totals()
         if self.callgrind:
             own = Costs(costs, tree.calls, tree.call_costs)
             write_callgrind(gathered(self.main, self.callgrind, "callgrind", own), self.callgrind)
@@ -139,7 +136,7 @@ class Profile(PathTool):
             ]
 
         routines = (
-            [*costs(r), r["calls"], r["name"], source_cell(r["source"] or r["image"], "")]
+            [*costs(r), r["calls"], r["name"], source_cell(r["source"] or r["image"])]
             for r in result["routines"]
         )
         lines = (

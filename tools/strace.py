@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from emu import Arg, Context, Instruction, IPoint, Tool, ToolError, table
-from emu.tools._report import Data, paragraphs
+from emu import Arg, Context, Data, Instruction, IPoint, Tool, ToolError, paragraphs, table
 
 _MOST_ARGUMENTS = 6
 _MOST_ERRORS = 4095

@@ -1,45 +1,27 @@
 """Replaying a trace under the tools that a report draws on."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
-from emu.instrument.image import Image, Routine
+from emu.instrument.image import Routine
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.session import ReplayedSession, replay
 from emu.report.costs import CostSpread
 from emu.toolbox import ToolSpec
-from emu.views.counts import Counts, FlowCounter
+from emu.views.counts import FlowCounter, total
 from emu.views.text import Data
 
 _TOOLS = ("profile", "coverage", "branches")
 _REGISTER_TOOLS = ("deadwrites", "reglife:live=1")
 
 
-class _Census(FlowCounter):
-    """Counts for all of a guest's images at once, at the addresses where they were loaded."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.images: list[Image] = []
-
-    def on_image(self, image: Image) -> None:
-        self.images.append(image)
-
-    def counts(self) -> Counts:
-        executed, taken = Counter[int](), Counter[int]()
-        for ins, ran, jumped in self.sites:
-            executed[ins.pc] += ran.value
-            taken[ins.pc] += 0 if jumped is None else jumped.value
-        return Counts(executed, taken)
-
-
 class Measured:
     """One saved run. `results` has the bundled tools' results, by name."""
 
-    def __init__(self, session: ReplayedSession, census: _Census, costs: CostSpread) -> None:
-        self.report, self.costs, self.counts = session.report(), costs, census.counts()
+    def __init__(self, session: ReplayedSession, census: FlowCounter, costs: CostSpread) -> None:
+        self.report, self.costs, self.counts = session.report(), costs, total([census])
         self.results: Mapping[str, Data] = self.report["tools"]
         self.program: str = self.report["program"] or ""
         self.is_named = session.saved.report is not None  # else `--prog` cannot choose it
@@ -86,10 +68,10 @@ def measure(
     progress: Callable[[float | None], object],
 ) -> Iterator[Measured]:
     """Each run in turn, and as much as there is of one that is cut short."""
-    own: list[tuple[_Census, CostSpread]] = []
+    own: list[tuple[FlowCounter, CostSpread]] = []
 
     def fresh_tools() -> list[ToolSpec]:
-        own.append((_Census(), CostSpread()))
+        own.append((FlowCounter(), CostSpread()))
         return [*own[-1], *_TOOLS, *(_REGISTER_TOOLS if registers else ())]
 
     with suppress(TraceCut):

@@ -1,14 +1,14 @@
 """How often each block and edge of a control-flow graph ran."""
 
 import os
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from emu.instrument.flow.graph import FALL_THROUGH, TAKEN, Edge, Graph
 from emu.instrument.image import Block, Image, Instruction
+from emu.instrument.paths.counts import InstructionCounts
 from emu.instrument.probes import IPoint
-from emu.instrument.storage import Counter
 from emu.instrument.tool import Tool
 
 
@@ -19,7 +19,7 @@ class Counts(NamedTuple):
     taken: Mapping[int, int]
 
     def of_edges(self, cfg: Graph[Block, Instruction]) -> dict[Edge[Block], int]:
-        counts, jumped_to = {}, Tally[int]()
+        counts, jumped_to = {}, Counter[int]()
         for edge in cfg.edges:
             if edge.kind == TAKEN:
                 counts[edge] = self.taken.get(edge.source.instructions[-1].pc, 0)
@@ -38,23 +38,32 @@ class FlowCounter(Tool):
     """Counts every instruction, and every jump that is taken."""
 
     def __init__(self) -> None:
-        self.sites: list[tuple[Instruction, Counter, Counter | None]] = []
+        self.images: list[Image] = []
+        self.executed = InstructionCounts(self)
+        self.taken = InstructionCounts(self, IPoint.TAKEN_BRANCH, lambda ins: ins.is_branch)
 
-    def on_ins(self, ins: Instruction) -> None:
-        executed, taken = self.counter(), self.counter() if ins.is_branch else None
-        ins.insert_count(IPoint.BEFORE, executed)
-        if taken is not None:
-            ins.insert_count(IPoint.TAKEN_BRANCH, taken)
-        self.sites.append((ins, executed, taken))
+    def on_image(self, image: Image) -> None:
+        self.images.append(image)
 
 
-def total(counters: Iterable[FlowCounter], image: Image, is_main: bool = True) -> Counts:
-    """The counts for the main image, or else for the library of `image`'s name, at its pcs."""
-    executed, taken, name = Tally[int](), Tally[int](), os.path.basename(image.name)
-    for ins, ran, jumped in (site for counter in counters for site in counter.sites):
-        home = ins.routine.image
-        if home.is_main == is_main and (is_main or os.path.basename(home.name) == name):
-            pc = ins.pc - home.base + image.base
-            executed[pc] += ran.value
-            taken[pc] += 0 if jumped is None else jumped.value
+def total(
+    counters: Iterable[FlowCounter], image: Image | None = None, is_main: bool = True
+) -> Counts:
+    """The counts for the main image, or else for the library of `image`'s name, at its pcs.
+
+    With no image, those of all images, where they were loaded.
+    """
+    executed, taken = Counter[int](), Counter[int]()
+    for counter in counters:
+        for by_pc, counts in ((executed, counter.executed), (taken, counter.taken)):
+            for ins, count in counts.totals().items():
+                home = ins.routine.image
+                if image is None:
+                    by_pc[ins.pc] += count
+                elif home.is_main == is_main and (is_main or _name(home) == _name(image)):
+                    by_pc[ins.pc - home.base + image.base] += count
     return Counts(executed, taken)
+
+
+def _name(image: Image) -> str:
+    return os.path.basename(image.name)

@@ -10,7 +10,7 @@ from random_programs import programs
 from tool_runs import GATEWAY, GATEWAY_FLAGS, on_code, on_frames, on_gateway
 
 from emu import IPoint, Tool
-from emu.tools import _paths
+from emu.instrument.paths import tokens
 
 
 def chains(result):
@@ -38,7 +38,7 @@ class Stacks(Tool):
 @given(programs(faults=True), st.sampled_from([2, 7, 1000]))
 def test_random_programs(code, piece):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_paths, "_PIECE", piece)
+        patch.setattr(tokens, "_PIECE", piece)
         result, _ = on_code(code, "profile", stacks := Stacks(), runs=3, max_instructions=400)
     assert Counter({chain: node["self"] for chain, node in chains(result).items()}) == stacks.costs
     for routine in result["routines"]:

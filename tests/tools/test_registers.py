@@ -9,7 +9,7 @@ from reference_registers import Reference
 from tool_runs import on_code, on_frames, on_gateway
 
 import emu
-from emu.tools import _automaton, _lifetimes, _liveness, _paths
+from emu.instrument.paths import automaton, lifetimes, liveness, tokens
 
 PROCESSOR_ID = 8
 
@@ -76,11 +76,11 @@ def test_random_programs_in_native_code(seed):
 @given(programs(faults=True), st.integers(1, 12))
 def test_the_size_of_pieces_and_memos_changes_nothing(code, size):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_paths, "_PIECE", size)
-        patch.setattr(_paths, "_MOST_KEPT_BYTES", 8 * size)
-        patch.setattr(_automaton, "_MOST_STATES", size)
-        patch.setattr(_liveness, "_MOST_SETTLED", size)
-        patch.setattr(_lifetimes, "_MOST_EVENTS", 4 * size)
+        patch.setattr(tokens, "_PIECE", size)
+        patch.setattr(tokens, "_MOST_KEPT_BYTES", 8 * size)
+        patch.setattr(automaton, "_MOST_STATES", size)
+        patch.setattr(liveness, "_MOST_SETTLED", size)
+        patch.setattr(lifetimes, "_MOST_EVENTS", 4 * size)
         agree(on_code, code, runs=3, max_instructions=300)
 
 

@@ -88,6 +88,14 @@ def visit_each_routine(tab):
 
 
 def is_in_sight(tab, selector):
+    """A pane's new rows cannot be hit until a frame has found them near the screen."""
+    tab.evaluate(f"""(async () => {{
+        const isDrawn = (node) => node.checkVisibility({{contentVisibilityAuto: true}});
+        for (let frames = 0; frames < 10; frames++) {{
+            if ([...document.querySelectorAll("{selector}")].every(isDrawn)) return;
+            await new Promise(requestAnimationFrame);
+        }}
+    }})()""")
     box = "node.getBoundingClientRect()"
     return tab.each(selector, f"node.contains(document.elementFromPoint({box}.x + 5, {box}.y + 5))")
 

@@ -4,13 +4,26 @@ Where a call saves registers, each frame's own r6 (say) is a different *slot*, s
 need no call stack. Sets of slots are bit masks.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from emu import Architecture, Block, Instruction
-from emu.tools._automaton import Automaton
-from emu.tools._paths import BLOCK, CUT_AT, CUT_BEFORE, END, ENTRY, EXIT, KIND, Tokens, reached
+from emu.instrument.image import Architecture, Block, Image, Instruction
+from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.automaton import Automaton
+from emu.instrument.paths.tokens import (
+    BLOCK,
+    CUT_AT,
+    CUT_BEFORE,
+    END,
+    ENTRY,
+    EXIT,
+    KIND,
+    PathRecorder,
+    Tokens,
+    reached,
+)
+from emu.instrument.tool import Tool
 
 EVERYTHING = -1
 
@@ -42,18 +55,13 @@ class _Position(NamedTuple):
     step: int  # the one that led here
 
 
-def slots_in(mask: int) -> Iterator[int]:
-    while mask:
-        yield (lowest := mask & -mask).bit_length() - 1
-        mask ^= lowest
-
-
 class Effects:
     """Turns tokens into indexes into `steps`."""
 
     def __init__(self, architecture: Architecture, blocks: Sequence[Block]) -> None:
         self.steps: list[Step] = []
         self.names: list[str] = []  # of each slot's register
+        self.allocatable = 0  # the slots of all registers but flags and the like
         self._architecture, self._blocks = architecture, blocks
         self._saved = architecture.saved_registers if architecture.calls_save_registers else ()
         self._scratch = [name for name in architecture.registers if name not in self._saved]
@@ -67,6 +75,13 @@ class Effects:
         self._outermost = (_Frame((0,) * len(self._saved), blank),)
         self._position = _Position(self._outermost, None, 0)
         self._automaton = Automaton(self._move)
+
+    def named(self, slots: int) -> Iterator[tuple[int, str]]:
+        """Each of these slots, with its register."""
+        while slots:
+            slot = (slots & -slots).bit_length() - 1
+            yield slot, self.names[slot]
+            slots &= slots - 1
 
     def pressure(self, slots: int) -> int:
         """How many registers these slots take up."""
@@ -194,5 +209,34 @@ class Effects:
         return sum(self._slot(name, depth if name in self._saved else 0) for name in names)
 
     def _new_slot(self, name: str, depth: int) -> int:
+        slot = 1 << len(self.names)
         self.names.append(name)
-        return 1 << len(self.names) - 1
+        self.allocatable |= slot if name in self._architecture.registers else 0
+        return slot
+
+
+class Steps(Analysis):
+    """The path as steps. A tool's analyses of registers share one, so it is recorded once."""
+
+    effects: Effects  # from the first image on
+
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(tool)
+        self._recorder = PathRecorder(tool, self._follow)
+        self._followers: list[Callable[[Sequence[int], int], None]] = []
+
+    @classmethod
+    def of(cls, tool: Tool, follow: Callable[[Sequence[int], int], None]) -> "Steps":
+        """`follow` gets each piece of the path, and how many times it ran."""
+        steps = next((a for a in tool._emu.analyses if isinstance(a, cls)), None) or cls(tool)
+        steps._followers.append(follow)
+        return steps
+
+    def on_image(self, image: Image) -> None:
+        if not hasattr(self, "effects"):
+            self.effects = Effects(image.architecture, self._recorder.blocks)
+
+    def _follow(self, tokens: Tokens, times: int) -> None:
+        steps = self.effects.follow(tokens)
+        for follow in self._followers:
+            follow(steps, times)

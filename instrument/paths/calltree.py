@@ -1,33 +1,36 @@
-"""Costs by call and by chain of calls, from a path's tokens. The clock counts instructions."""
+"""Costs by call and by chain of calls, on the path that ran. The clock counts instructions."""
 
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 
 import numpy
 
-from emu import Block, Instruction, Routine
-from emu.tools._paths import ENTRY, EXIT, KIND, Tokens, reached
+from emu.instrument.image import Instruction, Routine
+from emu.instrument.paths.tokens import ENTRY, EXIT, KIND, PathRecorder, Tokens, reached
+from emu.instrument.tool import Tool
 
 _MOST_NODES = 1 << 17  # past this, new chains are charged to their callers
 
 
-class Node:
+class CallNode:
     """A chain of calls. A recursive call folds into the node of the routine's first."""
 
-    def __init__(self, routine: Routine | None, parent: "Node | None", is_tail_call: bool) -> None:
+    def __init__(
+        self, routine: Routine | None, parent: "CallNode | None", is_tail_call: bool
+    ) -> None:
         self.routine, self.parent, self.is_tail_call = routine, parent, is_tail_call
         self.calls = self.cost = 0
-        self.leads_to: dict[tuple[Routine, bool], Node] = {}
+        self.leads_to: dict[tuple[Routine, bool], CallNode] = {}
 
-    def chain(self) -> Iterator["Node"]:
-        node: Node | None = self
+    def chain(self) -> Iterator["CallNode"]:
+        node: CallNode | None = self
         while node:
             yield node
             node = node.parent
 
-    def children(self) -> list["Node"]:
+    def children(self) -> list["CallNode"]:
         keys = sorted(self.leads_to, key=lambda key: (key[0].pc, key[1]))
         return list(dict.fromkeys(n for key in keys if (n := self.leads_to[key]).parent is self))
 
@@ -36,7 +39,12 @@ class _Frame:
     __slots__ = ("call", "depth", "is_replaced", "last", "node", "routine", "start")
 
     def __init__(
-        self, routine: Routine | None, node: Node, call: Instruction | None, start: int, depth: int
+        self,
+        routine: Routine | None,
+        node: CallNode,
+        call: Instruction | None,
+        start: int,
+        depth: int,
     ) -> None:
         self.routine, self.node, self.call, self.start = routine, node, call, start
         self.depth = depth
@@ -45,21 +53,24 @@ class _Frame:
 
 
 class CallTree:
-    def __init__(self, blocks: Sequence[Block], routines: Sequence[Routine]) -> None:
-        self.root = Node(None, None, False)
+    """Who called whom, how often, and at what cost."""
+
+    def __init__(self, tool: Tool) -> None:
+        path = PathRecorder(tool, self._follow, with_routines=True)
+        self.root = CallNode(None, None, False)
         self.entries: Counter[Routine] = Counter()
         self.inclusive: Counter[Routine] = Counter()  # a recursive call is not counted again
         self.calls: Counter[tuple[Instruction, Routine]] = Counter()
         self.call_costs: Counter[tuple[Instruction, Routine]] = Counter()
         self.max_depth = 0
-        self._blocks, self._routines, self._lengths = blocks, routines, array("q", [0])
+        self._blocks, self._routines, self._lengths = path.blocks, path.routines, array("q", [0])
         self._stack = [_Frame(None, self.root, None, 0, 0)]
         self._open: Counter[Routine] = Counter()
         self._ending = cache(self._how_block_ends)
         self._nodes = self._now = self._uncharged = 0
         self._previous = EXIT
 
-    def follow(self, tokens: Tokens, times: int) -> None:
+    def _follow(self, tokens: Tokens, times: int) -> None:
         self._lengths.extend(len(b.instructions) for b in self._blocks[len(self._lengths) - 1 :])
         is_block = tokens < ENTRY
         clock = numpy.asarray(self._lengths)[(tokens + 1) * is_block].cumsum()
@@ -109,13 +120,13 @@ class CallTree:
         if depth > self.max_depth:
             self.max_depth = depth
 
-    def _extend(self, caller: Node, routine: Routine, is_tail_call: bool) -> Node:
+    def _extend(self, caller: CallNode, routine: Routine, is_tail_call: bool) -> CallNode:
         node = next((node for node in caller.chain() if node.routine is routine), None)
         if node is None:
             if self._nodes == _MOST_NODES:
                 return caller
             self._nodes += 1
-            node = Node(routine, caller, is_tail_call)
+            node = CallNode(routine, caller, is_tail_call)
         caller.leads_to[routine, is_tail_call] = node
         return node
 

@@ -8,8 +8,8 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import IO
 
-from emu import Routine
-from emu.tools._report import Data, one_line
+from emu import Data, Routine
+from emu.tools.formats.output import one_line
 
 # For each list in a file's entry: the keys that identify an item, and those that add up.
 _LISTS = {

@@ -2,22 +2,28 @@
 
 import numpy
 
-from emu import Arg, Image, Instruction, IPoint, Routine, Rows, Tool
+from emu.instrument.args import Arg
+from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.paths.analysis import Analysis
+from emu.instrument.probes import IPoint
+from emu.instrument.storage import Rows
+from emu.instrument.tool import Tool
 
 
-class StackUse:
+class StackUse(Analysis):
     """Where each call gets a frame of its own, as in eBPF, a routine uses as much of it as it
     stores to or passes a pointer to. On a shared stack, the pointer is noted at each entry."""
 
     def __init__(self, tool: Tool) -> None:
-        self.frames: dict[int, int] = {}  # by the routine's pc
+        super().__init__(tool)
+        self._frames: dict[int, int] = {}  # by the routine's pc
         self._pointers: list[int] = []  # the lowest and the highest
         self._depths = tool.buffer(self._take_depths, ["routine", "depth"])
         self._entries = tool.buffer(self._take_pointers, ["pointer"])
         self._top: Arg | None = None
         self._frame_size = 0
 
-    def watch_image(self, image: Image) -> None:
+    def on_image(self, image: Image) -> None:
         architecture = image.architecture
         if architecture.has_values and architecture.stack_pointer:
             self._top = Arg.reg(architecture.stack_pointer)
@@ -25,7 +31,7 @@ class StackUse:
             for routine in () if self._frame_size else image.routines:
                 routine.insert_record(IPoint.BEFORE, self._entries, self._top)
 
-    def watch(self, ins: Instruction) -> None:
+    def on_ins(self, ins: Instruction) -> None:
         if self._top is None or not self._frame_size:
             return
         pointers = [Arg.MEM_ADDRESS] if ins.is_store else []
@@ -38,7 +44,7 @@ class StackUse:
             ins.insert_record(IPoint.BEFORE, self._depths, ins.routine.pc, depth, when=inside)
 
     def frame_bytes(self, routine: Routine) -> int | None:
-        return self.frames.get(routine.pc, 0) if self._frame_size else None
+        return self._frames.get(routine.pc, 0) if self._frame_size else None
 
     @property
     def shared_bytes(self) -> int | None:
@@ -47,7 +53,7 @@ class StackUse:
     def _take_depths(self, rows: Rows) -> None:
         for pair in numpy.unique(rows["routine"] << 16 | rows["depth"]).tolist():
             pc, depth = divmod(pair, 1 << 16)
-            self.frames[pc] = max(self.frames.get(pc, 0), depth)
+            self._frames[pc] = max(self._frames.get(pc, 0), depth)
 
     def _take_pointers(self, rows: Rows) -> None:
         seen = [*self._pointers, int(rows["pointer"].min()), int(rows["pointer"].max())]

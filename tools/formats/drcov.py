@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from emu import Flow, Image, Instruction
-from emu.tools._report import Data, one_line
+from emu import Data, Flow, Image, Instruction
+from emu.tools.formats.output import one_line
 
 _BLOCK = struct.Struct("<IHH")  # offset in the module, size, module
 _MOST_BLOCK_BYTES = 0xFFFF

@@ -1,7 +1,10 @@
 """A base for tools that emit a row for each thing that happens."""
 
-from emu import Image, Instruction, Rows, Tool, UsageError, unknown_name
-from emu.tools._report import Data, site
+from emu.errors import UsageError, unknown_name
+from emu.instrument.image import Image, Instruction
+from emu.instrument.results import Data, site
+from emu.instrument.storage import Rows
+from emu.instrument.tool import Tool
 
 
 class Tracer(Tool):

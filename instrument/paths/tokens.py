@@ -1,4 +1,4 @@
-"""A base for tools that follow the path that ran, as a stream of tokens.
+"""The path that ran, as a stream of tokens.
 
 Probes record one token for each block, and one for each entry to and exit from a routine. Most
 invocations repeat an earlier one's path, so equal paths are counted and followed once. A long
@@ -6,13 +6,20 @@ invocation goes through in pieces, which keeps memory flat.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 
-from emu import Architecture, Arg, Block, Image, IPoint, Routine, Rows, Run, Runs, Tool, Trace
+from emu.instrument.args import Arg
+from emu.instrument.image import Block, Image, Routine, Trace
+from emu.instrument.paths.analysis import Analysis
+from emu.instrument.probes import IPoint
+from emu.instrument.runs import Run, Runs
+from emu.instrument.storage import Rows
+from emu.instrument.tool import Tool
 
 Tokens = NDArray[numpy.int64]
 
@@ -40,39 +47,32 @@ def reached(block: Block, token: int) -> int:
     return len(block.instructions)
 
 
-class PathTool(Tool):
-    """Subclasses define `follow`, perhaps `prepare`, and call `follow_the_rest` in `finish`."""
+class PathRecorder(Analysis):
+    """Gives `follow` each piece of the stream, and how many times it ran. Where routines do not
+    nest, their entries and exits are in it only `with_routines`."""
 
-    architecture: Architecture
-    needs_routines = False  # even on a guest whose calls are plain instructions
-
-    def __init__(self) -> None:
+    def __init__(
+        self, tool: Tool, follow: Callable[[Tokens, int], None], with_routines: bool = False
+    ) -> None:
+        super().__init__(tool)
         self.blocks: list[Block] = []
         self.routines: list[Routine] = []
-        self._buffer = self.buffer(self._take, ["token"], _PIECE)
+        self._follow, self._with_routines, self._routines_nest = follow, with_routines, False
+        self._buffer = tool.buffer(self._take, ["token"], _PIECE)
         self._tail_call_exits: list[int] = []
         self._paths: Counter[bytes] = Counter()
         self._held: Tokens = numpy.empty(0, numpy.int64)  # the end of the newest invocation
         self._depth = 0  # where `_held` starts
         self._is_midway = False  # whether `follow` has had the start of that invocation
 
-    def prepare(self) -> None:
-        """Once, as soon as `architecture` is known."""
-
-    def follow(self, tokens: Tokens, times: int) -> None:
-        """The next piece of the stream, which ran `times` times."""
-        raise NotImplementedError
-
-    def follow_the_rest(self) -> None:
+    def finish(self) -> None:
         if len(self._held) or self._is_midway:
             self._close(END)
         self._follow_kept_paths()
 
     def on_image(self, image: Image) -> None:
-        if not hasattr(self, "architecture"):
-            self.architecture = image.architecture
-            self.prepare()
-        if self.needs_routines or self.architecture.routines_nest:
+        self._routines_nest = image.architecture.routines_nest
+        if self._with_routines or self._routines_nest:
             for routine in image.routines:
                 routine.insert_record(IPoint.BEFORE, self._buffer, ENTRY + len(self.routines))
                 routine.insert_record(IPoint.AFTER, self._buffer, Arg.PC + EXIT)
@@ -89,16 +89,16 @@ class PathTool(Tool):
         if runs.cut_short:
             self._buffer.drain()
             self._cut(runs.cut_short)
-        elif not self.architecture.routines_nest:
+        elif not self._routines_nest:
             self._buffer.drain()
             self._close(END)
 
     def _take(self, rows: Rows) -> None:
         tokens = numpy.concatenate((self._held, rows["token"].view(numpy.int64)))
-        if self.architecture.routines_nest:
+        if self._routines_nest:
             tokens = self._keep_whole_invocations(tokens)
         if len(tokens) > _PIECE // 2 and (ready := _before_last_exits(tokens)):
-            self.follow(tokens[:ready], 1)
+            self._follow(tokens[:ready], 1)
             self._depth += int(_depth_changes(tokens[:ready]).sum())
             self._is_midway, tokens = True, tokens[ready:]
         self._held = tokens
@@ -111,7 +111,7 @@ class PathTool(Tool):
             return tokens
         if self._is_midway:
             del bounds[0]
-            self.follow(tokens[: bounds[0]], 1)
+            self._follow(tokens[: bounds[0]], 1)
         self._is_midway, self._depth = False, 0
         raw, known = tokens.tobytes(), len(self._paths)
         self._paths.update([raw[8 * start : 8 * end] for start, end in pairwise(bounds)])
@@ -131,7 +131,7 @@ class PathTool(Tool):
             self._close(CUT_AT + int(exits[0]) - EXIT if len(exits) else CUT_BEFORE)
 
     def _close(self, token: int) -> None:
-        self.follow(numpy.append(self._held, token), 1)
+        self._follow(numpy.append(self._held, token), 1)
         self._held, self._depth, self._is_midway = self._held[:0], 0, False
 
     def _follow_kept_paths(self) -> None:
@@ -142,7 +142,7 @@ class PathTool(Tool):
         for times, paths in by_times.items():
             tokens = numpy.frombuffer(b"".join(paths), numpy.int64)
             for start in range(0, len(tokens), _PIECE):
-                self.follow(tokens[start : start + _PIECE], times)
+                self._follow(tokens[start : start + _PIECE], times)
 
 
 def _depth_changes(tokens: Tokens) -> NDArray[Any]:

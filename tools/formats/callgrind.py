@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from emu import Instruction, Routine, SourceLine, open_output
-from emu.tools._report import one_line
+from emu.tools.formats.output import one_line
 
 _HEADER = "# callgrind format\nversion: 1\ncreator: emu\npositions: instr line\nevents: Ir\n"
 
