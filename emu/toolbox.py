@@ -62,8 +62,9 @@ def find_tool(name: str) -> type[Tool]:
     if name.endswith(".py") or os.sep in name:
         return _tool_in(_run_file(name), name)
     # Scanning the installed packages takes a fifth of a short run, so bundled tools skip it.
-    if name.isalnum() and find_spec(bundled := f"{ENTRY_POINT_GROUP}.{name}"):
-        return _tool_in(import_module(bundled), name)
+    bundled = find_spec(f"{ENTRY_POINT_GROUP}.{name}") if name.isalnum() else None
+    if bundled and not bundled.submodule_search_locations:  # a folder is no tool
+        return _tool_in(import_module(bundled.name), name)
     installed = installed_tools()
     if name not in installed:
         raise UsageError(unknown_name("tool", name, installed))

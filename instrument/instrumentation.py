@@ -191,7 +191,7 @@ class Instrumentation:
                     for target in targets():
                         method(target)
         except ToolError as error:
-            raise ToolError(f"tool {self._name} ({_tool_line(error)}): {error}") from None
+            raise ToolError(f"tool {self._name}{_tool_line(error)}: {error}") from None
         finally:
             _current_attacher.reset(token)
 
@@ -231,6 +231,6 @@ def _tool_line(error: BaseException) -> str:
     where, entry = "", error.__traceback__
     while entry:
         if not entry.tb_frame.f_globals.get("__name__", "").startswith("emu.instrument."):
-            where = f"{entry.tb_frame.f_code.co_filename}:{entry.tb_lineno}"
+            where = f" ({entry.tb_frame.f_code.co_filename}:{entry.tb_lineno})"
         entry = entry.tb_next
     return where

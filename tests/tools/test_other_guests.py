@@ -82,7 +82,7 @@ def test_a_shaders_masked_writes():
 
 @pytest.mark.parametrize("tool", ["memtrace", "deadwrites:memory=1"])
 def test_a_shader_has_no_addresses(tool):
-    with pytest.raises(emu.ToolError, match="computes no values"):
+    with pytest.raises(emu.ToolError, match=r"^tool \w+( \(.+\))?: .* computes no values"):
         on_shader(needs.EXAMPLES / "shaders" / "row_sum.m4.s", tool)
 
 
