@@ -6,8 +6,8 @@ import struct
 
 from harness import EMU, Figure, process, scratch
 
-from emu.agx.forms import Kind
-from emu.agx.stream import ENCODINGS, encoding_named
+from emu.agx.encodings.meanings import Kind
+from emu.agx.encodings.stream import ENCODINGS, encoding_named
 
 MEGABYTE = 1 << 20
 DISTINCT = 100_000
@@ -22,8 +22,8 @@ def shader_instructions(isa):
     while len(made) < DISTINCT:
         form = chance.choice(forms)
         word = chance.getrandbits(8 * form.size) & ~form.fixed.mask | form.fixed.value
-        if values := form.decode(word):
-            word = form.encode([value.text for value in values])
+        if decoded := form.decode(word):
+            word = form.encode(decoded.values)
             made.append(word.to_bytes(form.size, "little"))
     return made
 

@@ -28,7 +28,7 @@ _GPU_ENCODINGS = dict.fromkeys(("g15g", "g15s", "g16p"), "apple9")
 def recognises(data: bytes, name: str) -> bool:
     if metal.is_container(data) or _DIRECTIVE.search(text := _text(data)):
         return True
-    from emu.agx.stream import is_plausible
+    from emu.agx.encodings.stream import is_plausible
 
     try:
         return is_plausible(_from_hex(text, []) if looks_like_hex(text.encode()) else data)
@@ -37,7 +37,7 @@ def recognises(data: bytes, name: str) -> bool:
 
 
 def load(data: bytes, name: str, isa: str | None) -> ShaderProgram:
-    from emu.agx import stream
+    from emu.agx.encodings import stream
     from emu.agx.program import ShaderProgram
 
     chosen, notes = stream.encoding_for(isa), []
@@ -74,7 +74,7 @@ def upgrade(data: bytes, name: str, isa: str) -> ShaderProgram:
 
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:
-    from emu.agx import assembler
+    from emu.agx.encodings import assembler
 
     return assembler.assemble(text, name, isa)
 
@@ -90,7 +90,7 @@ def _from_stream(
     data: bytes, name: str, chosen: str | None, notes: list[str]
 ) -> tuple[bytes, str | None]:
     """The code in a file of bytes, hex or assembly, and its encoding if that is settled."""
-    from emu.agx.stream import encoding_for
+    from emu.agx.encodings.stream import encoding_for
 
     text = _text(data)
     if directive := _DIRECTIVE.search(text):
@@ -105,7 +105,7 @@ def _from_stream(
 
 def _from_hex(text: str, notes: list[str]) -> bytes:
     """Debuggers print memory as 32-bit words, which look just like bytes in groups of four."""
-    from emu.agx.stream import is_plausible
+    from emu.agx.encodings.stream import is_plausible
 
     code = parse_hex(text)
     if _TWO_WORDS.search(text) and not is_plausible(code):
@@ -120,7 +120,7 @@ def _from_archive(
     data: bytes, name: str, chosen: str | None, notes: list[str]
 ) -> tuple[list[metal.Stage], str | None]:
     """The stages for one GPU, and their encoding if the archive's name for that GPU settles it."""
-    from emu.agx.stream import older_refusal
+    from emu.agx.encodings.stream import older_refusal
 
     slices = metal.read_archive(data, name)
     readable = [one for one in slices if not one.gpu.startswith(_OLDER_GPUS)]
@@ -138,7 +138,7 @@ def _from_archive(
 
 def _slice_for(chosen: str, slices: list[metal.GpuCode]) -> metal.GpuCode | None:
     """The first in that encoding, by its GPU's name or else its bytes, or one that may be."""
-    from emu.agx.stream import best_fit
+    from emu.agx.encodings.stream import best_fit
 
     for one in slices:
         code = b"".join(stage.code for stage in one.stages)

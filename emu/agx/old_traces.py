@@ -2,9 +2,9 @@
 
 import re
 
-from emu.agx import lengths
+from emu.agx.encodings import lengths
+from emu.agx.encodings.stream import cut
 from emu.agx.program import ShaderProgram
-from emu.agx.stream import cut
 from emu.errors import InputError
 
 _ASSEMBLED_SHORTER = re.compile(r"(?im)^[^;#/\n]*(fmul\.persp|cube\.face)(?!/8)")

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from emu.agx.forms import Encoding, Kind
-from emu.agx.layout import lay_out
-from emu.agx.machine import ShaderMachine
-from emu.agx.operands import GENERAL_REGISTERS
+from emu.agx.analysis.layout import lay_out
+from emu.agx.analysis.routines import ShaderRoutine, Storage
+from emu.agx.encodings.forms import Encoding
+from emu.agx.encodings.meanings import Kind
+from emu.agx.encodings.values import GENERAL_REGISTERS
+from emu.agx.execute.machine import ShaderMachine
 from emu.agx.options import OPTIONS
-from emu.agx.routines import ShaderRoutine, Storage
 from emu.errors import InputError
 from emu.instrument.guest import Host, Machine, Program
 from emu.instrument.image import Architecture, Image, Routine, Section
@@ -73,7 +74,7 @@ class ShaderProgram(Program):
 
     def raw_rows(self, routine: Routine) -> Iterator[tuple[int, bytes, str]]:
         assert isinstance(routine, ShaderRoutine)
-        return routine.raw_rows()
+        return routine.framing.raw_rows(routine.indices)
 
     def find_entry_point(self, name: str | None) -> str:
         """A stage can also be named by its main routine."""

@@ -5,11 +5,11 @@ The long forms share a header with the result and the wait mask, and scatter the
 
 from collections.abc import Iterator, Sequence
 
-from emu.agx import compact, lengths
-from emu.agx.bits import field, pattern
-from emu.agx.compact import STAGED, STATE, ZERO
-from emu.agx.forms import LONGEST, Encoding, Evidence, Form, Kind
-from emu.agx.operands import (
+from emu.agx.encodings import compact, lengths
+from emu.agx.encodings.bits import field, pattern
+from emu.agx.encodings.compact import ZERO
+from emu.agx.encodings.forms import LONGEST, Encoding, Evidence, Form
+from emu.agx.encodings.operands import (
     Choice,
     Either,
     Halves,
@@ -20,13 +20,14 @@ from emu.agx.operands import (
     SmallFloat,
     Synonym,
     Target,
-    Wait,
     by_bit,
     fixed,
     flag,
     one_wait,
+    option,
     result,
     slot,
+    waits,
 )
 
 DECODER, SIBLING = Evidence.DECODER, Evidence.SIBLING
@@ -34,7 +35,7 @@ INFERRED, NAME_ONLY = Evidence.INFERRED, Evidence.NAME_ONLY
 
 _RESULT = "3.0 0.4 7.3-7.4 0.7 7.5 2.7 2.3-2.4"
 _WHOLE_RESULT = _RESULT.replace("3.0", "_")
-_WAIT = Wait("1.2-1.6 7.7 2.6 0.3")
+_WAIT = waits("1.2-1.6 7.7 2.6 0.3")
 _SOME_CONDITION = fixed("cc?")  # where the bits of the condition are not established
 _HINTS = "0.5 4.5 6.5 6.7 7.1"
 
@@ -53,24 +54,11 @@ def _long(
     *,
     usual: str = "",
     wait: Operand = _WAIT,
-    kind: Kind = Kind.COMPUTE,
-    space: str | None = None,
-    reads: tuple[str, ...] = (),
 ) -> Form:
     """A form with the long header, whose fixed bits give its length."""
     size = lengths.apple10(pattern(when).value.to_bytes(LONGEST, "little"), 0)
     assert size is not None
-    return Form(
-        mnemonic,
-        size,
-        when,
-        [*operands, wait],
-        evidence,
-        usual=f"{_HINTS} {usual}",
-        kind=kind,
-        space=space,
-        reads=reads,
-    )
+    return Form(mnemonic, size, when, [*operands, wait], evidence, usual=f"{_HINTS} {usual}")
 
 
 def _opcode(operation: int, extension: int, selector: int) -> str:
@@ -188,7 +176,7 @@ def _integers() -> Iterator[Form]:
     def second(size: Size, immediate: str = "10.3", **marks: str) -> Operand:
         return _from(_SECOND, size, "10.1", immediate, **marks, keep="10.4", last="10.5")
 
-    shift = Choice("10.0 10.2 11.0", {1: "", 2: "lsl=1", 3: "lsl=2", 4: "lsl=3", 0: "lsl=4"})
+    shift = option("lsl", "10.0 10.2 11.0", {1: 0, 2: 1, 3: 2, 4: 3, 0: 4})
     for name, code, subtracts in (("iadd", 3, False), ("isub", 2, True)):
         operands = [to, first(_FIRST, by_bit("8.3"), subtracts), second(by_bit("9.7"))]
         yield _long(name, f"{_opcode(4, 1, code)} !8.4", [*operands, shift])
@@ -279,7 +267,7 @@ def _compares() -> Iterator[Form]:
     ):
         value = Registers("r", index, size, keep="1.7", last="2.3")
         operands = [compact.flag_result("7.5 2.7 0.7"), _SOME_CONDITION, value, bound]
-        yield _long("cmp", f"{family} {when}", operands, wait=Wait(f"1.2-1.6 7.7 8.4 {last_slot}"))
+        yield _long("cmp", f"{family} {when}", operands, wait=waits(f"1.2-1.6 7.7 8.4 {last_slot}"))
 
 
 def _selects() -> Iterator[Form]:
@@ -303,9 +291,9 @@ def _selects() -> Iterator[Form]:
         *compact.immediates("12.2 3.0 12.5 13.0-13.3 11.0", "11.3 !11.4", "2.2"),
     )
     operands = [_to(2, "3.1 3.3 !3.4", index=_WHOLE_RESULT), _SOME_CONDITION, a, b, x, y]
-    for when, waits in (("2.2", "11.7 13.6"), ("!2.2", "14.0 14.7")):
-        wait, when = Wait(f"1.2-1.6 7.7 {waits}"), f"{family} 2.1 !6.2 {when}"
-        yield _long("sel", when, [*operands, compact.SELECTS_FLOATS], wait=wait, kind=Kind.SELECT)
+    for when, slots in (("2.2", "11.7 13.6"), ("!2.2", "14.0 14.7")):
+        wait, when = waits(f"1.2-1.6 7.7 {slots}"), f"{family} 2.1 !6.2 {when}"
+        yield _long("sel", when, [*operands, compact.SELECTS_FLOATS], wait=wait)
 
     index = "1.0-1.1 3.5-3.7 5.7 6.0-6.1 8.2"
     operands = [
@@ -316,17 +304,15 @@ def _selects() -> Iterator[Form]:
         Number("10.2-10.3 _ 8.3-8.5 10.0 11.0", "10.6 !10.7"),
         Number("12.0 12.3 12.5 12.2 13.0 13.2 12.1 12.4", "11.3"),
     ]
-    wait = Wait("1.2-1.6 7.7 11.7 13.4")
+    wait = waits("1.2-1.6 7.7 11.7 13.4")
     for when in ("!2.1 13.3", "2.1 13.5"):
-        yield _long(
-            "sel", f"{family} 2.2 6.2 {when}", operands, INFERRED, wait=wait, kind=Kind.SELECT
-        )
+        yield _long("sel", f"{family} 2.2 6.2 {when}", operands, INFERRED, wait=wait)
 
 
 def _masks(extension: str, third: int) -> Operand:
     """A load's or store's wait: one slot in three bits, which `extension` can widen."""
     masks = {code: 1 << code >> 1 for code in range(8)}
-    return Wait(f"{third}.5-{third}.7 {extension}", masks | {8: 1 << 7})
+    return waits(f"{third}.5-{third}.7 {extension}", masks | {8: 1 << 7})
 
 
 def _memory() -> Iterator[Form]:
@@ -372,12 +358,12 @@ def _memory() -> Iterator[Form]:
         family = f"0.0-0.2=7 2.0-2.2={7 if is_masked else 3} !{b6}.2"
         enabled = [Registers("r", "5.0-5.7", 1, last="4.7")]
         variants = (("!4.5", []), ("4.5", enabled)) if is_masked else (("", []),)
-        common = [Choice("0.3", {1: "", 0: "i16"})]
+        common = [flag("!0.3", "i16")]
         signal = slot(f"{b4}.3-{b4}.4 {b6}.4")
         for size, length, options in sizes:
             high = f"{b13}.0-{b13}.7" if size == 14 else ""
             offset = Number(f"{displacement} {high}", name="offset", signed=size == 14)
-            for suffix, space, where, address in spaces:
+            for suffix, _, where, address in spaces:
                 for masking, mask in variants:
                     when = f"{family} {where} {length} {masking}"
                     rest = [*address, *mask, *common, offset, *options]
@@ -388,8 +374,6 @@ def _memory() -> Iterator[Form]:
                         [result(data), *rest, signal],
                         DECODER,
                         usual="4.3 11.3" if is_masked else "",
-                        kind=Kind.LOAD,
-                        space=space,
                         merges=bool(mask),
                     )
                     yield Form(
@@ -399,8 +383,6 @@ def _memory() -> Iterator[Form]:
                         [data, *rest],
                         DECODER,
                         usual="4.3 7.2 8.3-8.4=3" if is_masked else "5.2 6.4",
-                        kind=Kind.STORE,
-                        space=space,
                     )
         if not is_masked:
             yield from _atomics(
@@ -435,7 +417,6 @@ def _atomics(spaces: Sequence[tuple[str, str, Sequence[Operand]]]) -> Iterator[F
                     some,
                     DECODER,
                     usual="0.3 8.4",
-                    kind=Kind.ATOMIC,
                     space=space,
                 )
 
@@ -449,8 +430,8 @@ def _special_memory() -> Iterator[Form]:
             Halves("r", _RESULT, (bits, counts), "!3.1"),
         )
 
-    wait, signal = Wait("1.2-1.6 7.7 1.7 0.3"), slot("5.0-5.2")
-    halves = Choice("3.1", {1: "", 0: "i16"})
+    wait, signal = waits("1.2-1.6 7.7 1.7 0.3"), slot("5.0-5.2")
+    halves = flag("!3.1", "i16")
     base = "5.4-5.7 7.6 3.2 3.7 1.0"
     index = "10.4-10.5 10.7-11.3 11.5"
     address = (
@@ -466,22 +447,20 @@ def _special_memory() -> Iterator[Form]:
     )
     loaded = data("10.0-10.3", {0: 1, 8: 2, 2: 3, 6: 4, 1: 2, 5: 3, 3: 2, 9: 1, 10: 2})
     stored = data("10.1-10.3 11.6", {0: 1, 4: 2, 1: 3, 12: 3, 9: 4})
-    for name, code, kind, operands in (
-        ("ld.ray", 8, Kind.LOAD, [result(loaded), *address, halves, signal]),
-        ("st.ray", 9, Kind.STORE, [stored, *address, halves]),
+    for name, code, operands in (
+        ("ld.ray", 8, [result(loaded), *address, halves, signal]),
+        ("st.ray", 9, [stored, *address, halves]),
     ):
-        yield _long(
-            name, f"{_opcode(1, 2, code)} !3.4", operands, wait=wait, kind=kind, space="ray"
-        )
+        yield _long(name, f"{_opcode(1, 2, code)} !3.4", operands, wait=wait)
 
     pixel = data("11.2 11.6-11.7", {0: 1, 3: 4})
     position = Registers("r", "_ 8.7 4.7 9.1-9.2 3.5-3.6 9.5", 2, "!5.7")
-    for name, code, kind, when, operands in (
-        ("ld.tile", 12, Kind.LOAD, "!10.0", [result(pixel), position, halves, signal]),
-        ("st.tile", 13, Kind.STORE, "", [pixel, position, halves]),
+    for name, code, when, operands in (
+        ("ld.tile", 12, "!10.0", [result(pixel), position, halves, signal]),
+        ("st.tile", 13, "", [pixel, position, halves]),
     ):
         when = f"{_opcode(5, 1, code)} 10.6 11.3 {when}"
-        yield _long(name, when, operands, wait=wait, kind=kind, space="tile")
+        yield _long(name, when, operands, wait=wait)
 
     def texels(counts: dict[int, int]) -> Operand:
         index, bits = "_ 0.4-0.7 2.6-2.7 7.4", "6.5-6.6 7.3"
@@ -491,34 +470,24 @@ def _special_memory() -> Iterator[Form]:
         )
 
     some, gathered = texels({0: 1, 1: 1, 2: 1, 3: 1, 5: 2, 6: 3, 7: 4}), texels({0: 4})
-    options = Choice("0.3", {1: "", 0: "i16"}), flag("2.3", "read"), slot("4.3-4.4 6.4")
-    waits = "7.5-7.7", "9.5-9.7", "11.6-11.7"
+    options = flag("!0.3", "i16"), flag("2.3", "read"), slot("4.3-4.4 6.4")
+    slots = "7.5-7.7", "9.5-9.7", "11.6-11.7"
     for size, when, operands in (
-        (8, "!4.0", [some, Wait(waits[0])]),
-        (10, "4.0 !8.0", [some, Wait(" ".join(waits[:2]))]),
-        (14, "4.0 8.0 !10.0 !10.4", [some, Wait(" ".join(waits))]),
-        (14, "4.0 8.0 !10.0 10.4", [gathered, flag("10.4", "gather"), Wait(" ".join(waits))]),
-        (22, "4.0 8.0 10.0 !10.4", [some, Wait(" ".join(waits))]),
+        (8, "!4.0", [some, waits(slots[0])]),
+        (10, "4.0 !8.0", [some, waits(" ".join(slots[:2]))]),
+        (14, "4.0 8.0 !10.0 !10.4", [some, waits(" ".join(slots))]),
+        (14, "4.0 8.0 !10.0 10.4", [gathered, flag("10.4", "gather"), waits(" ".join(slots))]),
+        (22, "4.0 8.0 10.0 !10.4", [some, waits(" ".join(slots))]),
     ):
         when = f"0.0-0.2=7 2.0-2.2=2 !4.5 4.6 !6.7 7.0 {when}"
-        yield Form(
-            "tex",
-            size,
-            when,
-            [*operands, *options],
-            DECODER,
-            usual="2.4 5.7",
-            kind=Kind.LOAD,
-            space="texture",
-            reads=STAGED,
-        )
-    yield Form("st.tex", 18, "0.0-0.2=5 2.0-2.2=1", [], NAME_ONLY, kind=Kind.STORE, space="texture")
+        yield Form("tex", size, when, [*operands, *options], DECODER, usual="2.4 5.7")
+    yield Form("st.tex", 18, "0.0-0.2=5 2.0-2.2=1", [], NAME_ONLY)
 
 
 def _across_lanes() -> Iterator[Form]:
     def reduced(size: Size, when: str = "5.7") -> list[Operand]:
         value = Registers("r", _FIRST_DENSE, size, keep="1.7", last="4.2")
-        return [_to(size, f"3.3 {when}"), value, Choice("9.1", {1: "", 0: "prefix"})]
+        return [_to(size, f"3.3 {when}"), value, flag("!9.1", "prefix")]
 
     any_size, half, single = reduced(by_bit("3.1")), reduced(1, "!5.7"), reduced(2)
     for scope, operation in (("quad", 0), ("simd", 4)):
@@ -559,35 +528,27 @@ def _across_lanes() -> Iterator[Form]:
 def _control() -> Iterator[Form]:
     count = compact.levels("0.7 2.3", (1, 2, 0, 3))
     lanes = compact.lane_condition("1.4-1.6 2.1"), count
-    wait = Wait("5.5", {0: 0, 1: 1 << 7})
+    wait = waits("5.5", {0: 0, 1: 1 << 7})
     for size, when, options in ((4, "!2.0 !2.2", ()), (6, "2.0 !2.2 !2.4", (wait,))):
-        for code, name, kind, operands, usual in (
-            (0, "push", Kind.PUSH, lanes, ""),
-            (1, "pop", Kind.POP, (count,), "1.0-1.1=3 2.6"),
-            (2, "else", Kind.ELSE, lanes, "1.0-1.1=3 2.6"),
-            (3, "while", Kind.WHILE, lanes, ""),
+        for code, name, operands, usual in (
+            (0, "push", lanes, ""),
+            (1, "pop", (count,), "1.0-1.1=3 2.6"),
+            (2, "else", lanes, "1.0-1.1=3 2.6"),
+            (3, "while", lanes, ""),
         ):
             bits = f"0.0-0.4=0x1e 0.5-0.6={code} {when}"
             yield Form(
-                name,
-                size,
-                bits,
-                [*operands, *options],
-                DECODER,
-                usual=f"3.0-3.3=14 {usual}",
-                kind=kind,
+                name, size, bits, [*operands, *options], DECODER, usual=f"3.0-3.3=14 {usual}"
             )
     target = Target("_ 0.7 1.4-1.6 2.1 2.3 2.5-2.7 1.0-1.3 3.4 4.0-4.4 6.0-7.2 7.6-9.6")
-    for code, name, kind in ((0x3E, "jmp.none", Kind.JUMP_NONE), (0x5E, "jmp.any", Kind.JUMP_ANY)):
-        yield Form(
-            name, 10, f"0.0-0.6={code} 2.0 2.4", [target], DECODER, usual="3.0-3.3=14", kind=kind
-        )
-    yield Form("end", 4, "0.0-0.4=0x0e !2.0", [], DECODER, kind=Kind.END)
+    for code, name in ((0x3E, "jmp.none"), (0x5E, "jmp.any")):
+        yield Form(name, 10, f"0.0-0.6={code} 2.0 2.4", [target], DECODER, usual="3.0-3.3=14")
+    yield Form("end", 4, "0.0-0.4=0x0e !2.0", [], DECODER)
     yield Form("nop", 2, "0.0-0.3=6", [], DECODER)
     yield Form("nop", 4, "0.0-0.7=0x1e 2.0-2.2=4", [], DECODER)
     for name, when, usual in (("barrier", "0.5", "1.0-1.7=0x51"), ("fence", "!0.5", "")):
         bits = f"0.0-0.2=7 2.0-2.2=0 3.0-3.7=6 4.0-4.1=0 {when}"
-        yield Form(name, 6, bits, [], INFERRED, usual=usual, kind=Kind.BARRIER)
+        yield Form(name, 6, bits, [], INFERRED, usual=usual)
 
 
 def _compact() -> Iterator[Form]:
@@ -602,9 +563,7 @@ def _compact() -> Iterator[Form]:
     family = "0.0-0.2=4 1.7 2.0-2.1=1"
     yield _long("get.sr", f"{family} !2.5", [to, register, slot("5.0-5.2")], INFERRED)
     to = result(Registers("r", _RESULT, by_bit("4.2"), "!4.4", keep="4.3"))
-    yield _long(
-        "get.state", f"{family} 2.5", [to, register, slot("5.0-5.2")], INFERRED, reads=STATE
-    )
+    yield _long("get.state", f"{family} 2.5", [to, register, slot("5.0-5.2")], INFERRED)
 
 
 ENCODING = Encoding(

@@ -1,14 +1,14 @@
 """Cutting a stream of bytes into instructions, and telling which encoding it is in."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
+from functools import lru_cache
 from itertools import pairwise
 
-from emu.agx import text
-from emu.agx.forms import LONGEST, Decoded, Encoding, Evidence, Form, Kind, LengthRule
-from emu.agx.operands import Value
+from emu.agx.encodings import text
+from emu.agx.encodings.forms import LONGEST, Decoded, Encoding, Evidence, Form, LengthRule
+from emu.agx.encodings.meanings import Kind
 from emu.errors import InputError, UsageError
 
 ENCODINGS = ("apple9", "apple10")
@@ -17,12 +17,9 @@ _CHIPS = {
     **dict.fromkeys(("m5", "a19", "a19pro"), "apple10"),
 }
 _DATA_BYTES = 16
-_DATA = {
-    size: Form(".byte", size, "", (), Evidence.NAME_ONLY, kind=Kind.DATA)
-    for size in range(1, _DATA_BYTES + 1)
-}
+_DATA = {n: Form(".byte", n, "", (), Evidence.NAME_ONLY) for n in range(1, _DATA_BYTES + 1)}
 
-_WORTH_NUMPY = 10_000  # distinct instructions
+_TEXTS_REMEMBERED = 1 << 18
 _SAMPLE_BYTES = 1 << 12
 _TELLING_BITS = 12  # so many unexplained bits make an instruction no evidence at all
 _PLAUSIBLE_SHARE = 0.35
@@ -40,43 +37,33 @@ class Framing:
         starts, stopped = cut(code, encoding.length)
         self.encoding, last = encoding, starts[-1]
         self.problem = stopped and f"{stopped} at {pc + last:#x} ({code[last : last + 8].hex(' ')})"
-        self._forced: dict[int, Form] = {}  # by index, what the table must not be asked about
-        for start in range(last, len(code), _DATA_BYTES):
-            size = min(_DATA_BYTES, len(code) - start)
-            self._forced[len(starts) - 1] = _DATA[size]
-            starts.append(start + size)
+        self._instructions = len(starts) - 1
+        starts += (min(at + _DATA_BYTES, len(code)) for at in range(last, len(code), _DATA_BYTES))
         self.raws = [code[start:end] for start, end in pairwise(starts)]
         self.starts = [pc + start for start in starts] if pc else starts  # with the code's end
 
-    def match(self, index: int) -> tuple[Form, int, Sequence[Value]]:
-        if index in self._forced:
-            return self._forced[index], int.from_bytes(self.raws[index], "little"), ()
-        return self.encoding.match(self.raws[index])
-
-    def raw_texts(self, indices: range) -> list[str]:
-        forced, raws = self._forced, self.raws
-        distinct = list({raws[index]: None for index in indices if index not in forced})
-        if len(distinct) < _WORTH_NUMPY:
-            texts = [text.spell(*self.encoding.match(raw), with_size=True) for raw in distinct]
-        else:
-            from emu.agx.bulk_text import raw_texts
-
-            texts = raw_texts(self.encoding, distinct)
-        known = dict(zip(distinct, texts, strict=True))
-        return [
-            text.spell(*self.match(index), with_size=True)
-            if index in forced
-            else known[raws[index]]
-            for index in indices
-        ]
-
     def decode(self, index: int) -> Decoded:
-        return Decoded(*self.match(index))
+        raw = self.raws[index]
+        if index < self._instructions:
+            return self.encoding.decode(raw)
+        return Decoded(_DATA[len(raw)], int.from_bytes(raw, "little"))
+
+    def raw_rows(self, indices: range) -> Iterator[tuple[int, bytes, str]]:
+        """The raw listing, which keeps nothing decoded."""
+        decode, raws = self.encoding.decode, self.raws
+        spell = lru_cache(_TEXTS_REMEMBERED)(lambda raw: text.spell(decode(raw), True))
+        for n in indices:
+            line = spell(raws[n]) if n < self._instructions else text.spell(self.decode(n))
+            yield self.starts[n], raws[n], line
 
 
 def encoding_named(name: str) -> Encoding:
-    encoding: Encoding = import_module(f"emu.agx.{name}").ENCODING
-    return encoding
+    """A table is built only when it is needed."""
+    if name == "apple9":
+        from emu.agx.encodings.apple9 import ENCODING
+    else:
+        from emu.agx.encodings.apple10 import ENCODING
+    return ENCODING
 
 
 def encoding_for(isa: str | None) -> str | None:
@@ -109,8 +96,7 @@ def _score(code: bytes, encoding: Encoding) -> float:
     starts, _ = cut(sample, encoding.length)
     instructions = [encoding.decode(sample[start:end]) for start, end in pairwise(starts)]
     explained = sum(
-        one.form.size
-        * max(0, 1 - one.form.unexplained(one.word, one.values).bit_count() / _TELLING_BITS)
+        one.form.size * max(0, 1 - one.unexplained().bit_count() / _TELLING_BITS)
         for one in instructions
         if one.form.known
     )

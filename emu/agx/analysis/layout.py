@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from emu.agx.forms import JUMP_KINDS, Decoded, Encoding, Kind
-from emu.agx.operands import Role
-from emu.agx.stream import Framing
+from emu.agx.encodings.forms import Decoded, Encoding
+from emu.agx.encodings.meanings import JUMP_KINDS, Kind
+from emu.agx.encodings.operands import Role
+from emu.agx.encodings.stream import Framing
 
 
 class Piece(NamedTuple):

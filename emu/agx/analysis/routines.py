@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from emu.agx import structure, text
-from emu.agx.compact import STAGED
-from emu.agx.forms import JUMP_KINDS, MASK_KINDS, Decoded, Kind
-from emu.agx.layout import Piece
-from emu.agx.meanings import MEANINGS
-from emu.agx.operands import Role, slots_in
+from emu.agx.analysis import structure
+from emu.agx.analysis.layout import Piece
+from emu.agx.encodings import text
+from emu.agx.encodings.forms import Decoded
+from emu.agx.encodings.meanings import JUMP_KINDS, MASK_KINDS, STAGED, Kind
+from emu.agx.encodings.operands import Role
+from emu.agx.encodings.values import Register, slots_in
 from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.instruction import Flow, Operation
 
-_SPELLED_AT_ONCE = 1 << 18
 _RESULT_REGISTER = "r10"
 _FLOWS = {
     Kind.JUMP_ANY: Flow.BRANCH,
@@ -41,9 +41,8 @@ class Storage:
     @cached_property
     def halved(self) -> Mapping[str, tuple[str, str]]:
         code = (one for routine in self.routines for one in routine.code)
-        used = {value.storage for one in code for value in one.values}
-        names = {name for storage in used for name in storage if name[1].isdigit()}
-        wholes = {name[:-1] for name in names if name[-1] in "lh"}
+        registers = (value for one in code for value in one.values if isinstance(value, Register))
+        wholes = {whole for register in registers for whole in register.halved}
         return {whole: (f"{whole}l", f"{whole}h") for whole in wholes}
 
     def names(self, used: Iterable[str]) -> tuple[str, ...]:
@@ -53,12 +52,8 @@ class Storage:
 
 class ShaderRoutine(Routine):
     def __init__(self, image: Image, name: str, piece: Piece, storage: Storage) -> None:
-        self.framing, self._indices = piece.framing, piece.indices
-        self.encoding, self.storage, self.is_called = (
-            piece.framing.encoding,
-            storage,
-            piece.is_called,
-        )
+        self.framing, self.indices = piece.framing, piece.indices
+        self.storage, self.is_called = storage, piece.is_called
         # The pc of each instruction, and then that of the routine's end.
         self.starts = piece.framing.starts[piece.indices.start : piece.indices.stop + 1]
         size = self.starts[-1] - self.starts[0]
@@ -67,17 +62,7 @@ class ShaderRoutine(Routine):
 
     @cached_property
     def code(self) -> Sequence[Decoded]:
-        return list(map(self.framing.decode, self._indices))
-
-    def raw_rows(self) -> Iterator[tuple[int, bytes, str]]:
-        """The raw listing, without making instructions."""
-        framing = self.framing
-        for first in self._indices[::_SPELLED_AT_ONCE]:
-            some = range(first, min(first + _SPELLED_AT_ONCE, self._indices.stop))
-            raws = framing.raws[first : some.stop]
-            yield from zip(
-                framing.starts[first : some.stop], raws, framing.raw_texts(some), strict=True
-            )
+        return list(map(self.framing.decode, self.indices))
 
     def distant(self, index: int) -> int | None:
         """The address that a jump or call names, whether or not code is there."""
@@ -143,7 +128,7 @@ class ShaderRoutine(Routine):
     def _build(self) -> list[Instruction]:
         instructions: list[Instruction] = []
         for index, decoded in enumerate(self.code):
-            raw = self.framing.raws[self._indices[index]]
+            raw = self.framing.raws[self.indices[index]]
             operation = ShaderOperation(self, index)
             instructions.append(ShaderInstruction(self, self.starts[index], raw, operation))
             if decoded.form.kind is Kind.CALL:
@@ -172,11 +157,11 @@ class ShaderOperation(Operation):
 
     @cached_property
     def text(self) -> str:  # type: ignore[override]
-        return text.spell(*self.decoded)
+        return text.spell(self.decoded)
 
     @cached_property
     def raw_text(self) -> str:  # type: ignore[override]
-        return text.spell(*self.decoded, with_size=True)
+        return text.spell(self.decoded, with_size=True)
 
     @cached_property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -239,13 +224,12 @@ class ShaderInstruction(Instruction):
 
     @property
     def clean_text(self) -> str:
-        return text.spell_exactly(self.operation.decoded, self.routine.encoding)
+        return text.spell_exactly(self.operation.decoded, self.routine.framing.encoding)
 
     def text_with_label(self, label: str) -> str:
-        return text.spell_exactly(self.operation.decoded, self.routine.encoding, label)
+        return text.spell_exactly(self.operation.decoded, self.routine.framing.encoding, label)
 
     @property
     def comment(self) -> str:
-        if not self.known:
-            return "its effects are not established"
-        return MEANINGS[self.mnemonic]
+        meaning = self.operation.decoded.form.meaning
+        return meaning.summary if self.known else "its effects are not established"

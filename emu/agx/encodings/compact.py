@@ -7,8 +7,9 @@ Operands carry marks: `.last` is a register's last use, after which it may read 
 from collections.abc import Container, Iterator, Sequence
 from functools import cache
 
-from emu.agx.forms import Evidence, Form, Kind
-from emu.agx.operands import (
+from emu.agx.encodings.forms import Evidence, Form
+from emu.agx.encodings.meanings import STATE
+from emu.agx.encodings.operands import (
     Choice,
     Constant,
     Either,
@@ -18,15 +19,16 @@ from emu.agx.operands import (
     Role,
     Size,
     SmallFloat,
-    Value,
-    Wait,
     by_bit,
     fixed,
     flag,
     one_wait,
+    option,
     result,
     slot,
+    waits,
 )
+from emu.agx.encodings.values import Condition, Flag, Integer, Special, Value
 
 FLAGS = 6
 CONDITIONS = {
@@ -83,53 +85,39 @@ _EXTREMES = {
     6: "smax",
     7: "smin",
 }
-_SPECIAL_REGISTERS = {
-    **{number: f"sr{number}" for number in range(128)},
-    2: "sr_simd_elem",
-    93: "sr_vertex_id",
-    **{
-        first + n: f"sr_{name}_{axis}"
-        for first, name in ((24, "group_size"), (28, "group"), (32, "grid"), (36, "local"))
-        for n, axis in enumerate("xyz")
-    },
-}
-# Stands for the uniforms that the routine writes, where a texture instruction finds its operands.
-STAGED = ("staged",)
-# The file that holds binding words and, on apple9, a device atomic's result.
-STATE = ("state",)
 
-ZERO = fixed("0")
-SELECTS_FLOATS = Choice("18", {1: "", 0: "float"})
-STATE_RESULT = result(Choice("", {0: Value("state", STATE)}))
+ZERO = fixed(Integer(0))
+SELECTS_FLOATS = flag("!18", "float")
+STATE_RESULT = result(fixed(Value("state", STATE)))
 
 
 def flag_result(bits: str) -> Operand:
-    return result(Choice(bits, {n: Value(f"flag{n}", (f"flag{n}",)) for n in range(FLAGS)}))
+    return result(Choice(bits, {n: Flag(n) for n in range(FLAGS)}))
 
 
 def lane_condition(bits: str) -> Operand:
     """Three bits pick a flag or a constant, and a fourth inverts it."""
-    words: dict[int, str | Value] = {6: "true", 7: "false", 14: "!true", 15: "!false"}
-    for n in range(FLAGS):
-        words |= {n: Value(f"flag{n}", (f"flag{n}",)), n + 8: Value(f"!flag{n}", (f"flag{n}",))}
-    return Choice(bits, words)
+    values: list[Value] = []
+    for inverted in (False, True):
+        values += (Flag(n, inverted) for n in range(FLAGS))
+        values += Condition("true", inverted), Condition("false", inverted)
+    return Choice(bits, dict(enumerate(values)))
 
 
 def levels(bits: str, counts: Sequence[int]) -> Operand:
-    words = {code: Value(str(count), (), count) for code, count in enumerate(counts)}
-    return Choice(bits, words, Role.LEVELS)
+    return Choice(bits, dict(enumerate(map(Integer, counts))), Role.LEVELS)
 
 
 def condition(bits: str, inverted: str = "") -> Operand:
     width = 4 if " " in bits else 3
-    words = {code: name for code, name in CONDITIONS.items() if not code >> width}
+    values = {code: Condition(name) for code, name in CONDITIONS.items() if not code >> width}
     if inverted:
-        words |= {code | 1 << width: f"!{name}" for code, name in words.items()}
-    return Choice(f"{bits} {inverted}", words)
+        values |= {code | 1 << width: Condition(one.name, True) for code, one in values.items()}
+    return Choice(f"{bits} {inverted}", values)
 
 
-def scale(bits: str, factors: Sequence[int], name: str = "scale") -> Operand:
-    return Choice(bits, {n: f"{name}={f}" if f > 1 else "" for n, f in enumerate(factors)})
+def scale(bits: str, factors: Sequence[int]) -> Operand:
+    return option("scale", bits, {n: f if f > 1 else 0 for n, f in enumerate(factors)})
 
 
 def destination(
@@ -237,7 +225,7 @@ def _floats(family: int, evidence: Evidence) -> Iterator[Form]:
     sources6 = a(35), b(36, neg="43")
     sources8 = a(35, bf="55", neg="49"), b(36, bf="56", neg="43")
     sources10 = a(35, bf="55", abs="64", neg="49"), b(36, bf="56", abs="65", neg="43")
-    options = flag("57", "sat"), Wait("45-47 61-63")
+    options = flag("57", "sat"), waits("45-47 61-63")
     for code, name in enumerate(("fadd", "fmul")):
         yield form(name, 4, f"16-18={code}", d4, a4, b4)
         yield form(name, 6, f"16-18={code + 4} 32-33=0", d6, *sources6, one_wait("45-47"))
@@ -260,7 +248,7 @@ def _floats(family: int, evidence: Evidence) -> Iterator[Form]:
     d = destination(half("50", "3"), "60", 54, d_size)
     yield form("ffma", 8, "16-18=6 32-33=1", d, a(51), b(52, neg="59"), c, one_wait("61-63"))
     d = destination(half("50", "3"), "60", 54, d_size, "66", bf="70")
-    options = flag("73", "sat"), Wait("61-63 77-79")
+    options = flag("73", "sat"), waits("61-63 77-79")
     ffma10 = a(51, bf="71", neg="65"), b(52, bf="72", neg="59")
     ffma12 = a(51, bf="71", abs="80", neg="65"), b(52, bf="72", abs="81", neg="59")
     yield form("ffma", 10, "16-18=6 32-33=2", d, *ffma10, c, *options)
@@ -287,9 +275,7 @@ def selects(evidence: Evidence) -> Iterator[Form]:
     yield Form("cmp", 10, f"{to_flag} 16 32-33=2", operands, evidence)
     x, y = third(41, size, "18"), third(73, size, "18")
     operands = [*operands, third(41, 1, True), third(73, 1, True)]
-    yield Form(
-        "sel", 10, "0-2=2 3 16-18=3 21-23=0 32-33=2", operands, Evidence.INFERRED, kind=Kind.SELECT
-    )
+    yield Form("sel", 10, "0-2=2 3 16-18=3 21-23=0 32-33=2", operands, Evidence.INFERRED)
 
     for low in ("!3 17", "!17"):
         for code, name in _EXTREMES.items():
@@ -308,7 +294,6 @@ def selects(evidence: Evidence) -> Iterator[Form]:
                 f"0-2=2 {low} 16 {bits}",
                 [*operands, SELECTS_FLOATS, wait],
                 evidence,
-                kind=Kind.SELECT,
                 merges=length == 8,
             )
 
@@ -328,9 +313,9 @@ def moves(evidence: Evidence) -> Iterator[Form]:
     operands = [destination("18"), SPECIAL_REGISTER, slot("29-31")]
     yield Form("get.sr", 4, "0-2=4 15 16-17=0 !19 20", operands, evidence, usual="24-27=6")
     operands = [destination("18"), Number("8-14"), slot("29-31")]
-    yield Form("get.state", 4, "0-2=4 15 16-17=0 19", operands, Evidence.INFERRED, reads=STATE)
+    yield Form("get.state", 4, "0-2=4 15 16-17=0 19", operands, Evidence.INFERRED)
 
 
 _CONSTANT_BITS = "8-14 33-36 42-43 48-59 25-31"
 CONSTANT = Either(Constant(_CONSTANT_BITS, "3", "<f"), Constant(_CONSTANT_BITS, "!3", "<e"))
-SPECIAL_REGISTER = Choice("8-14", {n: Value(s, (s,)) for n, s in _SPECIAL_REGISTERS.items()})
+SPECIAL_REGISTER = Choice("8-14", {n: Special(n) for n in range(128)})

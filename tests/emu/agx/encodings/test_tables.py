@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import emu
 from emu import guests
-from emu.agx import stream, text
-from emu.agx.meanings import MEANINGS
+from emu.agx.encodings import stream, text
+from emu.agx.encodings.meanings import MEANINGS
 
 both = pytest.mark.parametrize("isa", stream.ENCODINGS)
 
@@ -36,15 +36,15 @@ def test_each_row_can_be_reached_has_its_length_and_round_trips(isa):
         for raw in raws:
             decoded = encoding.decode(raw)
             assert form.size == encoding.length(raw, 0), (form.mnemonic, raw.hex())
-            usual = form.encode([value.text for value in decoded.values])
+            usual = form.encode(decoded.values)
             assert usual >> 8 * form.size == 0, raw.hex()
-            assert usual ^ decoded.word == form.unexplained(*decoded[1:]), raw.hex()
+            assert usual ^ decoded.word == decoded.unexplained(), raw.hex()
             assert shaders.assemble(text.spell_exactly(decoded, encoding), isa) == raw
 
 
-def test_each_known_name_has_a_meaning_and_no_other():
+def test_each_name_has_a_meaning_and_no_other():
     forms = [form for isa in stream.ENCODINGS for form in stream.encoding_named(isa).forms]
-    assert {form.mnemonic for form in forms if form.known} == set(MEANINGS)
+    assert {form.mnemonic for form in forms} | {"unknown", ".byte"} == set(MEANINGS)
 
 
 @both

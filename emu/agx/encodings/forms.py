@@ -1,16 +1,18 @@
 """A form is one row of an encoding's table: it drives decoding, text, assembly and effects."""
 
 from collections.abc import Callable, Iterable, Sequence
-from enum import Enum, IntEnum, auto
+from enum import Enum
 from functools import reduce
 from itertools import product
 from operator import or_
-from typing import NamedTuple
 
-from emu.agx.bits import pattern
-from emu.agx.operands import Operand, Role, Value
+from emu.agx.encodings.bits import pattern
+from emu.agx.encodings.meanings import JUMP_KINDS, MEANINGS, Kind
+from emu.agx.encodings.operands import UNUSUAL, Operand, Role
+from emu.agx.encodings.values import ABSENT, Option, Value
 
 LONGEST = 22
+_LEAVING_KINDS = JUMP_KINDS | {Kind.CALL, Kind.RETURN, Kind.END}
 
 
 class Evidence(Enum):
@@ -23,35 +25,12 @@ class Evidence(Enum):
     NAME_ONLY = "its purpose is published, but not its operands"
 
 
-class Kind(IntEnum):
-    COMPUTE = auto()
-    SELECT = auto()
-    LOAD = auto()
-    STORE = auto()
-    ATOMIC = auto()
-    BARRIER = auto()
-    PUSH = auto()
-    ELSE = auto()
-    WHILE = auto()  # retires lanes from a loop
-    POP = auto()
-    JUMP_ANY = auto()
-    JUMP_NONE = auto()
-    CALL = auto()
-    RETURN = auto()
-    END = auto()
-    DATA = auto()
-
-
-MASK_KINDS = frozenset({Kind.PUSH, Kind.ELSE, Kind.WHILE, Kind.POP})
-JUMP_KINDS = frozenset({Kind.JUMP_ANY, Kind.JUMP_NONE})
-_LEAVING_KINDS = JUMP_KINDS | {Kind.CALL, Kind.RETURN, Kind.END}
-
-
 class Form:
     """`fixed` bits tell the form from others. `usual` bits have no known meaning, but Apple's
     compiler sets them, so the assembler does too.
 
-    A form that `merges` may leave part of its result as it was.
+    A form that `merges` may leave part of its result as it was. `space` and `writes` are for
+    what its mnemonic's meaning leaves open.
     """
 
     def __init__(
@@ -63,9 +42,7 @@ class Form:
         evidence: Evidence,
         *,
         usual: str = "",
-        kind: Kind = Kind.COMPUTE,
         space: str | None = None,
-        reads: tuple[str, ...] = (),
         writes: tuple[str, ...] = (),
         merges: bool = False,
     ) -> None:
@@ -74,51 +51,41 @@ class Form:
         self.operands = sorted(operands, key=_place_in_text)
         self.sized_name = f"{mnemonic}/{size}"
         self.positional = sum(not operand.is_option for operand in operands)
-        self.kind, self.space, self.merges = kind, space, merges
-        self.reads = reads + (("exec",) if kind in MASK_KINDS | JUMP_KINDS else ())
-        self.writes = writes + (("exec",) if kind in MASK_KINDS else ())
-        self.known = evidence is not Evidence.NAME_ONLY
-        self._decoders = [(operand.values, operand.mask) for operand in self.operands]
+        self.known, self.merges = evidence is not Evidence.NAME_ONLY, merges
+        self.meaning = meaning = MEANINGS[mnemonic]
+        self.kind, self.space = meaning.kind, space or meaning.space
+        self.reads, self.writes = meaning.reads if self.known else (), writes + meaning.writes
+        self._decoders = [(operand.readings, operand.mask) for operand in self.operands]
         self.place_of = {operand.role: n for n, operand in enumerate(self.operands)}
 
-    def decode(self, word: int) -> list[Value] | None:
-        values = []
-        for known, mask in self._decoders:
-            if (value := known[word & mask]) is None:
+    def decode(self, word: int) -> "Decoded | None":
+        values, explained = [], self.fixed.mask
+        for readings, mask in self._decoders:
+            if (reading := readings[word & mask]) is None:
                 return None
-            values.append(value)
-        return values
+            values.append(reading[0])
+            explained |= reading[1]
+        return Decoded(self, word, values, explained)
 
-    def arrange(self, texts: Sequence[str]) -> list[str] | None:
-        """One text for each operand, from those that were written, if their number fits."""
-        arranged, options = list(texts[: self.positional]), list(texts[self.positional :])
+    def arrange(self, values: Sequence[Value]) -> list[Value] | None:
+        """One value for each operand, from those that were written, if their number fits."""
+        arranged, options = list(values[: self.positional]), list(values[self.positional :])
         if len(arranged) < self.positional:
             return None
         for operand in self.operands[self.positional :]:
-            text = next((text for text in options if operand.encodings[text]), "")
-            arranged.append(text)
-            if text:
-                options.remove(text)
+            place = next((n for n, one in enumerate(options) if operand.encodings[one]), None)
+            arranged.append(ABSENT if place is None else options.pop(place))
         return None if options else arranged
 
-    def unexplained(self, word: int, values: Sequence[Value]) -> int:
-        """The bits in which a word differs from what the form and its operands say."""
-        explained = self.fixed.mask
-        for value in values:
-            explained |= value.explains
-        if explained >= 0:
-            return (word ^ self.usual) & ~explained
-        return word ^ (self.encode([value.text for value in values]) or 0)
-
-    def encode(self, texts: Iterable[str]) -> int | None:
-        """The word for arranged texts. Operands that share bits must agree on them."""
-        pairs = zip(self.operands, texts, strict=True)
-        for choice in product(*[operand.encodings[text] for operand, text in pairs]):
+    def encode(self, values: Iterable[Value]) -> int | None:
+        """The word for arranged values. Operands that share bits must agree on them."""
+        pairs = zip(self.operands, values, strict=True)
+        for choice in product(*[operand.encodings[value] for operand, value in pairs]):
             word, decided = self.fixed
-            for value, mask in choice:
-                if (word ^ value) & decided & mask:
+            for bits, mask in choice:
+                if (word ^ bits) & decided & mask:
                     break
-                word |= value
+                word |= bits
                 decided |= mask
             else:
                 return word | self.usual & ~decided
@@ -129,18 +96,38 @@ def _place_in_text(operand: Operand) -> tuple[bool, bool, bool]:
     return operand.is_option, operand.role is Role.SLOT, operand.role is Role.WAIT
 
 
-class Decoded(NamedTuple):
-    form: Form
-    word: int
-    values: Sequence[Value]
+class Decoded:
+    """An instruction, with a value for each operand of its form."""
+
+    __slots__ = ("_explained", "form", "values", "word")
+
+    def __init__(
+        self, form: Form, word: int, values: Sequence[Value] = (), explained: int = 0
+    ) -> None:
+        self.form, self.word, self.values, self._explained = form, word, values, explained
+
+    def operands(self, role: Role) -> list[Value]:
+        """Its results or its sources, say, in the order of its text and without options."""
+        pairs = zip(self.form.operands[: self.form.positional], self.values, strict=False)
+        return [value for operand, value in pairs if operand.role is role]
+
+    @property
+    def options(self) -> dict[str, int | str]:
+        """Those that are not at their defaults."""
+        return {value.name: value.setting for value in self.values if isinstance(value, Option)}
 
     def number(self, role: Role) -> int | None:
         place = self.form.place_of.get(role)
         return None if place is None else self.values[place].number
 
     def storage(self, role: Role) -> list[str]:
-        pairs = zip(self.form.operands, self.values, strict=True)
-        return [name for operand, value in pairs if operand.role is role for name in value.storage]
+        return [name for value in self.operands(role) for name in value.storage]
+
+    def unexplained(self) -> int:
+        """The bits in which the word differs from what the form and its operands say."""
+        if self._explained == UNUSUAL:
+            return self.word ^ (self.form.encode(self.values) or 0)
+        return (self.word ^ self.form.usual) & ~self._explained
 
 
 # The length of the instruction at an offset, or None for a pattern that no source gives one for.
@@ -169,23 +156,20 @@ class Encoding:
         self.groups = {key: _Group(members) for key, members in groups.items()}
 
     def decode(self, raw: bytes) -> Decoded:
-        return Decoded(*self.match(raw))
-
-    def match(self, raw: bytes) -> tuple[Form, int, Sequence[Value]]:
-        """The parts of `Decoded` for one whole instruction. The first row that fits decides."""
+        """One whole instruction. The first row that fits decides."""
         word = int.from_bytes(raw, "little")
         if (group := self.groups.get((len(raw), raw[0] & 7))) is not None:
             for form in group[word & group.mask]:
-                if (values := form.decode(word)) is not None:
-                    return form, word, values
-        return UNKNOWN[len(raw)], word, ()
+                if (decoded := form.decode(word)) is not None:
+                    return decoded
+        return Decoded(UNKNOWN[len(raw)], word)
 
     def encode(
-        self, mnemonic: str, texts: Sequence[str], size: int | None = None
+        self, mnemonic: str, values: Sequence[Value], size: int | None = None
     ) -> tuple[Form, int] | None:
         """The shortest form that can say this, or the first of the given size, and its word."""
         for form in self.by_mnemonic[mnemonic]:
-            if size in (None, form.size) and (arranged := form.arrange(texts)) is not None:
+            if size in (None, form.size) and (arranged := form.arrange(values)) is not None:
                 word = form.encode(arranged)
                 if word is not None:
                     return form, word

@@ -5,104 +5,31 @@ and one that needs an active lane always is, until its loop has had its rounds.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
-from emu.agx.forms import JUMP_KINDS, Kind
-from emu.agx.operands import Role, slots_in
-from emu.agx.routines import ShaderRoutine
-from emu.errors import Fault, InputError, UsageError
+from emu.agx.analysis.routines import ShaderRoutine
+from emu.agx.encodings.meanings import JUMP_KINDS, Kind
+from emu.agx.encodings.operands import Role
+from emu.agx.encodings.values import slots_in
+from emu.errors import Fault
 from emu.instrument.args import Arg, ArgKind
 from emu.instrument.context import Frame
-from emu.instrument.guest import Host, Machine
-from emu.instrument.image import Image, Instruction
-from emu.instrument.journal import Step
+from emu.instrument.image import Instruction
 from emu.instrument.probes import Probe, ProbeTable
 from emu.instrument.runs import Run
 
-DEFAULT_LOOP_TRIPS = 2
-DEFAULT_BUDGET = 5_000_000
 
-
+@dataclass
 class Tally:
     """What the walks of a machine have met."""
 
-    def __init__(self) -> None:
-        self.instructions = self.known = self.deepest_mask = 0
-        self.loads = self.waits = self.most_outstanding = 0
-
-
-class ShaderMachine(Machine):
-    def __init__(
-        self,
-        host: Host,
-        image: Image,
-        walks: Mapping[str, Sequence[ShaderRoutine]],
-        loop_trips: int = DEFAULT_LOOP_TRIPS,
-        max_instructions: int = DEFAULT_BUDGET,
-    ) -> None:
-        super().__init__(host)
-        self.settings = {"loop_trips": loop_trips, "max_instructions": max_instructions}
-        for name, value in self.settings.items():
-            _check_count(name, value)
-        self._walks, self._tally = walks, Tally()
-        host.instrumentation.add_image(image)
-
-    def run(self, entry_point: str, **inputs: Any) -> Run:
-        for name in inputs:
-            raise UsageError(f"a shader's walk computes no values, so it takes no {name}")
-        return cast(Run, self.do({"do": "walk", "entry_point": entry_point}))
-
-    def run_job(self, entry_point: str, **flags: Any) -> None:
-        repeat = flags.pop("repeat", 1)
-        _check_count("repeat", repeat)
-        for done in range(repeat):
-            self.run(entry_point, **flags)
-            if done % 256 == 255:
-                self.host.progress(done / repeat)
-
-    def perform(self, step: Step) -> Run:
-        entry_point = step.get("entry_point")
-        if (
-            step.get("do") != "walk"
-            or not isinstance(entry_point, str)
-            or entry_point not in self._walks
-        ):
-            raise InputError("a saved step is not a walk of this shader")
-        instrumentation = self.host.instrumentation
-        run = Run(instrumentation.invocations, entry_point)
-        probes = instrumentation.probes if instrumentation.watches(run.index) else ProbeTable()
-        walk = _Walk(run, probes, self._tally, **self.settings)
-        instrumentation.start(run)
-        try:
-            for routine in self._walks[entry_point]:
-                walk.through(routine)
-        except Fault as fault:
-            run.fault, fault.invocation = fault, run.index
-        self._tally.instructions += run.instructions
-        instrumentation.end(run)
-        if run.fault:
-            raise run.fault
-        return run
-
-    def summary(self) -> dict[str, Any]:
-        tally, trips = self._tally, self.settings["loop_trips"]
-        return {
-            "counts": f"structural: both sides of each condition, and {trips} rounds of each loop",
-            "known_share": round(tally.known / tally.instructions, 4)
-            if tally.instructions
-            else None,
-            "deepest_mask": tally.deepest_mask,
-            "scoreboard": {
-                "loads": tally.loads,
-                "waits": tally.waits,
-                "most_outstanding": tally.most_outstanding,
-            },
-        }
-
-
-def _check_count(name: str, value: object) -> None:
-    if not isinstance(value, int) or value < 1:
-        raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}")
+    instructions: int = 0
+    known: int = 0
+    deepest_mask: int = 0
+    loads: int = 0
+    waits: int = 0
+    most_outstanding: int = 0
 
 
 class _Caller(NamedTuple):
@@ -111,7 +38,7 @@ class _Caller(NamedTuple):
     masks: int  # how many regions its own callers have open
 
 
-class _Walk:
+class Walk:
     """One invocation."""
 
     def __init__(

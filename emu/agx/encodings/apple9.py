@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from emu.agx import compact, lengths
-from emu.agx.compact import STAGED, STATE, WIDE_ATOMIC, ZERO, destination, first, second, third
-from emu.agx.forms import Encoding, Evidence, Form, Kind
-from emu.agx.operands import (
+from emu.agx.encodings import compact, lengths
+from emu.agx.encodings.compact import WIDE_ATOMIC, ZERO, destination, first, second, third
+from emu.agx.encodings.forms import Encoding, Evidence, Form
+from emu.agx.encodings.meanings import STATE
+from emu.agx.encodings.operands import (
     Choice,
     Either,
     Halves,
@@ -16,17 +17,19 @@ from emu.agx.operands import (
     Size,
     SmallFloat,
     Target,
-    Wait,
     by_bit,
     flag,
     one_wait,
+    option,
     result,
     slot,
+    waits,
 )
+from emu.agx.encodings.values import ABSENT, Option
 
 HARDWARE, INFERRED, NAME_ONLY = Evidence.HARDWARE, Evidence.INFERRED, Evidence.NAME_ONLY
 
-_WAIT = Wait("12-17")
+_WAIT = waits("12-17")
 
 
 def _long(
@@ -37,9 +40,7 @@ def _long(
     *,
     when: str = "",
     usual: str = "",
-    kind: Kind = Kind.COMPUTE,
     space: str | None = None,
-    reads: tuple[str, ...] = (),
     writes: tuple[str, ...] = (),
 ) -> Form:
     """A form of family 7, whose opcode gives its length and which can wait for any slots."""
@@ -51,10 +52,8 @@ def _long(
         f"0-10={opcode} 18-19=1 {when}",
         [*operands, _WAIT],
         evidence,
-        usual=usual if kind in (Kind.ELSE, Kind.POP) else f"20-23=5 {usual}",
-        kind=kind,
+        usual=usual if mnemonic in ("else", "pop") else f"20-23=5 {usual}",
         space=space,
-        reads=reads,
         writes=writes,
     )
 
@@ -100,7 +99,7 @@ def _integers() -> Iterator[Form]:
         _from(41, _up_to_64(61), 65, 72, sx="73"),
         _from(50, _up_to_64(63), 66, 74, sx="75"),
     )
-    shift = Choice("62 76", {0: "lsl=4", 1: "lsl=1", 2: "lsl=2", 3: "lsl=3"})
+    shift = option("lsl", "62 76", {0: 4, 1: 1, 2: 2, 3: 3})
     for name, opcode in (("iadd", 0x19F), ("isub", 0x11F)):
         yield _long(name, opcode, [*narrow, narrow_b, flag("62", "sat")], when="!60 64", usual="68")
         yield _long(name, opcode, [*narrow, narrow_b, shift], when="!60 !64", usual="68")
@@ -165,12 +164,7 @@ def _float_functions() -> Iterator[Form]:
     kinds = Choice(
         "62-64", {0: "u32", 5: "s32", 1: "s8", 2: "u8", 3: "s16", 4: "u16", 6: "u8", 7: "s16"}
     )
-    operands = [
-        _to(by_bit("50")),
-        _from_float(41, 51, 53, 59),
-        kinds,
-        Choice("65", {1: "", 0: "rte"}),
-    ]
+    operands = [_to(by_bit("50")), _from_float(41, 51, 53, 59), kinds, flag("!65", "rte")]
     yield _long("cvt.f2i", 0x727, operands, usual="55")
     operands = [_to(by_bit("50")), _from(41, by_bit("51"), 53, 61)]
     options = flag("62", "signed"), flag("52", "byte"), flag("60", "rtz")
@@ -215,12 +209,9 @@ def _data(at: int) -> tuple[Operand, list[Operand]]:
     halves = counts | {32 + code: n + 1 >> 1 for code, n in counts.items()}
     words = {kind + code: 2 * n for kind in (16, 48) for code, n in counts.items()}
     data = Either(Registers("r", "24-31", (bits, words)), Halves("r", "24-31", (bits, halves)))
-    kind = Choice(f"{at + 4}-{at + 5}", {1: "", 0: "i16", 2: "i8", 3: ""})
-    elements = {
-        code: "" if "xyzw".startswith(names) else f"elements={names}"
-        for code, names in _ELEMENTS.items()
-    }
-    return data, [kind, Choice(f"{at}-{at + 3}", elements)]
+    kind = Choice(f"{at + 4}-{at + 5}", {1: ABSENT, 0: Option("i16"), 2: Option("i8"), 3: ABSENT})
+    elements = {n: "" if "xyzw".startswith(names) else names for n, names in _ELEMENTS.items()}
+    return data, [kind, option("elements", f"{at}-{at + 3}", elements)]
 
 
 def _device_address(at: int, last: str, constant_bits: str) -> list[Operand]:
@@ -237,31 +228,27 @@ def _device_address(at: int, last: str, constant_bits: str) -> list[Operand]:
         ),
         compact.scale(f"{at + 22}-{at + 24}", (16, 1, 2, 4, 8)),
         Number(f"{at + 2}-{at + 17}", name="offset", signed=True),
-        Choice(str(at + 19), {1: "", 0: "coherent"}),
+        flag(f"!{at + 19}", "coherent"),
     ]
 
 
 def _memory() -> Iterator[Form]:
     data, options = _data(64)
     operands = [result(data), *_device_address(75, "47", "47-48"), *options, slot("70-72")]
-    yield _long("ld.dev", 0x067, operands, kind=Kind.LOAD, space="device")
+    yield _long("ld.dev", 0x067, operands)
     operands = [data, *_device_address(73, "48", "47-48"), *options]
-    yield _long("st.dev", 0x0E7, operands, kind=Kind.STORE, space="device")
+    yield _long("st.dev", 0x0E7, operands)
 
     data, options = _data(66)
     index = Either(Registers("r", "41-48", 1, "55"), Number("41-48", "!55"))
     address = Registers("u", "32-39", 1), index
     operands = [result(data), *address, *options, slot("72-74")]
-    yield _long(
-        "ld.tg", 0x267, operands, INFERRED, kind=Kind.LOAD, space="threadgroup", usual="75 94"
-    )
+    yield _long("ld.tg", 0x267, operands, INFERRED, usual="75 94")
     operands = [data, *address, *options]
-    yield _long(
-        "st.tg", 0x2E7, operands, INFERRED, kind=Kind.STORE, space="threadgroup", usual="73 92"
-    )
+    yield _long("st.tg", 0x2E7, operands, INFERRED, usual="73 92")
 
     yield from _atomics()
-    yield _long("barrier", 0x407, [], kind=Kind.BARRIER, usual="24-39=0x961")
+    yield _long("barrier", 0x407, [], usual="24-39=0x961")
 
 
 def _atomics() -> Iterator[Form]:
@@ -300,7 +287,6 @@ def _atomics() -> Iterator[Form]:
             INFERRED,
             when=when,
             usual="" if writes else "78",
-            kind=Kind.ATOMIC,
             space="device",
             writes=writes,
         )
@@ -319,7 +305,6 @@ def _atomics() -> Iterator[Form]:
             INFERRED,
             when=f"47-63=0 {when}",
             usual="68",
-            kind=Kind.ATOMIC,
             space="threadgroup",
         )
 
@@ -359,39 +344,25 @@ def _across_lanes() -> Iterator[Form]:
 
 def _graphics() -> Iterator[Form]:
     texels = result(Registers("r", "_ 3-7", ("26-28", {6: 8, 0: 2, 1: 8, 3: 8, 5: 8, 7: 8})))
-    gathered = {0: "", 6: "", **{2 * n + 1: f"gather={c}" for n, c in enumerate("rgba")}}
-    operands = [texels, Choice("26-28", gathered), Number("48-55", name="mode")]
-    yield Form(
-        "tex",
-        14,
-        "0-2=5 16-23=0x0c",
-        operands,
-        INFERRED,
-        usual="15 29-31=5 96",
-        kind=Kind.LOAD,
-        space="texture",
-        reads=STAGED,
-    )
-    yield _long("st.tex", 0x0D7, [], INFERRED, kind=Kind.STORE, space="texture", reads=STAGED)
+    gathered = {0: "", 6: "", **{2 * n + 1: c for n, c in enumerate("rgba")}}
+    operands = [texels, option("gather", "26-28", gathered), Number("48-55", name="mode")]
+    yield Form("tex", 14, "0-2=5 16-23=0x0c", operands, INFERRED, usual="15 29-31=5 96")
+    yield _long("st.tex", 0x0D7, [], INFERRED)
     operands = [Registers("u", "24-31", 2), Number("37-40")]
-    yield _long("st.vary", 0x657, operands, kind=Kind.STORE, space="varying", usual="46")
+    yield _long("st.vary", 0x657, operands, usual="46")
     yield _long("iter", 0x52F, [_to(2), Number("41-47")], when="56-71=0x1002")
     operands = [_to(2), Registers("r", "41-48", 2, keep="49")]
     for opcode in (0x537, 0x737):
         axis = Choice("9", {0: "x", 1: "y"})
         yield _long("deriv", opcode, [*operands, axis], INFERRED, when="50-63=0x1024")
     pixel, target = Registers("r", "24-31", 2), Number("41-47", name="target")
-    yield _long(
-        "st.tile", 0x6E7, [pixel, target], when="48-62=0x4e01", kind=Kind.STORE, space="tile"
-    )
+    yield _long("st.tile", 0x6E7, [pixel, target], when="48-62=0x4e01")
     operands = [result(pixel), target, slot("63-65")]
-    yield _long(
-        "ld.tile", 0x667, operands, INFERRED, when="48-62=0x4e01", kind=Kind.LOAD, space="tile"
-    )
+    yield _long("ld.tile", 0x667, operands, INFERRED, when="48-62=0x4e01")
     scope = [Number("24-39", name="scope")]
-    yield _long("tile.acquire", 0x287, scope, kind=Kind.BARRIER)
-    yield _long("tile.release", 0x207, scope, kind=Kind.BARRIER)
-    yield _long("sample.mask", 0x457, [], INFERRED, reads=STAGED)
+    yield _long("tile.acquire", 0x287, scope)
+    yield _long("tile.release", 0x207, scope)
+    yield _long("sample.mask", 0x457, [], INFERRED)
     yield _long("cube.face", 0x117, [], NAME_ONLY)
     layer = [_to(2), Registers("r", "41-48", 1)]
     yield _long("tex.layer", 0x517, layer, INFERRED, when="49-63=0 64-87=0x4c0f0")
@@ -403,20 +374,20 @@ def _graphics() -> Iterator[Form]:
 
 def _control() -> Iterator[Form]:
     lanes = compact.lane_condition("26-29"), compact.levels("24-25", range(4))
-    yield _long("push", 0x50F, lanes, kind=Kind.PUSH)
-    yield _long("else", 0x40F, lanes, kind=Kind.ELSE)
-    yield _long("while", 0x48F, lanes, kind=Kind.WHILE)
+    yield _long("push", 0x50F, lanes)
+    yield _long("else", 0x40F, lanes)
+    yield _long("while", 0x48F, lanes)
     count = Number("24-39", role=Role.LEVELS)
-    yield _long("break", 0x58F, [count, Number("40-47", name="loops")], kind=Kind.WHILE)
-    yield _long("pop", 0x60F, [count], kind=Kind.POP)
+    yield _long("break", 0x58F, [count, Number("40-47", name="loops")])
+    yield _long("pop", 0x60F, [count])
     target = [Target("24-71")]
-    yield _long("jmp.any", 0x00F, target, kind=Kind.JUMP_ANY)
-    yield _long("jmp.none", 0x10F, target, kind=Kind.JUMP_NONE)
-    yield _long("call", 0x08F, target, kind=Kind.CALL)
-    yield _long("ret", 0x28F, [], kind=Kind.RETURN)
-    yield Form("end", 4, "0-15=0x0e", [], HARDWARE, kind=Kind.END)
+    yield _long("jmp.any", 0x00F, target)
+    yield _long("jmp.none", 0x10F, target)
+    yield _long("call", 0x08F, target)
+    yield _long("ret", 0x28F, [])
+    yield Form("end", 4, "0-15=0x0e", [], HARDWARE)
     yield Form("nop", 2, "0-15=6", [], HARDWARE)
-    yield Form("wait", 2, "0-9=6", [Wait("10-15")], HARDWARE)
+    yield Form("wait", 2, "0-9=6", [waits("10-15")], HARDWARE)
 
 
 def _compact() -> Iterator[Form]:
@@ -431,14 +402,14 @@ def _compact() -> Iterator[Form]:
     operands = [destination("18", "60"), compact.SPECIAL_REGISTER, slot("29-31")]
     yield Form("get.sr", 8, "0-2=4 15 16-17=1 !19 20", operands, HARDWARE, usual="24-27=6")
     operands = [destination("18"), Number("8-14"), slot("29-31"), one_wait("45-47")]
-    yield Form("get.state", 8, "0-2=4 15 16-17=1 19", operands, HARDWARE, reads=STATE)
+    yield Form("get.state", 8, "0-2=4 15 16-17=1 19", operands, HARDWARE)
 
     size = by_bit("17")
     compared = (
         first(51, by_bit("8"), "50", bf="87", abs="96", neg="65"),
         second(52, by_bit("24"), "50", bf="88", abs="97", neg="59"),
     )
-    wait = Wait("61-63 93-95")
+    wait = waits("61-63 93-95")
     operands = [compact.flag_result("5-7"), compact.condition("48-50 34", "4"), *compared, wait]
     yield Form("cmp", 14, "0-2=2 3 16-18=3 21-23=1 32-33=3", operands, INFERRED)
     operands = [
@@ -446,9 +417,9 @@ def _compact() -> Iterator[Form]:
         *(third(41, size, "18"), third(73, size, "18"), compact.SELECTS_FLOATS, wait),
     ]
     for low in ("!3 17", "!17"):
-        yield Form("sel", 14, f"0-2=2 {low} 16 32-33=3", operands, HARDWARE, kind=Kind.SELECT)
+        yield Form("sel", 14, f"0-2=2 {low} 16 32-33=3", operands, HARDWARE)
 
-    to, wait = destination("34", "44", 38, top="50"), Wait("45-47 61-63")
+    to, wait = destination("34", "44", 38, top="50"), waits("45-47 61-63")
     a, b = first(35, by_bit("8"), True), second(36, by_bit("24"), True)
     rows: list[tuple[int, str, list[Operand]]] = [
         *((table, name, [to, a, b]) for table, name in compact.BITWISE.items()),

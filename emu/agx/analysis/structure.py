@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from emu.agx.forms import JUMP_KINDS, MASK_KINDS, Decoded, Kind
-from emu.agx.operands import Role
+from emu.agx.encodings.forms import Decoded
+from emu.agx.encodings.meanings import JUMP_KINDS, MASK_KINDS, Kind
+from emu.agx.encodings.operands import Role
 
 # A read lists at most this many of the writes that may reach it: the latest.
 MOST_WRITERS = 16

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
-from emu.agx.forms import Encoding, Form
-from emu.agx.operands import Role
-from emu.agx.stream import ENCODINGS, encoding_for, encoding_named
+from emu.agx.encodings.forms import Encoding, Form
+from emu.agx.encodings.operands import Role
+from emu.agx.encodings.stream import ENCODINGS, encoding_for, encoding_named
+from emu.agx.encodings.values import Distance, Integer, Option, Real, Register, Value, Waits
 from emu.errors import InputError, UsageError, unknown_name
 
 _COMMENT = re.compile(r";|//|#")
@@ -14,6 +17,8 @@ _LABEL = re.compile(r"\s*([A-Za-z_$.][\w$.]*):")
 _WORD = re.compile(r"\S+")
 _OPERAND = re.compile(r"[^,\s](?:[^,]*[^,\s])?")
 _UNEXPLAINED = re.compile(r"\{\s*m\s*:\s*(0x[0-9a-f]{1,64})\s*\}\s*", re.IGNORECASE)
+_REGISTERS = re.compile(r"([ru])(\d{1,3})([lh]?)(?:\.\.\1(\d{1,3})([lh]?))?((?:\.[a-z]+)*)")
+_WAITS = re.compile(r"wait=(\d(?:\+\d)*)")
 
 
 class _Token(NamedTuple):
@@ -30,6 +35,29 @@ class _Statement(NamedTuple):
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:
     return _Assembler(name, encoding_for(isa)).assemble(text)
+
+
+@lru_cache(1 << 16)
+def _parse(typed: str) -> Value:
+    """What is none of these is a bare word, which equals the table's value of that spelling."""
+    text = "".join(typed.lower().split())
+    if found := _REGISTERS.fullmatch(text):
+        first = 2 * int(found[2]) + (found[3] == "h")
+        last_number, last_half = found.group(4, 5) if found[4] else found.group(2, 3)
+        if (count := 2 * int(last_number) + (last_half != "l") - first + 1) > 0:
+            return Register(found[1], first, count, tuple(found[6].split(".")[1:]))
+    if found := _WAITS.fullmatch(text):
+        return Waits(sum({1 << int(slot) for slot in found[1].split("+")}))
+    name, equals, digits = text.rpartition("=")
+    with suppress(ValueError):
+        if text.startswith((".+", ".-")):
+            return Distance(int(text[1:], 0))
+        number = int(digits, 10 if digits.isdigit() else 0)
+        if text != "-0":  # only a float has that sign
+            return Option(name, number) if equals else Integer(number)
+    with suppress(ValueError):
+        return Real(float(text))
+    return Value(text)
 
 
 class _Assembler:
@@ -109,14 +137,14 @@ class _Assembler:
         forms = [f for f in encoding.by_mnemonic[mnemonic] if not slash or str(f.size) == size]
         if not forms:
             self._fail(statement.name, f"{mnemonic} has no form of {size} bytes")
-        texts = ["".join(token.text.lower().split()) for token in statement.operands]
-        if texts and Role.TARGET in forms[0].place_of and not texts[0].startswith((".+", ".-")):
-            texts[0] = f".{self._address(statement.operands[0]) - pc:+#x}" if resolve else ".+0"
+        values = [_parse(token.text) for token in statement.operands]
+        if values and Role.TARGET in forms[0].place_of and not isinstance(values[0], Distance):
+            values[0] = Distance(self._address(statement.operands[0]) - pc if resolve else 0)
             if not resolve:
                 self.jumps.append((pc, statement))
-        choice = encoding.encode(mnemonic, texts, forms[0].size if slash else None)
+        choice = encoding.encode(mnemonic, values, forms[0].size if slash else None)
         if choice is None:
-            self._explain(statement, texts, forms)
+            self._explain(statement, values, forms)
         form, word = choice
         word ^= statement.unexplained
         raw = word.to_bytes(32, "little")
@@ -129,13 +157,13 @@ class _Assembler:
             self._fail(label, unknown_name("label", label.text, self.labels))
         return self.labels[label.text]
 
-    def _explain(self, statement: _Statement, texts: list[str], forms: list[Form]) -> NoReturn:
+    def _explain(self, statement: _Statement, values: list[Value], forms: list[Form]) -> NoReturn:
         """Point at the first operand that no form takes in its place."""
         mnemonic = forms[0].mnemonic
         least = min(form.positional for form in forms)
-        if len(texts) < least:
-            self._fail(statement.name, f"{mnemonic} takes {least} operands, not {len(texts)}")
-        for place, (token, text) in enumerate(zip(statement.operands, texts, strict=True)):
+        if len(values) < least:
+            self._fail(statement.name, f"{mnemonic} takes {least} operands, not {len(values)}")
+        for place, (token, value) in enumerate(zip(statement.operands, values, strict=True)):
             candidates = (
                 operand
                 for form in forms
@@ -143,7 +171,7 @@ class _Assembler:
                 if operand.is_option == (place >= form.positional)
                 and (operand.is_option or operand is form.operands[place])
             )
-            if not any(operand.encodings[text] for operand in candidates):
+            if not any(operand.encodings[value] for operand in candidates):
                 self._fail(token, f"{mnemonic} cannot take {token.text!r} as operand {place + 1}")
         self._fail(statement.name, f"no one form of {mnemonic} takes all of these operands")
 

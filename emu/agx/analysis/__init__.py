@@ -1,0 +1,1 @@
+"""What can be told of decoded code without running it."""

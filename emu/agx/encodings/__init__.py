@@ -1,0 +1,1 @@
+"""Bytes to decoded instructions and back, and their text."""
