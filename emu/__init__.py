@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from emu import jit as jit
     from emu.errors import Error as Error
     from emu.errors import Fault as Fault
     from emu.errors import InputError as InputError
@@ -89,10 +90,12 @@ _EXPORTS = {
     "session": ("Session",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "jit"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "jit":
+        return import_module("emu.jit")
     if name not in _HOMES:
         raise AttributeError(f"module 'emu' has no attribute {name!r}")
     return getattr(import_module(f"emu.{_HOMES[name]}"), name)

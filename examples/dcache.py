@@ -1,8 +1,47 @@
 """A data-cache simulator, after Pin's dcache: emu run -t dcache.py:size=16384 -- /bin/ls"""
 
-from collections import Counter, defaultdict
+from emu import Arg, IPoint, Tool, UsageError, jit, table
 
-from emu import Arg, IPoint, Tool, UsageError, table
+
+class Cache(jit.Record):
+    """Its compiled methods run as native code, with no call to Python for each access."""
+
+    line: jit.u64
+    ways: jit.u64
+    sets: jit.u64
+    held: jit.Array[jit.u64]  # for each set, its line numbers plus 1, the most recently used first
+    accesses: jit.Array[jit.u64]  # loads, then stores
+    misses: jit.Array[jit.u64]
+
+    def __init__(self, size, line, ways):
+        self.line, self.ways, self.sets = line, ways, size // (line * ways)
+        self.held = jit.array(jit.u64, size // line)
+        self.accesses, self.misses = jit.array(jit.u64, 2), jit.array(jit.u64, 2)
+
+    @jit.compiled
+    def access(self, site: "Site", address: int, size: int, is_write: int) -> None:
+        missed = False
+        for line in range(address // self.line, (address + size - 1) // self.line + 1):
+            missed |= self.is_miss(line)
+        self.accesses[is_write] += 1
+        self.misses[is_write] += missed
+        site.misses += missed
+
+    @jit.compiled
+    def is_miss(self, line: int) -> bool:
+        first, moving = line % self.sets * self.ways, line + 1
+        for way in range(first, first + self.ways):
+            self.held[way], moving = moving, self.held[way]
+            if moving == line + 1:
+                return False
+        return True
+
+
+class Site(jit.Record):
+    misses: jit.u64
+
+    def __init__(self, ins):
+        self.ins = ins
 
 
 class DCache(Tool):
@@ -17,46 +56,23 @@ class DCache(Tool):
     def __init__(self, size: int = 32768, line: int = 64, ways: int = 8, top: int = 10):
         if min(size, line, ways) < 1 or size % (line * ways):
             raise UsageError("dcache: size must be a multiple of line * ways, and all above 0")
-        self.line, self.ways, self.top = line, ways, top
-        self.set_count = size // (line * ways)
-        self.sets = defaultdict(list)  # of line numbers, the most recently used last
-        self.accesses, self.misses, self.misses_at = Counter(), Counter(), Counter()
-        self.instructions = {}
-        # Records are written inline and arrive in batches, which beats a call for each access.
-        self.rows = self.buffer(self.simulate)
+        self.cache, self.top, self.sites = Cache(size, line, ways), top, []
 
     def on_ins(self, ins):
         if ins.is_load or ins.is_store:
-            self.instructions[ins.pc] = ins
-            ins.insert_record(
-                IPoint.BEFORE, self.rows, Arg.PC, Arg.MEM_ADDRESS, Arg.MEM_SIZE, Arg.MEM_IS_WRITE
-            )
-
-    def simulate(self, rows):
-        for pc, address, size, is_write in rows.tolist():
-            lines = range(address // self.line, (address + size - 1) // self.line + 1)
-            self.accesses[is_write] += 1
-            if sum(map(self.is_miss, lines)):
-                self.misses[is_write] += 1
-                self.misses_at[pc] += 1
-
-    def is_miss(self, line):
-        held = self.sets[line % self.set_count]
-        missed = line not in held
-        if not missed:
-            held.remove(line)
-        elif len(held) == self.ways:
-            del held[0]
-        held.append(line)
-        return missed
+            self.sites.append(site := Site(ins))
+            access = Arg.MEM_ADDRESS, Arg.MEM_SIZE, Arg.MEM_IS_WRITE
+            ins.insert_call(IPoint.BEFORE, self.cache.access, site, *access)
 
     def finish(self):
+        cache, worst = self.cache, sorted(self.sites, key=lambda site: -site.misses)[: self.top]
         return {
-            "loads": {"accesses": self.accesses[0], "misses": self.misses[0]},
-            "stores": {"accesses": self.accesses[1], "misses": self.misses[1]},
+            "loads": {"accesses": cache.accesses[0], "misses": cache.misses[0]},
+            "stores": {"accesses": cache.accesses[1], "misses": cache.misses[1]},
             "worst": [
-                {"misses": misses, "pc": pc, "where": self.where(self.instructions[pc])}
-                for pc, misses in self.misses_at.most_common(self.top)
+                {"misses": site.misses, "pc": site.ins.pc, "where": self.where(site.ins)}
+                for site in worst
+                if site.misses
             ],
         }
 

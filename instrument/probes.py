@@ -19,6 +19,7 @@ from emu.instrument.args import (
     evaluate,
 )
 from emu.instrument.storage import Buffer, Counter
+from emu.jit.units import direct_call
 
 
 class IPoint(Enum):
@@ -88,6 +89,13 @@ class Call(Probe):
     ) -> None:
         super().__init__(args, when)
         self.function = function
+
+    @property
+    def native(self) -> tuple[int, list[Expression | int]] | None:
+        """The address and words to call, if the function is compiled and needs no Python object."""
+        if self.takes_context:
+            return None
+        return direct_call(self.function, self.args, Expression)
 
     def act(self, *values: Any) -> None:
         self.function(*values)

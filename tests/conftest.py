@@ -9,6 +9,8 @@ settings.register_profile(
     "emu", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("emu")
+# Compiled code is kept with the checkout, and out of the user's own cache.
+os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"{__file__}/../../.pytest_cache/code")
 
 
 @pytest.fixture(params=["python", "llvm"])

@@ -26,7 +26,7 @@ def emu_imports(folder):
 
 @pytest.mark.parametrize("folder", ["loaders", "instrument"])
 def test_the_lower_layers_import_errors_alone(folder):
-    allowed = (f"emu.{folder}.", "emu.errors.")
+    allowed = (f"emu.{folder}.", "emu.errors.", "emu.jit.")
     assert [found for found in emu_imports(folder) if not found[1].startswith(allowed)] == []
 
 

@@ -1,0 +1,1 @@
+"""Typed Python to LLVM assembly. It is imported only when the cache lacks the code."""

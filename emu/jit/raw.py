@@ -1,0 +1,62 @@
+"""Host addresses and C functions, for emu's own code. Nothing here is checked."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, cast
+
+from emu.jit.kinds import NONE, Integer, signature_of
+from emu.jit.marks import Function
+from emu.jit.records import Struct as Struct
+from emu.jit.views import address_of as address_of
+
+_FIRST = 8  # a buffer cannot start at NULL
+_EVERYTHING = memoryview((ctypes.c_uint8 * (1 << 60)).from_address(_FIRST)).cast("B")
+
+
+def view_at(address: int, size: int) -> memoryview:
+    return _EVERYTHING[address - _FIRST : address - _FIRST + size]
+
+
+def peek(address: int, size: int = 8) -> int:
+    return int.from_bytes(_EVERYTHING[address - _FIRST : address - _FIRST + size], "little")
+
+
+def poke(address: int, value: int, size: int = 8) -> None:
+    view_at(address, size)[:] = (value & (1 << 8 * size) - 1).to_bytes(size, "little")
+
+
+def call(address: int, *words: int) -> int:
+    """Run the code that `entry` gave. It ignores any words past its own parameters."""
+    return int(ctypes.PYFUNCTYPE(*[ctypes.c_uint64] * (1 + len(words)))(address)(*words))
+
+
+class External:
+    """A C function. It is called with the GIL held."""
+
+    def __init__(self, stub: Any, library: Callable[[], Any], fails: int | None) -> None:
+        self.stub, self._library, self.fails = stub, library, fails
+
+    @cached_property
+    def address(self) -> int:
+        return ctypes.cast(self._library()[self.stub.__name__], ctypes.c_void_p).value or 0
+
+    @cached_property
+    def _function(self) -> Any:
+        _, parameters, result, _ = signature_of(self.stub)
+        types = (cast(Integer, kind).c_type for kind in parameters)
+        returned = None if result == NONE else cast(Integer, result).c_type
+        return ctypes.PYFUNCTYPE(returned, *types)(self.address)
+
+    def __call__(self, *numbers: int) -> Any:
+        return self._function(*numbers)
+
+
+def external(
+    library: Callable[[], Any] = lambda: ctypes.pythonapi, *, fails: int | None = None
+) -> Callable[[Function], Function]:
+    """Declare a function of a ctypes library, by default of CPython or libc, that takes numbers.
+
+    When it gives `fails`, a Python exception may be pending, and is then raised.
+    """
+    return lambda stub: cast(Any, External(stub, library, fails))

@@ -1,0 +1,166 @@
+"""What compiled code needs of Python's own behaviour, and its ways in and out of CPython.
+
+A Python object is its address here.
+"""
+
+# mypy: disable-error-code="empty-body"
+
+from emu.jit.kinds import i32, i64, u64
+from emu.jit.marks import compiled
+from emu.jit.raw import address_of, external, peek, poke
+from emu.jit.records import CALLS_OUT
+
+
+# fmt: off
+@external()
+def Py_IncRef(thing: u64) -> None: ...
+@external()
+def Py_DecRef(thing: u64) -> None: ...
+@external()
+def PyErr_Occurred() -> u64: ...
+@external()
+def PyErr_Fetch(kind: u64, value: u64, traceback: u64) -> None: ...
+@external()
+def PyErr_Restore(kind: u64, value: u64, traceback: u64) -> None: ...
+@external(fails=-1)
+def PyErr_CheckSignals() -> i32: ...
+@external(fails=1)
+def Py_EnterRecursiveCall(where: u64) -> bool: ...
+@external()
+def Py_LeaveRecursiveCall() -> None: ...
+@external(fails=0)
+def PyLong_FromLongLong(number: i64) -> u64: ...
+@external(fails=0)
+def PyLong_FromUnsignedLongLong(number: u64) -> u64: ...
+@external(fails=-1)
+def PyLong_AsLongLongAndOverflow(thing: u64, overflow: u64) -> i64: ...
+@external(fails=(1 << 64) - 1)
+def PyLong_AsUnsignedLongLong(thing: u64) -> u64: ...
+@external(fails=(1 << 64) - 1)
+def PyLong_AsUnsignedLongLongMask(thing: u64) -> u64: ...
+@external(fails=0)
+def PyBool_FromLong(number: i64) -> u64: ...
+@external(fails=0)
+def PyBytes_FromStringAndSize(start: u64, size: i64) -> u64: ...
+@external(fails=-1)
+def PyObject_IsTrue(thing: u64) -> i32: ...
+@external(fails=-1)
+def PyObject_IsInstance(thing: u64, kind: u64) -> i32: ...
+@external(fails=-1)
+def PyObject_GetBuffer(thing: u64, buffer: u64, flags: i32) -> i32: ...
+@external()
+def PyBuffer_Release(buffer: u64) -> None: ...
+@external()
+def PyObject_Vectorcall(function: u64, arguments: u64, count: u64, keywords: u64) -> u64: ...
+# fmt: on
+
+
+def pending() -> None:
+    """Compiled, this raises the exception that a C function has left."""
+    raise NotImplementedError
+
+
+@compiled(inline=True)
+def position(index: int, length: int) -> int:
+    if index < 0:
+        index += length
+    if not 0 <= index < length:
+        raise IndexError("index out of range")
+    return index
+
+
+@compiled(inline=True)
+def bound(index: int, length: int) -> int:
+    """Of a slice."""
+    return max(index + length, 0) if index < 0 else min(index, length)
+
+
+@compiled(inline=False)
+def divide(dividend: int, divisor: int) -> int:
+    """For all but two unsigned words, which the processor divides."""
+    if not divisor:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    if divisor < 0:
+        dividend, divisor = -dividend, -divisor
+    rest, quotient = ~dividend if dividend < 0 else dividend, 0
+    for place in range(rest.bit_length() - divisor.bit_length(), -1, -1):
+        if rest >= divisor << place:
+            rest, quotient = rest - (divisor << place), quotient | 1 << place
+    return ~quotient if dividend < 0 else quotient
+
+
+@compiled
+def box(number: int) -> int:
+    if not -1 << 63 <= number < 1 << 64:
+        raise OverflowError("a number of more than 64 bits cannot leave compiled code")
+    return PyLong_FromLongLong(number) if number < 0 else PyLong_FromUnsignedLongLong(number)
+
+
+@compiled
+def unbox(thing: int) -> int:
+    overflow = address_of(bytearray(4))
+    number = PyLong_AsLongLongAndOverflow(thing, overflow)
+    return PyLong_AsUnsignedLongLong(thing) if peek(overflow, 4) else number
+
+
+@compiled
+def unbox_buffer(thing: int, item_size: int, writable: bool) -> tuple[int, int]:
+    """Its address and length; it must outlive their use. An `item_size` of 0 takes any."""
+    described = address_of(bytearray(80))
+    PyObject_GetBuffer(thing, described, 0x3C | writable)  # contiguous, with its format
+    start, size, found = peek(described), peek(described + 16), peek(described + 24)
+    PyBuffer_Release(described)
+    if item_size and found != item_size:
+        raise TypeError(f"an array of {item_size}-byte numbers is needed, not {found}-byte ones")
+    return start, size // max(item_size, 1)
+
+
+@compiled
+def unbox_reference(thing: int, kind: int, none: int) -> int:
+    if thing == none:
+        return 0
+    if not PyObject_IsInstance(thing, kind):
+        raise TypeError("an argument is not of the class that its annotation names")
+    return unbox_buffer(thing, 0, False)[0]
+
+
+@compiled(inline=False)
+def invoke(function: int, objects: int, count: int) -> int:
+    """Call Python with an array of objects, whose references it takes. Gives a new reference."""
+    poke(address_of(CALLS_OUT), peek(address_of(CALLS_OUT)) + 1)
+    result = PyObject_Vectorcall(function, objects, count, 0)
+    poke(address_of(CALLS_OUT), peek(address_of(CALLS_OUT)) - 1)
+    for at in range(objects, objects + 8 * count, 8):
+        Py_DecRef(peek(at))
+    if not result:
+        pending()
+    return result
+
+
+@compiled
+def call_with_words(function: int, words: int, count: int, boxed: int, answers: bool) -> int:
+    """Call Python for generated code, which holds no field's value and has its arguments as words.
+
+    `boxed` points to a byte for each: 1 for a number, whose word is then spoilt; 0 for an object.
+    If the function `answers`, this gives the low 64 bits of its result.
+    """
+    for n in range(count):
+        if peek(boxed + n, 1):
+            poke(words + 8 * n, PyLong_FromUnsignedLongLong(peek(words + 8 * n)))
+    result = PyObject_Vectorcall(function, words, count, 0)
+    for n in range(count):
+        if peek(boxed + n, 1):
+            Py_DecRef(peek(words + 8 * n))
+    if not result:
+        pending()
+    answer = PyLong_AsUnsignedLongLongMask(result) if answers else 0
+    Py_DecRef(result)
+    return answer
+
+
+def call_method(name: str, record: object, *arguments: object) -> object:
+    return getattr(record, name)(*arguments)
+
+
+def fail(kind: type[Exception], message: str) -> None:
+    raise kind(message)

@@ -1,0 +1,107 @@
+"""Getting the native code of a function: from memory, from the cache, or from the compiler."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any, cast
+
+from emu.jit import cache, runtime
+from emu.jit.code import Code
+from emu.jit.kinds import BOOL, INT, WORD, CompileError, Reference, signature_of
+from emu.jit.marks import Function, marks_of
+from emu.jit.raw import address_of
+from emu.jit.records import Record
+from emu.jit.scope import Scope
+
+_FAST_CALL = 0x80  # CPython's METH_FASTCALL
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def native(function: Function) -> Function:
+    """A compiled function, or method of a record, as native code that Python can call."""
+    plain, record = _unbound(function)
+    code = _code(plain, record, "python")
+    described = (ctypes.c_uint64 * 4)(address_of(b"compiled"), code.address("entry"), _FAST_CALL)
+    builtin = _new_builtin(described, (code, described), None)
+    return cast(Function, builtin if record is None else MethodType(builtin, record))
+
+
+def entry(function: Callable[..., object]) -> int:
+    """The address of its code as a C function, which lasts as long as the function does.
+
+    It takes a word for each number and record, a method's own first, and two for a view. An `int`
+    is unsigned here. It gives `ir.ANSWER`, of which C sees the first word.
+    """
+    return _code(*_unbound(function), "words").address("entry")
+
+
+def direct_call(
+    function: Callable[..., object], arguments: Sequence[object], at_run_time: type
+) -> tuple[int, list[Any]] | None:
+    """The entry and its words, if native code can make this call with no help from Python.
+
+    Arguments of the class `at_run_time` stand for unsigned words, and are kept.
+    """
+    if not marks_of(function).compiled:
+        return None
+    plain, record = _unbound(function)
+    kinds, words = list(signature_of(plain).parameters), list(arguments)
+    if record is not None:
+        kinds[0] = Reference(type(record))
+        words.insert(0, record)
+    if len(kinds) != len(words):
+        return None
+    for n, (kind, word) in enumerate(zip(kinds, words, strict=True)):
+        if isinstance(kind, Reference) and isinstance(word, kind.target):
+            words[n] = address_of(word)
+        elif kind not in (INT, WORD, BOOL) or not (
+            isinstance(word, at_run_time) or (isinstance(word, int) and 0 <= word < 1 << 64)
+        ):
+            return None
+    return entry(function), words
+
+
+def resolve(record: Record, index: int) -> int:
+    """Fill in a class's table of virtual methods."""
+    method = getattr(type(record), record.methods[index])
+    address = _code(getattr(method, "fget", method), record, str(index)).address("entry")
+    record.method_table[index] = address
+    return address
+
+
+def _unbound(function: Any) -> tuple[Any, Record | None]:
+    record = getattr(function, "__self__", None)
+    if not isinstance(record, Record | None):
+        raise CompileError(f"{function.__qualname__}: a compiled method must be a jit.Record's")
+    return getattr(function, "__func__", function), record
+
+
+def _code(function: Any, record: Record | None, way_in: str) -> Code:
+    owner = None if record is None else type(record)
+    made = vars(function).setdefault("jit_code", {})
+    if (owner, way_in) not in made:
+        made[owner, way_in] = _find_or_compile((function, owner, runtime, resolve), way_in)
+    code: Code = made[owner, way_in]
+    return code
+
+
+def _find_or_compile(roots: tuple[Any, ...], way_in: str) -> Code:
+    scope = Scope(*roots)
+    key = cache.key_of(f"{roots[0].__qualname__} {way_in} {scope.digest()!r}")
+    if saved := cache.read(key):
+        looks, digest, blob = saved
+        try:
+            scope.look_again(looks)
+        except (AttributeError, LookupError, TypeError, ValueError):  # the program has changed
+            digest = None
+        if digest == scope.digest():
+            return Code(blob, scope.address)
+    from emu.jit.backend import build
+    from emu.jit.compiler.unit import Unit
+
+    scope = Scope(*roots)
+    blob = build(Unit(scope, roots[3]).translate(roots[0], roots[1], way_in), 3)
+    cache.write(key, (list(scope.found), scope.digest(), blob))
+    return Code(blob, scope.address)
