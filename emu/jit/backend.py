@@ -21,7 +21,10 @@ def build(text: str, level: int) -> tuple[bytes, dict[str, int], dict[str, int]]
             tuning.loop_unrolling = tuning.loop_vectorization = level > 2
             tuning.slp_vectorization = False
             builder = llvm.create_pass_builder(machine, tuning)
-            builder.getModulePassManager().run(module, builder)
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            # llvmlite's own way of freeing it is hidden by the order of its base classes.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
         return link(bytes(machine.emit_object(module)))
 
 

@@ -29,6 +29,7 @@ class Module:
 
     def __init__(self) -> None:
         self.definitions: dict[str, str] = {}
+        self._constants: dict[bytes, str] = {}
 
     def memory(self, symbol: str) -> Operand:
         """LLVM takes it that the memory of two symbols never overlaps."""
@@ -41,7 +42,8 @@ class Module:
         return f"@{symbol}"
 
     def constant(self, data: bytes) -> Operand:
-        name, text = f"data.{len(self.definitions)}", "".join(f"\\{byte:02x}" for byte in data)
+        name = self._constants.setdefault(data, f"data.{len(self._constants)}")
+        text = "".join(f"\\{byte:02x}" for byte in data)
         self.definitions[name] = f'@{name} = private constant [{len(data)} x i8] c"{text}"'
         return f"@{name}"
 

@@ -60,21 +60,6 @@ def pending() -> None:
     raise NotImplementedError
 
 
-@compiled(inline=True)
-def position(index: int, length: int) -> int:
-    if index < 0:
-        index += length
-    if not 0 <= index < length:
-        raise IndexError("index out of range")
-    return index
-
-
-@compiled(inline=True)
-def bound(index: int, length: int) -> int:
-    """Of a slice."""
-    return max(index + length, 0) if index < 0 else min(index, length)
-
-
 @compiled(inline=False)
 def divide(dividend: int, divisor: int) -> int:
     """For all but two unsigned words, which the processor divides."""
@@ -160,7 +145,3 @@ def call_with_words(function: int, words: int, count: int, boxed: int, answers: 
 
 def call_method(name: str, record: object, *arguments: object) -> object:
     return getattr(record, name)(*arguments)
-
-
-def fail(kind: type[Exception], message: str) -> None:
-    raise kind(message)

@@ -6,9 +6,9 @@ from functools import reduce
 from typing import Any
 
 from emu.jit import raw, runtime, views
-from emu.jit.compiler.numbers import absolute, arithmetic, compare, count_bits, extreme
+from emu.jit.compiler.numbers import absolute, arithmetic, compare, count_bits, extreme, select
 from emu.jit.compiler.values import Unsupported, Value, Values, constant, natural
-from emu.jit.ir import ANSWER, LIKELY, Operand
+from emu.jit.ir import ANSWER, LIKELY, UNLIKELY, Operand
 from emu.jit.kinds import BOOL, BYTE, INT, Integer, Reference, View
 
 _LITTLE, _EIGHT = constant("little"), constant(8)
@@ -16,8 +16,13 @@ _LITTLE, _EIGHT = constant("little"), constant(8)
 
 def item_place(out: Values, view: Value, index: Value) -> tuple[View, Operand]:
     kind, start, length = out.opened(view)
-    position = out.word(out.run("position", index, length))
-    return kind, out.code.offset(start, position, f"i{kind.item.bits}")
+    code, slot = out.code, out.code.slot("i64")
+    code.do(f"store i64 {out.word(index)}, ptr {slot}")
+    with code.when(compare(out, "uge", index, length), UNLIKELY):
+        index = arithmetic(out, ast.Add, index, length)  # a negative one counts from the end
+        out.require(compare(out, "ult", index, length), IndexError, "index out of range")
+        code.do(f"store i64 {out.word(index)}, ptr {slot}")
+    return kind, code.offset(start, code.value(f"load i64, ptr {slot}"), f"i{kind.item.bits}")
 
 
 def store_item(out: Values, view: Value, index: Value, value: Value) -> None:
@@ -30,10 +35,23 @@ def store_item(out: Values, view: Value, index: Value, value: Value) -> None:
 
 def sliced(out: Values, view: Value, lower: Value | None, upper: Value | None) -> Value:
     kind, start, length = out.opened(view)
-    first = out.run("bound", lower, length) if lower else constant(0)
-    last = extreme(out, "smax", out.run("bound", upper, length), first) if upper else length
-    start = out.code.offset(start, out.word(first), f"i{kind.item.bits}")
-    return out.view(start, out.word(arithmetic(out, ast.Sub, last, first)), kind)
+    code, slots = out.code, [out.code.slot("i64") for _ in range(2)]
+
+    def keep(first: Value, last: Value) -> None:
+        for slot, value in zip(slots, (first, arithmetic(out, ast.Sub, last, first)), strict=True):
+            code.do(f"store i64 {out.word(value)}, ptr {slot}")
+
+    def clamped(index: Value) -> Value:
+        from_end = extreme(out, "smax", arithmetic(out, ast.Add, index, length), constant(0))
+        is_negative = compare(out, "slt", index, constant(0))
+        return select(out, is_negative, from_end, extreme(out, "smin", index, length))
+
+    keep(first := lower or constant(0), last := upper or length)
+    odd = compare(out, "ugt", first, last), compare(out, "ugt", last, length)
+    with code.when(code.value(f"or i1 {', '.join(odd)}"), UNLIKELY):
+        keep(first := clamped(first), extreme(out, "smax", clamped(last), first))
+    offset, count = (code.value(f"load i64, ptr {slot}") for slot in slots)
+    return out.view(code.offset(start, offset, f"i{kind.item.bits}"), count, kind)
 
 
 def copy(out: Values, target: Value, source: Value | None, zeros: Value | None = None) -> None:

@@ -79,7 +79,7 @@ def call_function(
 ) -> Value:
     signature, arguments = _bound(out, function, given, keywords)
     if marks_of(function).compiled:
-        return out.call_compiled(function, owner, arguments)
+        return out.around.call(out, function, owner, arguments)
     for kind in signature.parameters:
         if getattr(kind, "writable", False):
             raise Unsupported(f"{function.__name__} is not compiled, so it can take only bytes")

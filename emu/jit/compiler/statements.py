@@ -6,18 +6,37 @@ from types import CodeType, FunctionType
 
 from emu.jit.compiler import intrinsics, members
 from emu.jit.compiler.expressions import Expressions
-from emu.jit.compiler.numbers import arithmetic, compare
-from emu.jit.compiler.values import Surroundings, Unsupported, Value, constant, type_of
-from emu.jit.kinds import INT, NONE, WORD, CompileError, Kind, View, kind_of
+from emu.jit.compiler.numbers import absolute, arithmetic, compare, extreme, select
+from emu.jit.compiler.values import VIEW, Unsupported, Value, Values, constant, type_of
+from emu.jit.kinds import CONSTANT, NONE, WORD, CompileError, Kind, Signature, View, kind_of
 
 _LEAVING = (ast.Return, ast.Break, ast.Continue)
 
 
 class Body(Expressions):
-    def __init__(self, around: Surroundings, function: FunctionType, result: Kind) -> None:
-        super().__init__(around, function)
-        self._result = result
+    """It writes into the code of `out`, where it is one call or the whole function."""
+
+    def __init__(self, out: Values, function: FunctionType, signature: Signature) -> None:
+        super().__init__(out.around, function)
+        self.code, self.on_failure, self._signature = out.code, out.on_failure, signature
+        self._result, self._returned = (
+            self.code.slot(type_of(signature.result)),
+            self.code.fresh("returned"),
+        )
         self._loops: list[tuple[str, str]] = []  # where `continue` and `break` go
+
+    def translate(self, source: ast.FunctionDef, arguments: Sequence[Value]) -> Value:
+        names, kinds, result, _ = self._signature
+        for name, kind, argument in zip(names, kinds, arguments, strict=True):
+            self.declare(name, kind)
+            self.code.do(f"store {self.typed(argument, kind)}, ptr {self.variables[name][1]}")
+        self.run_all(source.body)
+        if result == NONE:
+            self._Return(ast.Return())
+        elif self.code.is_open:
+            self.require("0", TypeError, f"{self.function.__name__} ended with no return")
+        self.code.block(self._returned)
+        return self.value(result, self.code.value(f"load {type_of(result)}, ptr {self._result}"))
 
     def run_all(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
@@ -28,15 +47,6 @@ class Body(Expressions):
             except Unsupported as why:
                 where = f"{self.function.__code__.co_filename}:{statement.lineno}"
                 raise CompileError(f"{where}: in {self.function.__name__}: {why}") from None
-
-    def close(self) -> None:
-        if self._result == NONE:
-            self._Return(ast.Return())
-        else:
-            self.require("0", TypeError, f"{self.function.__name__} ended with no return")
-        self.code.block("failed")
-        type_ = type_of(self._result)
-        self.code.finish(f"ret {{{type_}, i1}} {{{type_} poison, i1 true}}")
 
     def _Pass(self, node: ast.stmt) -> None:
         pass
@@ -49,13 +59,12 @@ class Body(Expressions):
         self.require(self.condition(node.test), AssertionError, ast.unparse(node.test))
 
     def _Return(self, node: ast.Return) -> None:
-        if "bytearray" in self.function.__code__.co_names and "{ptr" in type_of(self._result):
+        kind = self._signature.result
+        if "bytearray" in self.function.__code__.co_names and VIEW in type_of(kind):
             raise Unsupported("a function that makes a bytearray cannot give an array")
-        value = self.typed(
-            self.evaluate(node.value) if node.value else constant(None), self._result
-        )
-        type_ = f"{{{type_of(self._result)}, i1}}"
-        self.code.finish(f"ret {type_} {self.code.gather(type_, value, 'i1 false')}")
+        value = self.evaluate(node.value) if node.value else constant(None)
+        self.code.do(f"store {self.typed(value, kind)}, ptr {self._result}")
+        self.code.jump(self._returned)
 
     def _Assign(self, node: ast.Assign) -> None:
         match node:
@@ -136,16 +145,28 @@ class Body(Expressions):
             case _:
                 view = self.opened(self.evaluate(node.iter))
                 first, end, step = constant(0), view[2], constant(1)
-        self.set_variable(counter := code.fresh("."), Value(INT, self.operand(first, INT)))
         self.require(self.truth(step), ValueError, "the step of a range must not be zero")
+        span = arithmetic(self, ast.Sub, first, end)
+        rounds = arithmetic(self, ast.Sub, constant(0), span)
+        if step != constant(1):
+            ahead = compare(self, "sgt", step, constant(0))
+            stride = absolute(self, step) if step.kind != CONSTANT else constant(abs(step.of) or 1)
+            distance = extreme(self, "smax", select(self, ahead, rounds, span), constant(0))
+            distance = arithmetic(
+                self, ast.Add, distance, arithmetic(self, ast.Sub, stride, constant(1))
+            )
+            rounds = arithmetic(self, ast.FloorDiv, distance, stride)
+        # Rounds are counted in a word, which is more than can ever be run.
+        rounds = extreme(self, "smin", extreme(self, "smax", rounds, constant(0)), constant(2**63))
+        total, counter = self.word(rounds), code.slot("i64")
+        code.do(f"store i64 0, ptr {counter}")
         code.block(again := code.fresh("for"))
-        index = self.evaluate(ast.Name(counter))
-        self.set_variable(counter, arithmetic(self, ast.Add, index, step))
-        ways = (
-            compare(self, "sgt", *pair)
-            for pair in ((step, constant(0)), (end, index), (index, end))
+        done = code.value(f"load i64, ptr {counter}")
+        code.do(f"store i64 {code.value(f'add nuw i64 {done}, 1')}, ptr {counter}")
+        index = arithmetic(
+            self, ast.Add, first, arithmetic(self, ast.Mult, self.number(done), step)
         )
-        more = code.value("select i1 {}, i1 {}, i1 {}".format(*ways))
+        more = code.value(f"icmp ult i64 {done}, {total}")
 
         def take() -> None:
             item = index

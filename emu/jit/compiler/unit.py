@@ -2,13 +2,13 @@
 
 import ast
 import linecache
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType
 
 from emu.jit.compiler import members
 from emu.jit.compiler.statements import Body
-from emu.jit.compiler.values import Callee, Unsupported, Value, Values, constant, type_of
+from emu.jit.compiler.values import Unsupported, Value, Values, constant, type_of
 from emu.jit.ir import ANSWER, Module
 from emu.jit.kinds import (
     BOOL,
@@ -17,7 +17,6 @@ from emu.jit.kinds import (
     WORD,
     CompileError,
     Integer,
-    Kind,
     Reference,
     Signature,
     View,
@@ -25,13 +24,14 @@ from emu.jit.kinds import (
 from emu.jit.marks import marks_of
 from emu.jit.scope import Scope, outline
 
-_INLINING = {True: " alwaysinline", False: " noinline", None: ""}
+_SMALL = 50  # expressions
 
 
 class Unit:
     def __init__(self, scope: Scope, resolve: Callable[..., int]) -> None:
         self.scope, self.module, self.resolve = scope, Module(), resolve
-        self._callees: dict[tuple[FunctionType, Reference | None], Callee] = {}
+        self._symbols: dict[tuple[FunctionType, Reference | None], str] = {}
+        self._open: list[tuple[FunctionType, Reference | None]] = []
 
     def translate(self, function: FunctionType, owner: type | None, way_in: str) -> str:
         """`way_in` is "python", "words", or a place in the class's table of virtual methods."""
@@ -47,7 +47,9 @@ class Unit:
             if way_in.isdigit():
                 assert owner and exact
                 name = self.scope.look("attribute", owner, "methods")[int(way_in)]
-                head = _virtual_entry(out, members.first_declared(out, owner, name), exact, call)
+                declared = members.first_declared(out, owner, name)
+                declared = declared._replace(parameters=(exact, *declared.parameters[1:]))
+                head = _exact_entry(out, declared, "entry", call)
             else:
                 head = (_python_entry if way_in == "python" else _word_entry)(out, signature, call)
         except Unsupported as why:
@@ -55,14 +57,25 @@ class Unit:
         self.module.definitions["entry"] = out.code.text(head)
         return self.module.text()
 
-    def callee(self, function: FunctionType, owner: Reference | None) -> Callee:
-        if (function, owner) not in self._callees:
-            signature = self._signature(function, owner)
-            symbol = f'"{function.__name__}.f{len(self._callees)}"'
-            self._callees[function, owner] = callee = Callee(symbol, signature, is_open=True)
-            self._define(function, callee)
-            self._callees[function, owner] = callee._replace(is_open=False)
-        return self._callees[function, owner]
+    def call(
+        self, out: Values, function: FunctionType, owner: Reference | None, given: Sequence[Value]
+    ) -> Value:
+        """Small functions are written in place, where LLVM sees best that failing is rare."""
+        key, source = (function, owner), _source_of(function)
+        signature, inline = self._signature(function, owner), marks_of(function).inline
+        closes_circle = key in self._open
+        if inline is None:
+            inline = sum(isinstance(node, ast.expr) for node in ast.walk(source)) <= _SMALL
+        self._open.append(key)
+        try:
+            if inline and not closes_circle:
+                return Body(out, function, signature).translate(source, given)
+            if key not in self._symbols:
+                self._symbols[key] = f'"{function.__name__}.f{len(self._symbols)}"'
+                self._define(function, signature, self._symbols[key])
+        finally:
+            self._open.pop()
+        return out.call_exactly(f"@{self._symbols[key]}", signature, given, counted=closes_circle)
 
     def _signature(self, function: FunctionType, owner: Reference | None) -> Signature:
         signature: Signature = self.scope.look("signature", function)
@@ -74,24 +87,19 @@ class Unit:
         kinds = signature.parameters
         return signature._replace(parameters=(owner, *kinds[1:])) if owner else signature
 
-    def _define(self, function: FunctionType, callee: Callee) -> None:
-        names, kinds, result, _ = callee.signature
-        body = Body(self, function, result)
-        for n, (name, kind) in enumerate(zip(names, kinds, strict=True)):
-            body.declare(name, kind)
-            body.set_variable(name, body.value(kind, f"%p{n}"))
-        body.run_all(_source_of(function).body)
-        body.close()
-        inlining = _INLINING[marks_of(function).inline]
-        head = f"internal {{{type_of(result)}, i1}} @{callee.symbol}({_listed(kinds)}){inlining}"
-        self.module.definitions[callee.symbol] = body.code.text(head)
+    def _define(self, function: FunctionType, signature: Signature, symbol: str) -> None:
+        out = Values(self)
+        head = _exact_entry(
+            out,
+            signature,
+            symbol,
+            lambda given: Body(out, function, signature).translate(_source_of(function), given),
+        )
+        is_apart = marks_of(function).inline is False
+        self.module.definitions[symbol] = out.code.text(f"internal {head}{' noinline' * is_apart}")
 
 
 Caller = Callable[[list[Value]], Value]
-
-
-def _listed(kinds: tuple[Kind, ...]) -> str:
-    return ", ".join(f"{type_of(kind)} %p{n}" for n, kind in enumerate(kinds))
 
 
 def _finish(out: Values, type_: str, result: str, failure: str) -> None:
@@ -100,13 +108,14 @@ def _finish(out: Values, type_: str, result: str, failure: str) -> None:
     out.code.finish(f"ret {type_} {failure}")
 
 
-def _virtual_entry(out: Values, declared: Signature, owner: Reference, call: Caller) -> str:
-    kinds = (owner, *declared.parameters[1:])
+def _exact_entry(out: Values, declared: Signature, symbol: str, call: Caller) -> str:
+    kinds = declared.parameters
     result = out.typed(call([out.value(k, f"%p{n}") for n, k in enumerate(kinds)]), declared.result)
     type_ = f"{{{type_of(declared.result)}, i1}}"
     failure = f"{{{type_of(declared.result)} poison, i1 true}}"
     _finish(out, type_, out.code.gather(type_, result, "i1 false"), failure)
-    return f"{type_} @entry({_listed(kinds)})"
+    listed = ", ".join(f"{type_of(kind)} %p{n}" for n, kind in enumerate(kinds))
+    return f"{type_} @{symbol}({listed})"
 
 
 def _word_entry(out: Values, signature: Signature, call: Caller) -> str:
@@ -146,10 +155,13 @@ def _python_entry(out: Values, signature: Signature, call: Caller) -> str:
 
 
 def _source_of(function: FunctionType) -> ast.FunctionDef:
+    if found := vars(function).get("jit_source"):
+        return found  # type: ignore[no-any-return]
     code = function.__code__
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     if found := _functions_in(text).get((code.co_name, outline(code))):
+        vars(function)["jit_source"] = found
         return found
     raise CompileError(
         f"{function.__qualname__} needs its source to be compiled, "

@@ -1,7 +1,6 @@
 """Values inside one function: their conversions, their places in memory, and failing."""
 
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
 from emu.jit import runtime
@@ -41,18 +40,15 @@ def constant(thing: object) -> Value:
     return Value(CONSTANT, thing)
 
 
-class Callee(NamedTuple):
-    symbol: str
-    signature: Signature
-    is_open: bool  # it is still being translated, so this call closes a circle
-
-
 class Surroundings(Protocol):
     scope: Scope
     module: Module
     resolve: Callable[..., int]
 
-    def callee(self, function: Any, owner: Reference | None) -> Callee: ...
+    def call(
+        self, out: "Values", function: Any, owner: Reference | None, arguments: Sequence[Value]
+    ) -> Value:
+        """Of a compiled function, or with `owner` a method."""
 
 
 def type_of(kind: Kind) -> str:
@@ -234,8 +230,10 @@ class Values:
 
     def require(self, condition: Operand, error: type[Exception], message: str) -> None:
         with self.code.when(self.code.value(f"xor i1 {condition}, true"), UNLIKELY):
-            raised = self.scope.look("global", self.support("fail"), error.__name__)
-            self.call_python(constant(self.support("fail")), [constant(raised), constant(message)])
+            kind = self._object(self.scope.look("global", self.support("pending"), error.__name__))
+            text = self.module.constant(message.encode() + b"\0")
+            raiser = self.module.function("PyErr_SetString")
+            self.code.do(f"call void {raiser}(ptr {kind}, ptr {text}) cold")
             self.code.jump(self.on_failure)
 
     def support(self, name: str) -> Any:
@@ -246,21 +244,14 @@ class Values:
         function = self.support(name)
         if isinstance(function, External):
             return self.call_external(function, arguments)
-        return self.call_compiled(function, None, arguments)
-
-    def call_compiled(
-        self, function: FunctionType, owner: Reference | None, arguments: Sequence[Value]
-    ) -> Value:
-        callee = self.around.callee(function, owner)
-        if not callee.is_open:
-            return self.call_exactly(f"@{callee.symbol}", callee.signature, arguments)
-        self.run("Py_EnterRecursiveCall", self.address(self.module.constant(b"\0")))
-        return self.call_exactly(f"@{callee.symbol}", callee.signature, arguments, counted=True)
+        return self.around.call(self, function, None, arguments)
 
     def call_exactly(
         self, code: Operand, signature: Signature, given: Sequence[Value], *, counted: bool = False
     ) -> Value:
         """A compiled function gives its result, and whether an exception is pending."""
+        if counted:
+            self.run("Py_EnterRecursiveCall", self.address(self.module.constant(b"\0")))
         passed = ", ".join(map(self.typed, given, signature.parameters))
         type_ = f"{{{type_of(signature.result)}, i1}}"
         answer = self.code.value(f"call {type_} {code}({passed})")
@@ -293,6 +284,7 @@ class Values:
     def call_python(
         self, function: Value, arguments: Sequence[Value], result: Kind = NONE
     ) -> Value:
+        self.code.do('call void @llvm.assume(i1 true) ["cold"()]')
         objects = self.code.slot(f"[{len(arguments)} x i64]")
         for n, argument in enumerate(arguments):
             self.write(self.code.offset(objects, n, "i64"), WORD, self.box(argument))
