@@ -28,7 +28,7 @@ bench: compiled
 # Bytecode and the Linux guest's hooks are compiled once, so that no later run pays for them.
 compiled: .venv/installed
 	@$(BIN)/python -m compileall -q $(SOURCE)
-	@$(BIN)/python -c 'from emu.native.engine.hooks import loader; loader.machine_code()'
+	@$(BIN)/emu run -- /bin/true >/dev/null 2>&1 || true
 
 # The committed objects. Rebuilding needs clang and libbpf's headers; nothing else does.
 BPF_CFLAGS = -O2 -g -target bpf -mcpu=v3 -fno-strict-aliasing \

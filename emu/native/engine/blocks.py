@@ -65,7 +65,7 @@ class BlockBuilder:
         self, code: Sequence[Found], count: int, size: int, kind: int, skipped: bool = False
     ) -> Built:
         """The first `count` instructions, the last of which may be a call that was `skipped`."""
-        chunk, index = self._arena.reserve(len(layout.BLOCK_FIELDS))
+        chunk, index = self._arena.reserve(len(layout.BLOCK_INDEX))
         weights: dict[tuple[Counter, str], int] = defaultdict(int)
         programs, program = [], self._new()
         for begun, (ins, own) in enumerate(code[:count], 1):

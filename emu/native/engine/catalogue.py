@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import ProbeTable
+from emu.jit.raw import address_of
 from emu.native.engine.context import NativeContext
 from emu.native.engine.discovery import Discovery
 from emu.native.engine.hooks import layout
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _Key = tuple[int, bytes, int, int | None]  # pc, code, variant and instruction limit
 _SHORTENED, _SKIPPED = -1, -2  # the other variants are kinds
-_REST = (0,) * (len(layout.BLOCK_FIELDS) - layout.BLOCK_INDEX["runs"])
+_REST = (0,) * (len(layout.BLOCK_INDEX) - layout.BLOCK_INDEX["runs"])
 
 
 class NeedsStepping(Exception):
@@ -37,9 +38,8 @@ class Catalogue:
         self._processor, self._memory, self._scan = processor, processor.memory, processor.isa.scan
         self._probes = tools.probes if tools else ProbeTable()
         wants_traces = tools is not None and tools.wants_traces
-        self.discovery = Discovery(
-            processor.memory, processor.images, tools if wants_traces else None
-        )
+        shown_to = tools if wants_traces else None
+        self.discovery = Discovery(processor.memory, processor.images, shown_to)
         self._watching = wants_traces or any(self._probes.by_place.values())
         self._context, self._stepping = context, False
         self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
@@ -120,12 +120,12 @@ class Catalogue:
         from emu.native.engine.blocks import BlockBuilder
 
         processor = self._processor
-        left_pc = Cell(processor.state_address + layout.State.left_pc.offset)
+        left_pc = Cell(address_of(processor.state) + layout.State.layout["left_pc"].offset)
         return BlockBuilder(
             processor.isa, processor.arena, self._probes, self._context, left_pc, self.note_probe
         )
 
     def _new_table(self) -> None:
         table = layout.reserve(8 * (SLOT_MASK + 1))
-        self._processor.state.table = layout.address_of(table)
+        self._processor.state.table = address_of(table)
         self._table = memoryview(table).cast("Q")

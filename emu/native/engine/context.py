@@ -53,7 +53,7 @@ class NativeContext(Context):
     @property
     def pc(self) -> int:
         site = self._site
-        return int(self._processor.state.left_pc) if site.place is Place.EXIT else site.ins.pc
+        return self._processor.state.left_pc if site.place is Place.EXIT else site.ins.pc
 
     @property
     def instructions(self) -> int:

@@ -14,7 +14,10 @@ from emu.instrument.probes import Place
 from emu.native.arch.cpu import Hook
 from emu.native.engine.catalogue import Catalogue, NeedsStepping
 from emu.native.engine.context import NativeContext, Request, Site
-from emu.native.engine.hooks.layout import EXECUTE, MAX_ADDRESS
+from emu.native.engine.hooks.base import on_tlb_fill
+from emu.native.engine.hooks.blocks import on_block, on_code, on_translation
+from emu.native.engine.hooks.layout import EXECUTE, MAX_ADDRESS, Block
+from emu.native.engine.hooks.programs import unwind
 from emu.native.engine.processor import Processor
 from emu.native.engine.stack import CallStack
 from emu.native.engine.stops import Stops
@@ -51,9 +54,9 @@ class Engine:
         state.find_block, state.poll = keep(self._find_block), keep(self._poll)
         state.store_restarted = keep(self._store_restarted)
         state.vet_page = keep(self._stops.vet_page)
-        processor.add_hook(Hook.TLB_FILL, "on_tlb_fill")
-        processor.add_hook(Hook.TRANSLATION, "on_translation")
-        processor.add_hook(Hook.BLOCK, "on_block")
+        processor.add_hook(Hook.TLB_FILL, on_tlb_fill)
+        processor.add_hook(Hook.TRANSLATION, on_translation)
+        processor.add_hook(Hook.BLOCK, on_block)
         processor.images.on_removal = self._catalogue.forget
         if tools:
             tools.on_attach = self._catalogue.note_probe
@@ -84,7 +87,7 @@ class Engine:
     def close_routines(self) -> None:
         """Fire the exits of all that is still open."""
         self._state.halted = 0
-        self._processor.call_native("close_frames", WORD_MASK)
+        self._processor.call_hook(unwind, self._state, WORD_MASK)
 
     def _obey(self, site: Site, request: Request) -> None:
         if self._has_ended:
@@ -102,19 +105,19 @@ class Engine:
 
     def _shorten_block(self, count: int, skipped: bool = False) -> None:
         """Take back the running block's instructions after the first `count`."""
-        block, state = self._processor.block, self._state
+        block, state = self._state.current, self._state
         state.fuel += block.count - count
         block.runs -= bool(block.runs)
         state.current = state.idle
         if count:
-            state.current = self._catalogue.shortened(block.pc, block.size, count, skipped)
-            self._processor.block.runs += 1
+            shorter = Block.at(self._catalogue.shortened(block.pc, block.size, count, skipped))
+            state.current, shorter.runs = shorter, shorter.runs + 1
 
     def _abandon_block(self, count: int, fell: bool = False) -> None:
         """The same, with no edge to follow, unless it `fell` out and has fired those probes."""
-        if self._processor.block.count:
+        if self._state.current.count:
             self._shorten_block(count)
-            self._processor.block.fell += fell
+            self._state.current.fell += fell
             self._state.current = self._state.idle
 
     def _return_to_caller(self) -> int:
@@ -123,41 +126,41 @@ class Engine:
         address = processor.evaluate(isa.return_address)
         sp, self._state.left_pc = processor.cpu.get(isa.sp) + isa.call_push, processor.pc
         processor.cpu.set(isa.sp, sp)
-        processor.call_native("close_frames", sp + 1)
+        processor.call_hook(unwind, self._state, sp + 1)
         return address
 
-    def _find_block(self) -> None:
+    def _find_block(self, pc: int, size: int) -> int:
         state = self._state
         fuel = state.fuel
         left = self._budget - self._processor.granted + fuel
         if not left:
-            hint = "raise it with --max-instructions"
-            raise Fault(
-                f"ran past the budget of {self._budget:,} instructions", kind="budget", hint=hint
-            )
-        state.answer, count = self._catalogue.find(state.argument, state.second_argument, left)
+            reason = f"ran past the budget of {self._budget:,} instructions"
+            raise Fault(reason, kind="budget", hint="raise it with --max-instructions")
+        address, count = self._catalogue.find(pc, size, left)
         if count > fuel:
             self._poll()
             state.fuel = min(left, _SLICE)
             self._processor.granted += state.fuel - fuel
+        return address
 
-    def _poll(self) -> None:
+    def _poll(self, *unused: int) -> int:
         if self._processor.granted:
             self._progress(None)
+        return 0
 
-    def _store_restarted(self) -> None:
-        if position := self._position(self._state.argument):
+    def _store_restarted(self, pc: int, _: int) -> bool:
+        if position := self._position(pc):
             self._shorten_block(position)
-            self._state.answer = 1
+        return bool(position)
 
     def _start_stepping(self) -> None:
-        self._processor.add_hook(Hook.CODE, "on_code")
+        self._processor.add_hook(Hook.CODE, on_code)
         self._processor.memory.forget_code(0, MAX_ADDRESS)
         self._catalogue.start_stepping()
 
     def _position(self, pc: int) -> int:
         """Which of the running block's instructions is at `pc`, from 1; 0 if none is."""
-        block = self._processor.block
+        block = self._state.current
         if not block.pc <= pc < block.end:
             return 0
         starts = [at for at, _, _ in self._processor.decode(block.pc, pc)]
@@ -166,7 +169,7 @@ class Engine:
     def _settle(self, reason: BaseException) -> None:
         """Make the counts exact, and say where a fault happened."""
         self._has_ended = True
-        block, pc = self._processor.block, self._processor.pc
+        block, pc = self._state.current, self._processor.pc
         if position := self._position(pc):
             self._abandon_block(position)
         elif block.count:  # in a system call, with the pc already past it

@@ -1,22 +1,20 @@
 """Unicorn with one address space, and the state that Python shares with its hooks."""
 
-import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from emu.instrument.args import OPERATORS, WORD_MASK, Arg, Binary
 from emu.instrument.context import Frame
-from emu.native.arch.cpu import Hook, Trap, library
+from emu.jit.raw import address_of, call
+from emu.jit.units import entry
+from emu.native.arch.cpu import Hook, Trap
 from emu.native.arch.isa import LONGEST_INSTRUCTION, Isa, NativeOperation, Value
-from emu.native.engine.hooks import layout
-from emu.native.engine.hooks.layout import BlockRecord
-from emu.native.engine.hooks.loader import hook_address
+from emu.native.engine.hooks.base import on_instruction, on_interrupt, on_timer
+from emu.native.engine.hooks.layout import Block, State
 from emu.native.engine.images import Images
 from emu.native.engine.memory import Memory
 from emu.native.engine.programs import Arena
 from emu.native.engine.stack import CallStack
-
-_Entry = ctypes.PYFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint64)
 
 
 class Processor:
@@ -28,18 +26,11 @@ class Processor:
         self.is_closed = False
         self.arena, self.cpu = Arena(), isa.new_cpu()
         self.memory = Memory(self.cpu)
-        self.state = state = layout.State()
-        self.state_address = ctypes.addressof(state)
         self._stack: CallStack | None = None
-        state.idle = state.current = self.arena.store([0] * len(layout.BLOCK_FIELDS))
-        state.pages = layout.address_of(self.memory.pages)
-        state.memory = layout.address_of(self.memory.bytes)
-        state.uc, state.call_push = self.cpu.handle.value, isa.call_push
+        self.state = state = State(uc=self.cpu.handle.value, call_push=isa.call_push)
+        state.idle = state.current = Block.at(self.arena.store([0] * len(Block.layout)))
+        state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.bytes)
         state.pc_register, state.sp_register = isa.registers[isa.pc], isa.registers[isa.sp]
-        for name in layout.STATE_FIELDS:
-            if name.startswith(("uc_", "Py")):
-                function = getattr(library() if name[0] == "u" else ctypes.pythonapi, name)
-                setattr(state, name, ctypes.cast(function, ctypes.c_void_p).value)
 
     def close(self) -> None:
         self.is_closed = True
@@ -56,17 +47,12 @@ class Processor:
         return self.cpu.get(self.isa.pc)
 
     @property
-    def block(self) -> BlockRecord:
-        """The one that is running."""
-        return BlockRecord.from_address(self.state.current)
-
-    @property
     def instructions(self) -> int:
         """So far, with all of the running block."""
-        return self.granted - int(self.state.fuel)
+        return self.granted - self.state.fuel
 
     def instructions_through(self, begun: int) -> int:
-        running: int = self.block.count
+        running = self.state.current.count
         return self.instructions - running + min(begun, running)
 
     def call_stack(self, pc: int, most: int | None = None) -> list[Frame]:
@@ -93,19 +79,15 @@ class Processor:
     def operation_at(self, pc: int) -> NativeOperation:
         return next(self.decode(pc, pc))[2]
 
-    def call_native(self, name: str, argument: int) -> None:
-        _Entry(hook_address(name))(self.state_address, argument)
+    def call_hook(self, function: Callable[..., object], *arguments: int | State) -> None:
+        call(entry(function), *(a if isinstance(a, int) else address_of(a) for a in arguments))
 
-    def add_hook(self, kind: Hook, name: str) -> None:
-        self.cpu.add_hook(kind, hook_address(name), self.state_address)
+    def add_hook(self, kind: Hook, function: Callable[..., object]) -> None:
+        self.cpu.add_hook(kind, entry(function), address_of(self.state))
 
     def add_trap(self, trap: Trap) -> None:
-        state = self.state
-
-        def answer() -> None:
-            state.answer = bool(trap.answer(state.argument))
-
-        name = "on_system_register" if trap.reads_timer else "on_instruction"
-        hook = hook_address("on_interrupt" if trap.hook is Hook.INTERRUPT else name)
-        closure = self.arena.store([self.state_address, self.arena.keep(answer)])
-        self.cpu.add_hook(trap.hook, hook, closure, trap.instruction)
+        hook = on_timer if trap.reads_timer else on_instruction
+        address = entry(on_interrupt if trap.hook is Hook.INTERRUPT else hook)
+        answer = self.arena.keep(lambda number, _: bool(trap.answer(number)))
+        closure = self.arena.store([address_of(self.state), answer])
+        self.cpu.add_hook(trap.hook, address, closure, trap.instruction)

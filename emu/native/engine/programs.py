@@ -1,4 +1,4 @@
-"""Compiling probes into programs for hooks_programs.ll."""
+"""Compiling probes into programs for hooks/programs.py."""
 
 from __future__ import annotations
 
@@ -9,26 +9,12 @@ from contextlib import contextmanager
 from emu.instrument.args import WORD_MASK, Arg, ArgKind, Binary, Expression
 from emu.instrument.probes import Call, Count, Probe, Record
 from emu.native.arch.isa import Isa, Value
-from emu.native.engine.hooks.layout import OPERATIONS
+from emu.native.engine.hooks import programs as op
 
 _CHUNK_WORDS = 1 << 14
-_CODES = {name: code for code, name in enumerate(OPERATIONS)}
-_ARITHMETIC = {
-    "+": "add",
-    "-": "sub",
-    "&": "and",
-    "|": "or",
-    "^": "xor",
-    "<<": "shl",
-    ">>": "shr",
-    "==": "eq",
-    "!=": "ne",
-    "<": "lt",
-    "<=": "le",
-    ">": "lt",
-    ">=": "le",
-    "load": "load",
-}
+_ARITHMETIC = {"+": op.ADD, "-": op.SUB, "&": op.AND, "|": op.OR, "^": op.XOR, "load": op.LOAD}
+_ARITHMETIC |= {"<<": op.SHL, ">>": op.SHR, "==": op.EQ, "!=": op.NE}
+_ARITHMETIC |= {"<": op.LT, "<=": op.LE, ">": op.LT, ">=": op.LE}
 _SWAPPED = (">", ">=")
 
 # What each Arg but a register stands for at one place.
@@ -50,6 +36,7 @@ class Arena:
         self._used = _CHUNK_WORDS
         self._constants: dict[int, int] = {}
         self._objects: dict[int, object] = {}
+        self._rooms: dict[bytes, int] = {}
         self._temporaries: list[int] = []
 
     def reserve(self, count: int) -> tuple[array[int], int]:
@@ -78,6 +65,13 @@ class Arena:
             self._temporaries.append(self.store([0]))
         return self._temporaries[depth]
 
+    def room_for_arguments(self, boxed: bytes) -> int:
+        """A word for each, and then these bytes. Calls share it, since none with any nests."""
+        if boxed not in self._rooms:
+            flags = array("Q", boxed + bytes(8 - len(boxed) % 8))
+            self._rooms[boxed] = self.store([*bytes(len(boxed)), *flags])
+        return self._rooms[boxed]
+
     def keep(self, value: object) -> int:
         self._objects[id(value)] = value
         return id(value)
@@ -102,7 +96,7 @@ class Program:
 
     def finish(self) -> int:
         """Its address, or 0 if it is empty."""
-        return self._arena.store([*self.words, _CODES["end"]]) if self.words else 0
+        return self._arena.store([*self.words, op.END]) if self.words else 0
 
     def probe(self, probe: Probe, meaning: Meaning, context: object) -> None:
         if probe.when is None:
@@ -113,13 +107,15 @@ class Program:
 
     @contextmanager
     def only_if(self, condition: Value, meaning: Meaning = _meaningless) -> Iterator[None]:
-        self._emit("unless", self._lower(condition, meaning, 0), 0)
+        self._emit(op.UNLESS, self._lower(condition, meaning, 0), 0)
         start = len(self.words)
         yield
         self.words[start - 1] = 8 * (len(self.words) - start)
 
     def assign(self, cell: Cell, value: Value) -> None:
-        self._emit("or", cell.address, self._lower(value, _meaningless, 0), self._arena.constant(0))
+        self._emit(
+            op.OR, cell.address, self._lower(value, _meaningless, 0), self._arena.constant(0)
+        )
 
     def call(
         self,
@@ -128,36 +124,43 @@ class Program:
         meaning: Meaning = _meaningless,
         context: object = None,
     ) -> None:
-        operands = []
+        operands, boxed = [], bytearray()
         for depth, arg in enumerate(args):
             if isinstance(arg, Arg) and arg.kind is not ArgKind.REGISTER:
                 arg = context if arg.kind is ArgKind.CONTEXT else meaning(arg)
-            if isinstance(arg, Expression):
-                operands.append(self._lower(arg, meaning, depth))
-            else:
-                operands.append(self._arena.keep(arg) + 1)
-        self._emit("call", self._arena.keep(function), len(operands), *operands)
+            boxed.append(is_number := isinstance(arg, Expression))
+            operands.append(
+                self._lower(arg if is_number else self._arena.keep(arg), meaning, depth)
+            )
+        room = self._arena.room_for_arguments(bytes(boxed))
+        self._emit(op.CALL, self._arena.keep(function), room, len(operands), *operands)
 
     def enter(self, routine: int, own_jumps_of: int, on_entry: Program, on_exit: Program) -> None:
-        self._emit("enter", routine, own_jumps_of, on_entry.finish(), on_exit.finish())
+        self._emit(op.ENTER, routine, own_jumps_of, on_entry.finish(), on_exit.finish())
 
     def restart(self, pc: int) -> None:
-        self._emit("restart", pc)
+        self._emit(op.RESTART, pc)
 
     def _act(self, probe: Probe, meaning: Meaning, context: object) -> None:
-        if isinstance(probe, Call):
+        native = probe.native if isinstance(probe, Call) else None
+        if native and len(native[1]) <= op.MAX_NATIVE_WORDS:
+            self._arena.keep(probe)  # and with it the code, and the records that it is given
+            values = [self._lower(word, meaning, depth) for depth, word in enumerate(native[1])]
+            room = self._arena.room_for_arguments(bytes(op.MAX_NATIVE_WORDS))
+            self._emit(op.CALL_NATIVE, native[0], room, len(values), *values)
+        elif isinstance(probe, Call):
             self.call(probe.function, probe.args, meaning, context)
         elif isinstance(probe, Count):
             chunk, index = self._arena.reserve(1)
             probe.counter.terms.append((chunk, index, probe.amount))
             hits = word_address(chunk, index)
-            self._emit("add", hits, hits, self._arena.constant(1))
+            self._emit(op.ADD, hits, hits, self._arena.constant(1))
         else:
             assert isinstance(probe, Record)
             buffer = probe.buffer
             values = [self._lower(arg, meaning, depth) for depth, arg in enumerate(probe.args)]
             words, drain = word_address(buffer.words), self._arena.keep(buffer.drain)
-            self._emit("record", words, buffer.limit, drain, len(values), *values)
+            self._emit(op.RECORD, words, buffer.limit, len(values), *values, drain)
 
     def _lower(self, value: object, meaning: Meaning, depth: int) -> int:
         """The address that will hold `value`. Temporaries below `depth` are left alone."""
@@ -177,8 +180,8 @@ class Program:
             return self._lower(meaning(value), meaning, depth)
         if value.register in self._isa.views:
             return self._lower(self._isa.views[value.register], meaning, depth)
-        self._emit("register", result, self._isa.registers[value.register])
+        self._emit(op.REGISTER, result, self._isa.registers[value.register])
         return result
 
-    def _emit(self, operation: str, *operands: int) -> None:
-        self.words += (_CODES[operation], *operands)
+    def _emit(self, operation: int, *operands: int) -> None:
+        self.words += (operation, *operands)

@@ -4,6 +4,7 @@ from emu.errors import Fault
 from emu.native.arch import faults
 from emu.native.arch.cpu import FETCHING, INVALID_INSTRUCTION, READING, WRITING
 from emu.native.arch.isa import LONGEST_INSTRUCTION
+from emu.native.engine.hooks.blocks import leave, on_block
 from emu.native.engine.hooks.layout import (
     EXECUTE,
     PAGE,
@@ -24,17 +25,17 @@ class Stops:
         self._stops: set[int] = set()
         self._wanted: set[int] = set()
 
-    def vet_page(self) -> None:
+    def vet_page(self, page: int, _: int) -> int:
         """Keep unicorn from translating the few invalid encodings that would abort emu.
 
         Its list of stops must not change under it, so a page that needs more is refused once.
         """
-        page = self._processor.state.argument
         code = self._memory.bytes[page : page + PAGE + LONGEST_INSTRUCTION]
         if hazards := {page + at for at in self._processor.isa.hazards(code)} - self._stops:
             self._wanted |= hazards
         else:
             self._memory.pages[page >> PAGE_BITS] |= VETTED
+        return 0
 
     def explain(self, status: int) -> int:
         """Raise the fault that `Cpu.start` ended with, or say where to go on."""
@@ -60,12 +61,13 @@ class Stops:
             if straddler != pc:  # the block runs on into a page that is not executable
                 self._set(self._stops | {straddler})
                 return pc
-        processor.call_native("leave_block", pc)
+        processor.call_hook(leave, processor.state, pc)
         raise faults.bad_access(FETCHING, address, bool(memory.permissions(address)))
 
     def _pass_stop(self, pc: int) -> int:
         if self._processor.operation_at(pc).refusal:
-            self._processor.call_native("enter_block", pc)  # it fires BEFORE, and raises
+            # Unicorn must not even translate it. The hook fires BEFORE, and raises.
+            self._processor.call_hook(on_block, 0, pc, 4, self._processor.state)
         self._set(self._stops - {pc})
         self._memory.forget_code(pc, 1)
         return pc

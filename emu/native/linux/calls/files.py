@@ -81,10 +81,9 @@ class FileCalls(NamedTuple):
         if found.contents is not None:
             host = _file_holding(found.contents)
         else:
+            wanted |= 0 if found.follows else os.O_NOFOLLOW
             with self.paths.creating():
-                host = os.open(
-                    found.host, wanted | (0 if found.follows else os.O_NOFOLLOW), mode & 0o7777
-                )
+                host = os.open(found.host, wanted, mode & 0o7777)
         return self.descriptors.add(Descriptor(host, found.path, bool(flags & CLOSE_ON_EXEC)))
 
     @outside()
@@ -103,20 +102,14 @@ class FileCalls(NamedTuple):
     def newfstatat(self, folder: int, path: Path, address: int, flags: int) -> None:
         target, follows = self.paths.subject(folder, path, flags)
         s = os.stat(target, follow_symlinks=follows)
-        times = [
-            part
-            for ns in (s.st_atime_ns, s.st_mtime_ns, s.st_ctime_ns)
-            for part in divmod(ns, 10**9)
-        ]
+        stamps = s.st_atime_ns, s.st_mtime_ns, s.st_ctime_ns
+        times = [part for nanoseconds in stamps for part in divmod(nanoseconds, 10**9)]
         rest = s.st_uid, s.st_gid, s.st_rdev, s.st_size, s.st_blksize, s.st_blocks, *times
         if self.isa == "x86-64":
-            self.user.pack(
-                address, "3Q3I4xQ9q24x", s.st_dev, s.st_ino, s.st_nlink, s.st_mode, *rest
-            )
+            layout, middle = "3Q3I4xQ9q24x", (s.st_nlink, s.st_mode)
         else:
-            self.user.pack(
-                address, "2Q4IQ8xqi4x7q8x", s.st_dev, s.st_ino, s.st_mode, s.st_nlink, *rest
-            )
+            layout, middle = "2Q4IQ8xqi4x7q8x", (s.st_mode, s.st_nlink)
+        self.user.pack(address, layout, s.st_dev, s.st_ino, *middle, *rest)
 
     @outside()
     def stat(self, path: Path, address: int) -> None:

@@ -50,9 +50,8 @@ class IdentityCalls(NamedTuple):
 
     @outside()
     def getresgid(self, *addresses: int) -> None:
-        for address, group in zip(
-            addresses, (os.getgid(), os.getegid(), os.getegid()), strict=True
-        ):
+        groups = os.getgid(), os.getegid(), os.getegid()
+        for address, group in zip(addresses, groups, strict=True):
             self.user.pack(address, "I", group)
 
     @outside()

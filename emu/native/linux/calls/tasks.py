@@ -14,10 +14,8 @@ from emu.native.linux.state.user import UserMemory
 
 _NEW_THREAD = 0x10000
 _WAIT_FOR, _WAIT_UNTIL, _WAKES, _BY_REAL_TIME = 0, 9, (1, 3, 4, 10), 0x100
-_SET_BASE, _GET_BASE = (
-    {0x1001: "gs_base", 0x1002: "fs_base"},
-    {0x1003: "fs_base", 0x1004: "gs_base"},
-)
+_SET_BASE = {0x1001: "gs_base", 0x1002: "fs_base"}
+_GET_BASE = {0x1003: "fs_base", 0x1004: "gs_base"}
 _SHADOW_STACK = (*range(0x3001, 0x3005), *range(0x5001, 0x5006))
 _SET_NAME, _GET_NAME = 15, 16
 _KEY_BYTES = 16  # malloc draws fewer than this, for its own checks
@@ -123,9 +121,8 @@ class TaskCalls(NamedTuple):
         size = min(size, _LARGEST_DRAW)
         self.user.memory.require(address, size, WRITE)
         self.user.put(address, self.entropy.draw(size))
-        note = (
-            f"getrandom gave bytes from seed {self.entropy.seed}, which are no secret; see --seed"
-        )
+        seed = self.entropy.seed
+        note = f"getrandom gave bytes from seed {seed}, which are no secret; see --seed"
         if size >= _KEY_BYTES and note not in self.notes:
             self.notes.append(note)
         return size

@@ -1,0 +1,127 @@
+"""Following the guest from block to block."""
+
+from emu.instrument.args import WORD_MASK
+from emu.jit import compiled, u32, u64
+from emu.jit.raw import peek, poke
+from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, REPEATS, RETURNS
+from emu.native.engine.hooks.base import ask, register
+from emu.native.engine.hooks.layout import MAX_ADDRESS, SLOT_MASK, WATCHED, WRITABLE, Block, State
+from emu.native.engine.hooks.programs import close_frame, outer, push, run, unwind
+
+_TURNS_BETWEEN_POLLS = 1 << 20
+
+
+@compiled
+def on_translation(uc: u64, translated: u64, previous: u64, state: State) -> None:
+    """Whatever unicorn translates again may have changed, so Python looks at it again too."""
+    poke(state.table + 8 * (peek(translated) & SLOT_MASK), 0)
+
+
+@compiled
+def on_code(uc: u64, pc: u64, size: u32, state: State) -> None:
+    step = state.step
+    if peek(step) == pc:
+        state.step = step + 16
+        run(state, peek(step + 8))
+
+
+@compiled
+def on_block(uc: u64, pc: u64, size: u32, state: State) -> None:
+    """Plain calls and returns are common enough for short cuts."""
+    kind = state.current.kind
+    if not kind:
+        _begin(state, pc, size)
+    elif kind == CALLS:
+        _call_and_begin(state, pc, size)
+    elif kind == RETURNS and _returns_to(state, pc):
+        state.top = outer(state.top)
+        _begin(state, pc, size)
+    else:
+        _leave_and_begin(state, pc, size)
+
+
+@compiled(inline=True)
+def _begin(state: State, pc: u64, size: u64) -> None:
+    block = Block.at(peek(state.table + 8 * (pc & SLOT_MASK)))
+    if block is not None and block.pc == pc and block.size == size and block.count <= state.fuel:
+        _run_block(state, block)
+    else:
+        _find_and_run_block(state, pc, size)
+
+
+@compiled(inline=False)
+def _find_and_run_block(state: State, pc: u64, size: u64) -> None:
+    state.current = state.idle
+    _run_block(state, Block.at(ask(state, state.find_block, pc, size)))
+
+
+@compiled(inline=True)
+def _run_block(state: State, block: Block) -> None:
+    state.fuel -= block.count
+    state.current = block
+    if block.on_entry:
+        block.runs += 1
+        state.step = block.steps
+        run(state, block.on_entry)
+
+
+@compiled(inline=False)
+def _call_and_begin(state: State, pc: u64, size: u64) -> None:
+    block, state.current = state.current, state.idle
+    _push_call(state, block)
+    _begin(state, pc, size)
+
+
+@compiled(inline=False)
+def _leave_and_begin(state: State, pc: u64, size: u64) -> None:
+    """Unicorn also reports a block for each turn of a `rep`, and when it starts again a store into
+    the running block. Neither is a new instruction."""
+    block = state.current
+    if block.kind & REPEATS and block.last == pc:
+        state.turns += 1
+        if not state.turns % _TURNS_BETWEEN_POLLS:
+            ask(state, state.poll, 0, 0)
+        if block.on_repeat:
+            run(state, block.on_repeat)
+        return
+    may_restart = block.kind & WRITABLE and block.pc <= pc and pc + size < block.pc + block.size
+    if not (may_restart and ask(state, state.store_restarted, pc, 0)):
+        leave(state, pc)
+        _begin(state, pc, size)
+
+
+@compiled(inline=True)
+def leave(state: State, pc: u64) -> None:
+    """Control goes from the running block to `pc`."""
+    block, state.current = state.current, state.idle
+    kind = block.kind
+    if kind & WATCHED:
+        state.came_from, state.left_pc = block.routine, block.last
+        if block.end == pc:
+            block.fell += 1
+        else:
+            block.jumped += 1
+        program = block.on_fall if block.end == pc else block.on_jump
+        if program:
+            run(state, program)
+    if kind & CALLS:
+        _push_call(state, block)
+    elif kind & RETURNS and _returns_to(state, pc):
+        close_frame(state)
+    elif kind & (RETURNS | JUMPS_INDIRECTLY):  # perhaps a longjmp
+        above = 1 if kind & RETURNS else state.call_push
+        unwind(state, register(state, state.sp_register) + above & WORD_MASK)
+
+
+@compiled(inline=True)
+def _push_call(state: State, block: Block) -> None:
+    state.came_from = 0
+    sp = register(state, state.sp_register) + state.call_push & WORD_MASK
+    unwind(state, sp + 1 & WORD_MASK)
+    push(state, sp, block.end, block.last, 0, 0)
+
+
+@compiled(inline=True)
+def _returns_to(state: State, pc: u64) -> bool:
+    """Frames that are not a call's have a return_pc that no code can be at."""
+    return state.top.return_pc == pc and pc < MAX_ADDRESS
