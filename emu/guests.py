@@ -47,7 +47,7 @@ def load(source: StrPath | bytes, isa: str | None = None, name: str | None = Non
 def load_saved(saved: "SavedProgram") -> Program:
     """The program in a trace, whichever release wrote it."""
     if saved.revision == 0 and saved.isa in ("apple9", "apple9-mesa"):
-        upgrade = import_module("emu.agx.frontend").upgrade
+        upgrade = import_module("emu.agx.old_traces").load
         return cast(Program, upgrade(saved.data, saved.name, saved.isa))
     return load(saved.data, saved.isa, saved.name)
 

@@ -1,17 +1,15 @@
-"""Apple GPU shaders as a guest. The tables are imported only when they are needed."""
-
-from __future__ import annotations
+"""Apple GPU shaders as a guest."""
 
 import re
-from typing import TYPE_CHECKING
 
+from emu.agx.encodings import stream
+from emu.agx.encodings.assembler import assemble as assemble
+from emu.agx.encodings.stream import best_fit, encoding_for, is_plausible, older_refusal
 from emu.agx.options import OPTIONS as OPTIONS
+from emu.agx.program import ShaderProgram
 from emu.errors import InputError, UsageError, naming
 from emu.loaders.hex.text import looks_like_hex, parse_hex
 from emu.loaders.metal import archive as metal
-
-if TYPE_CHECKING:
-    from emu.agx.program import ShaderProgram
 
 MAX_CODE_BYTES = 16 << 20
 
@@ -26,9 +24,8 @@ _GPU_ENCODINGS = dict.fromkeys(("g15g", "g15s", "g16p"), "apple9")
 
 
 def recognises(data: bytes, name: str) -> bool:
-    if metal.is_container(data) or _DIRECTIVE.search(text := _text(data)):
+    if metal.is_container(data) or _DIRECTIVE.search(text := text_of(data)):
         return True
-    from emu.agx.encodings.stream import is_plausible
 
     try:
         return is_plausible(_from_hex(text, []) if looks_like_hex(text.encode()) else data)
@@ -37,10 +34,8 @@ def recognises(data: bytes, name: str) -> bool:
 
 
 def load(data: bytes, name: str, isa: str | None) -> ShaderProgram:
-    from emu.agx.encodings import stream
-    from emu.agx.program import ShaderProgram
 
-    chosen, notes = stream.encoding_for(isa), []
+    chosen, notes = encoding_for(isa), []
     if isa in ("a19", "a19pro"):
         notes.append("that A19 uses apple10, the encoding of M5, is unconfirmed")
     if metal.is_container(data):
@@ -62,24 +57,7 @@ def load(data: bytes, name: str, isa: str | None) -> ShaderProgram:
     return ShaderProgram(data, name, stages, encoding, notes)
 
 
-def upgrade(data: bytes, name: str, isa: str) -> ShaderProgram:
-    """An apple9 shader from a trace of revision 0, when two lengths could be 2 bytes shorter."""
-    from emu.agx.old_traces import check_lengths
-
-    text, renamed = re.subn("(?i)apple9-mesa", "apple9", _text(data))
-    program = load(text.encode() if renamed else data, name, "apple9")
-    if isa == "apple9":
-        check_lengths(program, text)
-    return program
-
-
-def assemble(text: str, name: str, isa: str | None) -> bytes:
-    from emu.agx.encodings import assembler
-
-    return assembler.assemble(text, name, isa)
-
-
-def _text(data: bytes) -> str:
+def text_of(data: bytes) -> str:
     """The file as text, or nothing if it is binary."""
     is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
@@ -90,9 +68,8 @@ def _from_stream(
     data: bytes, name: str, chosen: str | None, notes: list[str]
 ) -> tuple[bytes, str | None]:
     """The code in a file of bytes, hex or assembly, and its encoding if that is settled."""
-    from emu.agx.encodings.stream import encoding_for
 
-    text = _text(data)
+    text = text_of(data)
     if directive := _DIRECTIVE.search(text):
         return assemble(text, name, chosen), chosen or encoding_for(directive[1].lower())
     if looks_like_hex(text.encode()):
@@ -105,7 +82,6 @@ def _from_stream(
 
 def _from_hex(text: str, notes: list[str]) -> bytes:
     """Debuggers print memory as 32-bit words, which look just like bytes in groups of four."""
-    from emu.agx.encodings.stream import is_plausible
 
     code = parse_hex(text)
     if _TWO_WORDS.search(text) and not is_plausible(code):
@@ -120,7 +96,6 @@ def _from_archive(
     data: bytes, name: str, chosen: str | None, notes: list[str]
 ) -> tuple[list[metal.Stage], str | None]:
     """The stages for one GPU, and their encoding if the archive's name for that GPU settles it."""
-    from emu.agx.encodings.stream import older_refusal
 
     slices = metal.read_archive(data, name)
     readable = [one for one in slices if not one.gpu.startswith(_OLDER_GPUS)]
@@ -138,7 +113,6 @@ def _from_archive(
 
 def _slice_for(chosen: str, slices: list[metal.GpuCode]) -> metal.GpuCode | None:
     """The first in that encoding, by its GPU's name or else its bytes, or one that may be."""
-    from emu.agx.encodings.stream import best_fit
 
     for one in slices:
         code = b"".join(stage.code for stage in one.stages)

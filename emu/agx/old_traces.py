@@ -1,7 +1,8 @@
-"""Telling whether emu 0.1.0 cut an apple9 shader into other instructions than today's."""
+"""Loading an apple9 shader from a trace of emu 0.1.0, which knew two rules for lengths."""
 
 import re
 
+from emu.agx import frontend
 from emu.agx.encodings import lengths
 from emu.agx.encodings.stream import cut
 from emu.agx.program import ShaderProgram
@@ -10,8 +11,17 @@ from emu.errors import InputError
 _ASSEMBLED_SHORTER = re.compile(r"(?im)^[^;#/\n]*(fmul\.persp|cube\.face)(?!/8)")
 
 
-def check_lengths(program: ShaderProgram, source: str) -> None:
-    """It took the shorter lengths wherever they reached the end of the code."""
+def load(data: bytes, name: str, isa: str) -> ShaderProgram:
+    """`apple9-mesa` was today's rule."""
+    source, renamed = re.subn("(?i)apple9-mesa", "apple9", frontend.text_of(data))
+    program = frontend.load(source.encode() if renamed else data, name, "apple9")
+    if isa == "apple9":
+        _check_lengths(program, source)
+    return program
+
+
+def _check_lengths(program: ShaderProgram, source: str) -> None:
+    """`apple9` took two instructions as 2 bytes shorter, wherever that reached the code's end."""
     codes = (b"".join(framing.raws) for framing in {one.framing for one in program.routines})
     cuts = ((cut(code, _shorter), cut(code, lengths.apple9)) for code in codes)
     if _ASSEMBLED_SHORTER.search(source) or any(old != new and not old[1] for old, new in cuts):

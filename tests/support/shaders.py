@@ -12,6 +12,37 @@ from emu import guests
 APPLE_GPU, AMD_GPU, AIR = 0x1000013, 0x1000014, 0x1000017
 G13G, G15G, G16P, UNLISTED = 322, 275, 435, 999
 
+IF_ELSE = """
+    mov r1, 1
+    cmp flag0, ult, r0, 5
+    push flag0, 1
+    jmp.none other
+    mov r1, 2
+    mov r2, 2
+other:
+    else true, 1
+    jmp.none join
+    iadd r2, r1, 3
+join:
+    pop 1
+    st.dev r1, u0..u1, r2
+    end
+"""
+NESTED_LOOPS = """
+outer:
+    push true, 2
+inner:
+    mov r1, 1
+    while flag0, 2
+    jmp.any inner
+    pop 2
+    while flag1, 2
+    jmp.any outer
+    pop 2
+    mov r2, 2
+    end
+"""
+
 
 def shared_rows(name):
     return [json.loads(line) for line in needs.shared(f"agx/{name}.jsonl").read_text().splitlines()]

@@ -3,7 +3,8 @@
 The long forms share a header with the result and the wait mask, and scatter the rest.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from emu.agx.encodings import compact, lengths
 from emu.agx.encodings.bits import field, pattern
@@ -73,12 +74,7 @@ def _to(size: Size, when: str = "", uniform: str = "4.4", index: str = _RESULT) 
 
 
 def _from(
-    index: str,
-    size: Size,
-    other: str,
-    immediate: str,
-    integer: str | bool = True,
-    **marks: str,
+    index: str, size: Size, other: str, immediate: str, integer: str | bool = True, **marks: str
 ) -> Operand:
     """With `other` set it is a uniform or, if the `immediate` bit is set too, an immediate."""
     low_byte = " ".join(str(field(index).place(1 << n).bit_length() - 1) for n in range(8))
@@ -340,11 +336,11 @@ def _memory() -> Iterator[Form]:
             Registers("u", "1.0-1.7", 1, f"!{b4}.7 !{b5}.0"),
             Number("1.0-1.7", f"!{b4}.7 {b5}.0"),
         )
-        spaces = (
-            ("dev", "device", f"!{b4}.1 !{b6}.1", [pointer, offset32]),
-            ("tg", "threadgroup", f"{b4}.1 !{b6}.1", [local, offset16]),
-            ("stack", "stack", f"!{b4}.1 {b6}.1", [offset32]),
-        )
+        spaces = {
+            "dev": (f"!{b4}.1 !{b6}.1", [pointer, offset32]),
+            "tg": (f"{b4}.1 !{b6}.1", [local, offset16]),
+            "stack": (f"!{b4}.1 {b6}.1", [offset32]),
+        }
         displacement, scale = f"{b6}.5-{b7}.4", f"{b7}.5-{b7}.6"
         extended = [
             compact.scale(f"{scale} {b8}.7", (16, 1, 4, 8, 2)),
@@ -363,34 +359,26 @@ def _memory() -> Iterator[Form]:
         for size, length, options in sizes:
             high = f"{b13}.0-{b13}.7" if size == 14 else ""
             offset = Number(f"{displacement} {high}", name="offset", signed=size == 14)
-            for suffix, _, where, address in spaces:
-                for masking, mask in variants:
-                    when = f"{family} {where} {length} {masking}"
-                    rest = [*address, *mask, *common, offset, *options]
-                    yield Form(
-                        f"ld.{suffix}",
-                        size + 2 * is_masked,
-                        f"{when} !{b4}.0",
-                        [result(data), *rest, signal],
-                        DECODER,
-                        usual="4.3 11.3" if is_masked else "",
-                        merges=bool(mask),
-                    )
-                    yield Form(
-                        f"st.{suffix}",
-                        size + 2 * is_masked,
-                        f"{when} {b4}.0",
-                        [data, *rest],
-                        DECODER,
-                        usual="4.3 7.2 8.3-8.4=3" if is_masked else "5.2 6.4",
-                    )
+            whole = size + 2 * is_masked
+            for (suffix, (where, address)), (masking, mask) in product(spaces.items(), variants):
+                when = f"{family} {where} {length} {masking}"
+                rest = [*address, *mask, *common, offset, *options]
+                yield Form(
+                    f"ld.{suffix}",
+                    whole,
+                    f"{when} !{b4}.0",
+                    [result(data), *rest, signal],
+                    DECODER,
+                    usual="4.3 11.3" if is_masked else "",
+                    merges=bool(mask),
+                )
+                when, usual = f"{when} {b4}.0", "4.3 7.2 8.3-8.4=3" if is_masked else "5.2 6.4"
+                yield Form(f"st.{suffix}", whole, when, [data, *rest], DECODER, usual=usual)
         if not is_masked:
-            yield from _atomics(
-                [(space, where, address) for _, space, where, address in spaces[:2]]
-            )
+            yield from _atomics({"device": spaces["dev"], "threadgroup": spaces["tg"]})
 
 
-def _atomics(spaces: Sequence[tuple[str, str, Sequence[Operand]]]) -> Iterator[Form]:
+def _atomics(spaces: Mapping[str, tuple[str, Sequence[Operand]]]) -> Iterator[Form]:
     # By bits 4.5, 5.3, 6.3 and 11.4, as numbers of the operations.
     codes = {0: 0, 11: 1, 14: 2, 2: 3, 13: 4, 5: 5, 12: 6, 4: 7, 1: 8, 6: 9, 15: 10, 3: 12}
     old = result(Registers("r", "_ 0.4-0.7 2.6-2.7 5.4", 2, keep="2.5"))
@@ -403,22 +391,14 @@ def _atomics(spaces: Sequence[tuple[str, str, Sequence[Operand]]]) -> Iterator[F
         sizes = {code: 4 if n == 3 else 2 for code, n in usable.items()}
         data = Registers("r", "_ 9.1-9.7", (bits, sizes), last="8.7")
         options = Number("6.5-7.4", name="offset"), compact.scale("7.5-7.6", (16, 1, 4, 8)), wait
-        for space, where, address in spaces:
+        for space, (where, address) in spaces.items():
             operands = [*address, data, *options]
             for fetches, some in (
                 ("4.0", [old, Choice(bits, names), *operands, slot("4.3-4.4 6.4")]),
                 ("!4.0", [Choice(bits, names | {2: compact.WIDE_ATOMIC}), *operands]),
             ):
                 when = f"0.0-0.2=7 2.0-2.2=3 6.2 {where} {length} {fetches}"
-                yield Form(
-                    "atom",
-                    size,
-                    when,
-                    some,
-                    DECODER,
-                    usual="0.3 8.4",
-                    space=space,
-                )
+                yield Form("atom", size, when, some, DECODER, usual="0.3 8.4", space=space)
 
 
 def _special_memory() -> Iterator[Form]:

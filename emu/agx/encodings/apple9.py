@@ -299,13 +299,7 @@ def _atomics() -> Iterator[Form]:
     fetched = [result(Registers("r", "_ 24-30", 2)), *operands, slot("")]
     for when, some in (("65", fetched), ("!65", operands)):
         yield _long(
-            "atom",
-            0x367,
-            some,
-            INFERRED,
-            when=f"47-63=0 {when}",
-            usual="68",
-            space="threadgroup",
+            "atom", 0x367, some, INFERRED, when=f"47-63=0 {when}", usual="68", space="threadgroup"
         )
 
 

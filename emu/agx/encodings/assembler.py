@@ -9,7 +9,16 @@ from typing import NamedTuple, NoReturn
 from emu.agx.encodings.forms import Encoding, Form
 from emu.agx.encodings.operands import Role
 from emu.agx.encodings.stream import ENCODINGS, encoding_for, encoding_named
-from emu.agx.encodings.values import Distance, Integer, Option, Real, Register, Value, Waits
+from emu.agx.encodings.values import (
+    MINUS_ZERO,
+    Distance,
+    Integer,
+    Option,
+    Real,
+    Register,
+    Value,
+    Waits,
+)
 from emu.errors import InputError, UsageError, unknown_name
 
 _COMMENT = re.compile(r";|//|#")
@@ -41,6 +50,8 @@ def assemble(text: str, name: str, isa: str | None) -> bytes:
 def _parse(typed: str) -> Value:
     """What is none of these is a bare word, which equals the table's value of that spelling."""
     text = "".join(typed.lower().split())
+    if text == MINUS_ZERO.text:
+        return MINUS_ZERO
     if found := _REGISTERS.fullmatch(text):
         first = 2 * int(found[2]) + (found[3] == "h")
         last_number, last_half = found.group(4, 5) if found[4] else found.group(2, 3)
@@ -53,8 +64,7 @@ def _parse(typed: str) -> Value:
         if text.startswith((".+", ".-")):
             return Distance(int(text[1:], 0))
         number = int(digits, 10 if digits.isdigit() else 0)
-        if text != "-0":  # only a float has that sign
-            return Option(name, number) if equals else Integer(number)
+        return Option(name, number) if equals else Integer(number)
     with suppress(ValueError):
         return Real(float(text))
     return Value(text)

@@ -12,6 +12,7 @@ from emu.agx.encodings.bits import Bits, field, pattern
 from emu.agx.encodings.values import (
     ABSENT,
     GENERAL_REGISTERS,
+    MINUS_ZERO,
     Distance,
     Integer,
     Option,
@@ -185,7 +186,7 @@ class Number(Operand):
 
     def number_of(self, value: Value) -> int | None:
         if not self.name:
-            return value.number if isinstance(value, Integer) else None
+            return value.number if isinstance(value, Integer) or value is MINUS_ZERO else None
         return value.number if value in (ABSENT, Option(self.name, value.number)) else None
 
 
@@ -225,7 +226,7 @@ def _small_float(code: int) -> Value:
 
 
 _SMALL_FLOATS = [_small_float(code) for code in range(256)]
-_SMALL_FLOAT_CODES = {value: code for code, value in enumerate(_SMALL_FLOATS)}
+_SMALL_FLOAT_CODES = {value: code for code, value in enumerate(_SMALL_FLOATS)} | {MINUS_ZERO: 128}
 
 
 class Target(Number):
@@ -256,7 +257,7 @@ class Choice(Operand):
         return value, self.mask if self.encodings[value][0].value == word & self.mask else UNUSUAL
 
     def encode(self, value: Value) -> Sequence[Bits]:
-        codes = (code for code, one in self.values.items() if one == value)
+        codes = [code for code, one in self.values.items() if one.text == value.text]
         return [Bits(self.field.place(code), self.mask) for code in codes]
 
 

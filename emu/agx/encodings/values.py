@@ -1,5 +1,7 @@
 """The operands of a decoded instruction. Each makes its own text from its parts."""
 
+from functools import cache
+
 GENERAL_REGISTERS = 128
 
 _SPECIAL_NAMES = {
@@ -33,6 +35,7 @@ class Value:
 
 
 ABSENT = Value("")  # an option at its default
+MINUS_ZERO = Value("-0")  # as typed, it has a sign only where a float is wanted
 
 
 class Register(Value):
@@ -40,15 +43,19 @@ class Register(Value):
 
     def __init__(self, file: str, first: int, count: int, marks: tuple[str, ...] = ()) -> None:
         self.file, self.first, self.count, self.marks = file, first, count, marks
-        end = first + count
-        low, high = (f"{file}{half >> 1}{'lh'[half & 1]}" for half in (first, end - 1))
-        wholes = [f"{file}{number}" for number in range(first + 1 >> 1, end >> 1)]
-        self.storage = (*[low][: first & 1], *wholes, *[high][: end & 1])
-        # The registers of which it has one half alone.
-        self.halved = [f"{file}{edge >> 1}" for edge in (first, end) if edge & 1]
-        if not self.halved:
-            low, high = wholes[0], wholes[-1]
-        self.text = ".".join((low if low == high else f"{low}..{high}", *marks))
+        name, self.storage, self.halved = _name(file, first, first + count)
+        self.text = ".".join((name, *marks))
+
+
+@cache
+def _name(file: str, first: int, end: int) -> tuple[str, tuple[str, ...], list[str]]:
+    """With their storage, and the registers of which they have one half alone."""
+    low, high = (f"{file}{half >> 1}{'lh'[half & 1]}" for half in (first, end - 1))
+    wholes = [f"{file}{number}" for number in range(first + 1 >> 1, end >> 1)]
+    storage = (*[low][: first & 1], *wholes, *[high][: end & 1])
+    if not (halved := [f"{file}{edge >> 1}" for edge in (first, end) if edge & 1]):
+        low, high = wholes[0], wholes[-1]
+    return low if low == high else f"{low}..{high}", storage, halved
 
 
 class Flag(Value):

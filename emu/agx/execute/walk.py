@@ -5,7 +5,6 @@ and one that needs an active lane always is, until its loop has had its rounds.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from emu.agx.analysis.routines import ShaderRoutine
@@ -20,16 +19,10 @@ from emu.instrument.probes import Probe, ProbeTable
 from emu.instrument.runs import Run
 
 
-@dataclass
 class Tally:
     """What the walks of a machine have met."""
 
-    instructions: int = 0
-    known: int = 0
-    deepest_mask: int = 0
-    loads: int = 0
-    waits: int = 0
-    most_outstanding: int = 0
+    instructions = known = deepest_mask = loads = waits = most_outstanding = 0
 
 
 class _Caller(NamedTuple):

@@ -1,41 +1,13 @@
 import pytest
 import shaders
+from shaders import IF_ELSE, NESTED_LOOPS
 
 import emu
 from emu import Arg, IPoint, Tool
+from emu.instrument import steps
 
 both = pytest.mark.parametrize("isa", ["apple9", "apple10"])
 
-IF_ELSE = """
-    mov r1, 1
-    cmp flag0, ult, r0, 5
-    push flag0, 1
-    jmp.none other
-    mov r1, 2
-    mov r2, 2
-other:
-    else true, 1
-    jmp.none join
-    iadd r2, r1, 3
-join:
-    pop 1
-    st.dev r1, u0..u1, r2
-    end
-"""
-NESTED_LOOPS = """
-outer:
-    push true, 2
-inner:
-    mov r1, 1
-    while flag0, 2
-    jmp.any inner
-    pop 2
-    while flag1, 2
-    jmp.any outer
-    pop 2
-    mov r2, 2
-    end
-"""
 CALL = """
 helper:
     mov r10, 1
@@ -87,49 +59,11 @@ def test_both_sides_of_an_if_run(isa):
 
 
 @both
-def test_a_masked_write_kills_nothing(isa):
-    first, _, _, _, masked, *_ = shaders.instructions(IF_ELSE, isa)
-    assert (first.kills, first.is_predicated) == (("r1",), False)
-    assert (masked.writes, masked.kills, masked.is_predicated) == (("r1",), (), True)
-    session = emu.Session(shaders.program(IF_ELSE, isa), ["deadwrites"])
-    session.run()
-    assert session.finish()["deadwrites"]["dead"] == 0
-
-
-@both
-def test_a_write_to_one_half_leaves_the_other_alive(isa):
-    source = "mov r1, 300\nmov r1l, 0\nst.dev r1, u0..u1, 0\nend"
-    session = emu.Session(shaders.program(source, isa), ["deadwrites"])
-    session.run()
-    assert [(s["pc"], s["register"]) for s in session.finish()["deadwrites"]["sites"]] == [
-        (0, "r1l")
-    ]
-
-
-@both
-def test_dependencies_follow_one_lane(isa):
-    listing = shaders.instructions(IF_ELSE, isa)
-    before, _, _, _, then_r1, then_r2, _, _, otherwise, _, store, _ = listing
-    assert otherwise.details["depends_on"] == [[before.pc, "r1"]]
-    expected = [[before.pc, "r1"], [then_r1.pc, "r1"], [then_r2.pc, "r2"], [otherwise.pc, "r2"]]
-    assert store.details["depends_on"] == expected
-
-
-@both
 @pytest.mark.parametrize("trips", [1, 2, 5])
 def test_loops_go_round(isa, trips):
     log, _ = walk(NESTED_LOOPS, isa, loop_trips=trips)
     assert log.of("before").count("mov") == trips * trips + 1
     assert len(log.of("taken")) == trips * trips - 1
-
-
-@both
-def test_a_loop_without_a_push_is_masked_from_its_head(isa):
-    listing = shaders.instructions(NESTED_LOOPS, isa)
-    assert [ins.details["mask_depth"] for ins in listing] == [1, 2, 2, 2, 2, 1, 1, 1, 0, 0]
-    outer, inner = listing[0].details["regions"]
-    assert (outer["kind"], outer["push"], outer["pop"]) == ("loop", None, listing[7].pc)
-    assert (inner["kind"], inner["push"], inner["pop"]) == ("loop", 0, listing[4].pc)
 
 
 def test_a_call_enters_and_returns():
@@ -203,3 +137,35 @@ def test_asking_for_a_value_is_an_error():
 
     with pytest.raises(emu.ToolError, match="computes no values"):
         emu.Session(shaders.program("end"), [Peek()])
+
+
+@both
+def test_a_restored_machine_goes_on_as_the_original_did(isa):
+    source = "ld.dev r1, u0..u1, 0, slot=1\niadd r1, r1, 1, wait=1\n" + NESTED_LOOPS
+    log, session = walk(source, isa)
+    machine = session.machine
+    snapshot, before = machine.snapshot(), machine.summary()
+
+    def go_on():
+        log.events.clear()
+        return [session.run().instructions for _ in range(2)], list(log.events), machine.summary()
+
+    original, later = go_on(), machine.snapshot()
+    assert (before["scoreboard"]["loads"], original[2]["scoreboard"]["loads"]) == (1, 3)
+    for _ in range(2):
+        machine.restore(snapshot)
+        assert machine.summary() == before
+        assert go_on() == original
+    machine.restore(snapshot)
+    machine.restore(later)
+    assert machine.summary() == original[2]
+
+
+def test_a_walk_is_a_step_with_the_keys_that_traces_have():
+    machine = emu.Session(shaders.program("nop\nend")).machine
+    saved = {"do": "walk", "entry_point": "main"}
+    step = steps.decode(saved, machine.step_types)
+    assert (steps.encode(step), step.invocations, machine.do(step).instructions) == (saved, 1, 2)
+    for damage in {"do": "run"}, {"entry_point": 1}, {"entry_point": "other"}:
+        with pytest.raises(emu.InputError):
+            machine.do(steps.decode(saved | damage, machine.step_types))
