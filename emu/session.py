@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 from emu.ebpf.surface import BpfSurface
 from emu.errors import Fault, UsageError, unknown_name
@@ -20,8 +20,14 @@ from emu.instrument.tool import Tool
 from emu.toolbox import ToolSpec, make_tools
 
 if TYPE_CHECKING:
+    from emu.ebpf.surface import BpfInputs
+    from emu.native.surface import ProcessInputs
     from emu.recording.file import TraceFile
     from emu.recording.recorder import Recorder
+
+    class Inputs(BpfInputs, ProcessInputs):
+        """What `run` takes, for one guest or another."""
+
 
 _FAULTED, _INTERRUPTED = 1, 130
 
@@ -92,11 +98,6 @@ class Session(BpfSurface):
             self._close_trace(error)
             raise
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "machine":  # construction failed
-            raise AttributeError(name)
-        return getattr(self.machine, name)
-
     def __enter__(self) -> Self:
         return self
 
@@ -116,7 +117,7 @@ class Session(BpfSurface):
             return _INTERRUPTED
         return _FAULTED if self._fault else self.machine.exit_status or 0
 
-    def run(self, program: str | None = None, **inputs: Any) -> Run:
+    def run(self, program: str | None = None, **inputs: Unpack[Inputs]) -> Run:
         """One invocation. A guest's fault is raised; the session can go on afterwards."""
         run: Run = self._invoke(self.machine.run, program, inputs)
         return run

@@ -20,6 +20,14 @@ def step_field(step: Step, key: str, kind: type | UnionType) -> Any:
     return value
 
 
+class EndOfTrace(BaseException):
+    """From `ask`, when a cut trace holds no more of the invocation that is running."""
+
+
+# What ends an invocation from outside. An engine reports it as stopped, and raises the cause.
+INTERRUPTIONS = (KeyboardInterrupt, EndOfTrace)
+
+
 class Journal:
     """This base keeps nothing. Recording and replay each subclass it."""
 

@@ -1,7 +1,7 @@
 """Invocations: one packet with its tail calls, one shader walk, or one process."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from emu.errors import Fault
 
@@ -15,7 +15,8 @@ class Run:
     __slots__ = ("fault", "index", "instructions", "packet", "program", "stopped", "value")
 
     def __init__(self, index: int, program: str, packet: bytes | None = None) -> None:
-        self.index, self.program, self.packet = index, program, packet
+        self.index, self.program = index, program
+        self.packet: bytes | Any = packet  # or None, which a user of packets need not rule out
         self.value: int | None = None
         self.fault: Fault | None = None
         self.stopped = False

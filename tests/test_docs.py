@@ -65,3 +65,28 @@ def test_the_readme_lists_every_page():
 def test_the_helpers_page_is_current():
     page = runpy.run_path(ROOT / "docs/make_helpers_page.py")["page"]()
     assert page == (ROOT / "docs/helpers.md").read_text(), "run docs/make_helpers_page.py"
+
+
+UNTYPED = "# mypy: allow-untyped-defs, allow-untyped-calls\n"
+MISTAKES = [
+    "session.mapz",
+    "session.relink()",
+    "session.run(pakcet=b'')",
+    "session.run(args=5)",
+    "emu.anything",
+]
+
+
+def test_mypy_accepts_the_library_examples_and_rejects_mistakes(tmp_path):
+    """The examples are written without annotations, and their bodies are checked all the same."""
+    for page in PAGES:
+        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+        library = "".join(block for block in blocks if not block.startswith("# file:"))
+        if "import emu" in library:
+            (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(UNTYPED + library)
+    opening = ["import emu", "session = emu.Session('x.o')"]
+    (tmp_path / "mistakes.py").write_text("\n".join([*opening, *MISTAKES]))
+    command = [sys.executable, "-m", "mypy", *tmp_path.glob("*.py")]
+    printed = subprocess.run(command, cwd=ROOT, text=True, capture_output=True).stdout
+    found = set(re.findall(r"(\w+)\.py:(\d+): error", printed))
+    assert found == {("mistakes", str(3 + n)) for n in range(len(MISTAKES))}, printed

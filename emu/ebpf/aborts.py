@@ -11,6 +11,7 @@ from emu.ebpf.engine.plan import Plan
 from emu.errors import Fault
 from emu.instrument.args import Arg, ArgKind
 from emu.instrument.image import Instruction
+from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.probes import Place
 from emu.instrument.runs import Run
 
@@ -39,7 +40,7 @@ class Abort:
         run.fault = self._fault(ins, error)
         if run.fault:
             self._locate(run.fault, ins, run.index)
-        elif isinstance(error, Trap | KeyboardInterrupt):
+        elif isinstance(error, (Trap, *INTERRUPTIONS)):
             run.stopped = True
         else:
             return False

@@ -11,6 +11,7 @@ from emu.ebpf.engine.executor import Executor
 from emu.ebpf.engine.tiers import Tiers
 from emu.errors import UsageError
 from emu.instrument.image import Routine
+from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.runs import Run
 from emu.loaders.capture.packets import PacketBatch
 
@@ -117,6 +118,6 @@ class Runner:
         self._watchers.end(run)
         if run.fault:
             raise run.fault from None
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, INTERRUPTIONS):
             raise error
         machine.note(f"a tool stopped invocation {run.index}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, SupportsBytes, TypedDict, cast
 
 from emu.errors import UsageError
 from emu.instrument.guest import Machine, Program
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 
 class _Unavailable(UsageError, AttributeError):
     """An AttributeError too, so that `hasattr` can ask."""
+
+
+class BpfInputs(TypedDict, total=False):
+    packet: bytes | bytearray | memoryview | SupportsBytes | str | None
+    mem: bytes | bytearray | memoryview | SupportsBytes | str | None
+    ctx: Mapping[str, Any] | None
+    repeat: int
+    time: float | None
 
 
 class ContextView(Protocol):

@@ -4,11 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath
 from emu.instrument.guest import Host, Machine
+from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
 from emu.native.engine.engine import Stopped
@@ -18,10 +19,9 @@ from emu.native.linux.state import startup
 from emu.native.linux.state.errors import Exited
 from emu.native.linux.state.outside import Outside
 from emu.native.linux.system import Settings, System
+from emu.native.surface import Stream
 
 _INHERITED = ("HOME", "LANG", "LANGUAGE", "PATH", "TERM", "TZ")  # and LC_*
-
-Stream = IO[Any] | int | None
 
 
 class RunProcess(Step, do="run"):
@@ -124,7 +124,7 @@ class NativeMachine(Machine):
                 run.stopped = True
             except Fault as fault:
                 run.fault = fault
-            except (KeyboardInterrupt, InputError):  # Ctrl-C, or a trace that ends early
+            except (*INTERRUPTIONS, InputError):  # or a saved answer is damaged
                 run.stopped = True
                 self._end(run, system)
                 raise

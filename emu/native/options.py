@@ -1,10 +1,10 @@
 """The settings and flags of a Linux program."""
 
-from emu.instrument.options import BUDGET, SEED, Option
+from emu.instrument.options import ARGUMENTS, BUDGET, CALLED_AS, SEED, Option
 
 OPTIONS = (
-    Option("args", repeats=True),
-    Option("argv0"),
+    ARGUMENTS,
+    CALLED_AS,
     Option("sysroot", "Where a foreign program's libraries are.", "folder", is_setting=True),
     Option(
         "env",

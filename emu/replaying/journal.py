@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from emu.errors import Error, InputError
 from emu.instrument.guest import Machine
-from emu.instrument.journal import Answer, Journal
+from emu.instrument.journal import Answer, EndOfTrace, Journal
 from emu.instrument.runs import Runs
 from emu.instrument.tracefile.checks import MAX_CHECKED_AT_ONCE, Check, checksum
 from emu.instrument.tracefile.chunks import TraceCut
@@ -15,10 +15,6 @@ from emu.instrument.tracefile.reader import SavedRun, TraceReader
 
 class Strayed(Error):
     """A replay did something that the saved run did not."""
-
-
-class EndOfTrace(KeyboardInterrupt):
-    """A cut trace has run out. Engines wind an invocation up for it as they do for Ctrl-C."""
 
 
 class Cursor:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from emu import files, guests
 from emu.errors import Fault, InputError, UsageError, unknown_name
 from emu.instrument.guest import Program
-from emu.instrument.journal import Step
+from emu.instrument.journal import EndOfTrace, Step
 from emu.instrument.runs import Run
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.reader import SavedRun, TraceReader, open_trace
 from emu.recording.file import TraceFile
 from emu.replaying.effects import SavedEffects
-from emu.replaying.journal import Cursor, EndOfTrace, SavedJournal
+from emu.replaying.journal import Cursor, SavedJournal
 from emu.session import Session, Wiring
 from emu.toolbox import ToolSpec
 
