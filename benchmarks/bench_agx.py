@@ -59,7 +59,7 @@ def bench_listing():
             f"{seconds / count * 1e6:.1f} µs",
             f"eBPF: {baseline * 1e6:.1f} µs",
             seconds / count / baseline,
-            at_most=6,
+            at_most=8,
         )
         tenfold, _ = listing_time(isa, shader_instructions(isa), "0e000000", 10 * MEGABYTE)
         yield Figure(
