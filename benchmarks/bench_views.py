@@ -5,7 +5,7 @@ import random
 
 from harness import EMU, Figure, process, scratch
 
-from emu.ebpf.assembler import assemble_program
+from emu.ebpf.asm.assembler import assemble_program
 
 SMALL, LARGE = 10_000, 100_000
 SHAPES = {"one function": LARGE, "many functions": 50}  # and the instructions in a function

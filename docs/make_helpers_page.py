@@ -3,10 +3,10 @@
 from pathlib import Path
 from textwrap import fill
 
-from emu.ebpf.helper_numbers import SIGNATURES
-from emu.ebpf.helpers.registry import all_models
+from emu.ebpf.isa.helper_numbers import SIGNATURES
+from emu.ebpf.kernel.catalogue import all_models
 from emu.ebpf.maps.kinds import KINDS
-from emu.ebpf.program_types import TYPES
+from emu.ebpf.runtime.program_types import TYPES
 
 INTRODUCTION = (
     "`docs/make_helpers_page.py` writes this page. [Maps](maps.md), [networking](networking.md) "

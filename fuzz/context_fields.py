@@ -8,7 +8,7 @@ from mutations import EDGES, damage_tree
 from needs import FIXTURES
 
 import emu
-from emu.ebpf.values import shallow
+from emu.ebpf.runtime.values import shallow
 
 _TRACING_FIELDS = """
     arg0 arg1 arg5 arg11 args[1] ret di regs regs[0] nr id filename common_pid meta seq_num addr
@@ -31,10 +31,10 @@ def _programs():
 @functools.cache
 def _field_names(number):
     program, name = _programs()[number]
-    if program.type_of(name).context.startswith("tracing."):
+    if program.code.type_of(name).is_tracing:
         return _TRACING_FIELDS.split()
     with emu.Session(program) as session:
-        return [*session.context_for(name).fields, "task"]
+        return [*session.machine.context_for(name).fields, "task"]
 
 
 def seeds():

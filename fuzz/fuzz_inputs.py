@@ -13,7 +13,7 @@ from mutations import damage_or_splice, damage_text, damage_tree
 from needs import EXAMPLES, FIXTURES
 
 import emu
-from emu.ebpf.contexts.base import DEFAULT_FRAME
+from emu.ebpf.runtime.invocation import DEFAULT_FRAME
 from emu.loaders.capture.pcap import read_capture
 from emu.loaders.hex.text import looks_like_hex, parse_hex
 

@@ -14,8 +14,8 @@ from llvmlite.binding.newpassmanagers import ModulePassManager, NewPassManager
 from mutations import damage, damage_or_splice
 
 import emu
-from emu.ebpf.contexts.base import DEFAULT_FRAME
-from emu.ebpf.program_types import TYPES
+from emu.ebpf.runtime.invocation import DEFAULT_FRAME
+from emu.ebpf.runtime.program_types import TYPES
 
 # llvmlite never frees a pass manager, and thousands of them would pass for runaway memory.
 ModulePassManager._dispose = NewPassManager._dispose
@@ -74,7 +74,7 @@ def check(data):
 def _outcomes(program, engine, options, invocations, frame, repeat):
     events = []
     with emu.Session(program, engine=engine, on_event=events.append, **options) as session:
-        takes_packets = session.context_for("main").takes_packets
+        takes_packets = session.machine.context_for("main").takes_packets
         inputs = {"packet": frame} if takes_packets else {}
         if options["type"] == "raw":
             inputs = {"mem": random_programs.MEM}
@@ -87,7 +87,7 @@ def _outcomes(program, engine, options, invocations, frame, repeat):
                     yield run.value, run.instructions, run.packet
             except emu.Error as error:
                 yield str(error)
-            yield session.digest(), dict(session.globals), events[:]
+            yield session.machine.digest(), dict(session.globals), events[:]
             events.clear()
         yield session.maps.shown()
     yield session.report()

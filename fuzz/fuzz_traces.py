@@ -14,7 +14,7 @@ from mutations import damage_or_splice, damage_tree, rounds
 from needs import EXAMPLES, FIXTURES
 
 import emu
-from emu.ebpf.contexts.base import DEFAULT_FRAME
+from emu.ebpf.runtime.invocation import DEFAULT_FRAME
 
 FILE, RECORDS = b"f", b"r"
 

@@ -11,8 +11,8 @@ import helper_hints as hints
 from btf_builder import BtfBuilder
 from mutations import EDGES
 
-from emu.ebpf.helper_numbers import SIGNATURES
-from emu.ebpf.helpers.registry import all_models
+from emu.ebpf.isa.helper_numbers import SIGNATURES
+from emu.ebpf.kernel.catalogue import all_models
 from emu.ebpf.maps.kinds import KINDS, NO_PREALLOC
 from emu.ebpf.program import BpfProgram
 from emu.loaders.bpf.specs import (
@@ -151,7 +151,8 @@ class _Code:
 
     def _call(self, name):
         model = all_models().get(name)
-        parameters = model.function.__code__.co_varnames[1 : model.arguments + 1] if model else ()
+        annotated = list(model.function.__annotations__)[:-1] if model else []
+        parameters = annotated[len(annotated) - model.arguments :] if model else ()
         if name == "bpf_tail_call":
             parameters = ("ctx", "handle", "index")
         for register, parameter in enumerate(parameters, 1):

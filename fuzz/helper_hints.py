@@ -3,7 +3,7 @@
 Each table goes from words in a helper's name, of which the first that fits counts.
 """
 
-from emu.ebpf.contexts.base import DEFAULT_FRAME
+from emu.ebpf.runtime.invocation import DEFAULT_FRAME
 
 TYPES = {
     "xdp": "xdp",

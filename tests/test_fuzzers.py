@@ -57,7 +57,7 @@ def test_a_command_lets_a_traceback_through(fuzz, monkeypatch):
 
 
 def test_tiers_that_differ_are_a_finding(fuzz, monkeypatch):
-    from emu.ebpf.engine.python_tier import PythonTier
+    from emu.ebpf.engine.python.tier import PythonTier
 
     target = fuzz("fuzz_programs")
     monkeypatch.setattr(PythonTier, "call", lambda *args: (12345, 1))

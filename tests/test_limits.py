@@ -18,7 +18,7 @@ import zstandard
 from btf_builder import BtfBuilder
 from needs import EXAMPLES, FIXTURES, ROOT
 
-from emu.ebpf.assembler import assemble_program
+from emu.ebpf.asm.assembler import assemble_program
 from emu.loaders.btf.reader import Kind
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -119,18 +119,18 @@ def test_files(file):
             ["dis", "--isa=ebpf", file("00 " * 6 * MIB)],
         ),
         "loaders.hex_dumps.MAX_DUMP_BYTES": ("64 MiB", [*run, "--packet", dump]),
-        "ebpf.maps.state_file.MAX_MAPS_FILE_BYTES": ("256 MiB", [*run, "--maps", file(size=GIB)]),
-        "ebpf.values.MAX_JSON_NESTING": ("150 levels", [*run, "--maps", file(deep)]),
+        "ebpf.api.state_file.MAX_MAPS_FILE_BYTES": ("256 MiB", [*run, "--maps", file(size=GIB)]),
+        "ebpf.runtime.values.MAX_JSON_NESTING": ("150 levels", [*run, "--maps", file(deep)]),
         "the same in a flag": ("150 levels", [*run, f"--ctx=rx_queue_index={deep}"]),
         "loaders.capture_source.MAX_RECORD_BYTES": ("1 MiB", [*run, "--pcap", file(bomb)]),
         "loaders.capture_ng.MAX_INTERFACES": ("65,536", [*run, "--pcap", file(interfaces)]),
         "cli.asm.MAX_SOURCE_BYTES": ("128 MiB", ["asm", "/dev/zero"]),
-        "ebpf.assembler_text.MAX_LINE_CHARACTERS": ("1,048,576", ["asm", file("r" * 2 * MIB)]),
-        "ebpf.assembler_unit.MAX_ASSEMBLED_BYTES": (
+        "ebpf.asm.text.MAX_LINE_CHARACTERS": ("1,048,576", ["asm", file("r" * 2 * MIB)]),
+        "ebpf.asm.unit.MAX_ASSEMBLED_BYTES": (
             "64 MiB",
             ["asm", file(".zero 40000000\n" * 99)],
         ),
-        "ebpf.assembler_unit.MAX_SECTIONS": (
+        "ebpf.asm.unit.MAX_SECTIONS": (
             "10,000",
             ["asm", file("".join(f".section s{n}\n" for n in range(10_001)))],
         ),
@@ -144,15 +144,21 @@ def test_ebpf(file):
     huge_bss = bss.replace(struct.pack("<Q", 12345), struct.pack("<Q", 1 << 40))
     session = f"session = emu.Session({str(XDP)!r})\n"
     cases = {
-        "ebpf.program.MAX_INSTRUCTIONS": (
+        "ebpf.runtime.code.MAX_INSTRUCTIONS": (
             "2,000,000",
             ["dis", "--isa=ebpf", file(b.EXIT, size=8 * 2_000_001)],
         ),
-        "ebpf.packet.MAX_PACKET_BYTES": ("256 KiB", ["run", XDP, "--packet", "00" * 257 * KIB]),
-        "ebpf.memory.MAX_OBJECT_BYTES": ("255 MiB", ["run", file(huge_bss)]),
-        "ebpf.memory.SPACE_MASK": ("65,535", ["run", file(with_maps(33_000, "2, 4, 4, 1"))]),
-        "ebpf.kernel.tasks.MAX_TASKS": ("4,096", f"{session}while True: session.kernel.new_task()"),
-        "ebpf.kernel.memory.MAX_ARENA_BYTES": (
+        "ebpf.runtime.packet.MAX_PACKET_BYTES": (
+            "256 KiB",
+            ["run", XDP, "--packet", "00" * 257 * KIB],
+        ),
+        "ebpf.runtime.memory.MAX_OBJECT_BYTES": ("255 MiB", ["run", file(huge_bss)]),
+        "ebpf.runtime.memory.SPACE_MASK": (
+            "65,535",
+            ["run", file(with_maps(33_000, "2, 4, 4, 1"))],
+        ),
+        "ebpf.model.tasks.MAX_TASKS": ("4,096", f"{session}while True: session.kernel.new_task()"),
+        "ebpf.model.memory.MAX_ARENA_BYTES": (
             "64 MiB",
             f"{session}while True: session.kernel.place(bytes({8 * MIB}))",
         ),
@@ -167,7 +173,7 @@ def test_ebpf(file):
 def test_guest_memory(file):
     arrays = file(with_maps(1000, "2, 4, 32, 1000000"))
     cases = {
-        "ebpf.memory.MAX_GUEST_BYTES": ("2 GiB", ["run", arrays]),
+        "ebpf.runtime.memory.MAX_GUEST_BYTES": ("2 GiB", ["run", arrays]),
     }
     check_refused(cases, cap=2 * GIB + 400 * MIB)  # arrays reserve their memory, but touch none
 

@@ -18,8 +18,9 @@ def recognises(data: bytes, name: str) -> bool:
 
 
 def load(data: bytes, name: str, isa: str | None) -> Program:
-    from emu.ebpf.image import describe_stream
-    from emu.ebpf.program import BpfProgram, check_code_size
+    from emu.ebpf.isa.image import describe_stream
+    from emu.ebpf.program import BpfProgram
+    from emu.ebpf.runtime.code import check_code_size
 
     code = data if data.startswith(_ELF) else _from_text(data, name)
     if not code:
@@ -35,7 +36,7 @@ def load(data: bytes, name: str, isa: str | None) -> Program:
 
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:
-    from emu.ebpf import assembler
+    from emu.ebpf.asm import assembler
 
     return assembler.assemble(text, name)
 
@@ -45,7 +46,7 @@ def _from_text(data: bytes, name: str) -> bytes:
     from emu.loaders.hex.text import looks_like_hex, parse_hex
 
     if _is_assembly(name):
-        from emu.ebpf.assembler import assemble_program
+        from emu.ebpf.asm.assembler import assemble_program
 
         return assemble_program(data.decode("utf-8-sig", "replace"), name)
     with naming(name):

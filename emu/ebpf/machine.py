@@ -1,58 +1,43 @@
-"""An eBPF program with its state: memory, maps, helpers, and the steps that change them."""
+"""A kernel with one object loaded, and the steps that change it."""
 
 from __future__ import annotations
 
-import random
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from emu.ebpf import cells
-from emu.ebpf.contexts.base import ProgramContext
-from emu.ebpf.data import Data, Globals
-from emu.ebpf.helpers.registry import Helpers
-from emu.ebpf.host_calls import HostCalls
-from emu.ebpf.kernel.pointers import Provenance
-from emu.ebpf.links import Links
-from emu.ebpf.live_context import LiveContext
-from emu.ebpf.maps.table import MapTable
-from emu.ebpf.memory import Memory
-from emu.ebpf.mocks import Mock, Mocks
-from emu.ebpf.packet import Packet
-from emu.ebpf.program_types import RETURN_NAMES, TYPES, ProgramType, type_named
-from emu.ebpf.runner import Runner
-from emu.errors import Fault, InputError, UsageError, naming
+from emu.ebpf.api import inputs, job, steps
+from emu.ebpf.api.globals import Globals
+from emu.ebpf.api.mocks import Mocks
+from emu.ebpf.kernel.kernel import DEFAULT_BUDGET, Kernel
+from emu.ebpf.kernel.objects import load_object
+from emu.ebpf.kernel.runner import Inputs
+from emu.ebpf.runtime.code import Code
+from emu.ebpf.runtime.invocation import ProgramContext
+from emu.ebpf.runtime.program_types import RETURN_NAMES, type_named
+from emu.errors import InputError, UsageError, naming
 from emu.files import StrPath, read_bytes
 from emu.instrument.guest import Host, Machine
-from emu.instrument.image import Instruction
-from emu.instrument.journal import Step, step_field
 from emu.instrument.runs import Run
-from emu.loaders.capture.packets import PacketBatch
+from emu.instrument.steps import Step, decode
+from emu.loaders.bpf.specs import Function
 
 if TYPE_CHECKING:
-    from emu.ebpf.kernel.model import Kernel
-    from emu.ebpf.maps.views import Maps
-    from emu.ebpf.program import BpfProgram
+    from emu.ebpf.api.kernel import KernelView
+    from emu.ebpf.api.maps import Maps
+    from emu.ebpf.kernel.history import History, Saved
     from emu.loaders.btf.reader import Btf
-
-DEFAULT_BUDGET = 100_000_000
-MAX_PRINTED_LINES = 1000
-
-# Without a capture to tell the time, the first input comes at one second and the rest follow.
-_START_TIME, _TIME_STEP = 10**9, 1000
-
-Part = TypeVar("Part")
-SomeContext = TypeVar("SomeContext", bound=ProgramContext)
 
 
 class BpfMachine(Machine):
-    context: ProgramContext  # of the program that runs, or last ran
+    step_types = steps.ALL
 
     def __init__(
         self,
-        program: BpfProgram,
+        code: Code,
+        find_entry_point: Callable[[str], str],
         host: Host,
         type: str | None = None,
         btf: StrPath | bytes | None = None,
@@ -66,213 +51,161 @@ class BpfMachine(Machine):
             raise UsageError("seed must be an integer, and type a name")
         if host.journal.replaying and not isinstance(btf, bytes | None):
             raise InputError("a trace must hold its BTF, not name a file")
-        self.program, self.budget = program, max_instructions
-        self._type = type_named(type) if type else None
-        self._btf = btf if isinstance(btf, bytes | None) else read_bytes(btf)
+        btf = btf if isinstance(btf, bytes | None) else read_bytes(btf)
         self.settings = {
             "type": type,
-            "btf": self._btf,
+            "btf": btf,
             "seed": seed,
-            "max_instructions": self.budget,
+            "max_instructions": max_instructions,
         }
-        self.random = random.Random(seed)
-        self.routines = {routine.pc: routine for routine in program.image.routines}
-        self.printed: list[str] = []  # the first lines of the kernel's trace pipe
-        self._lines_printed = 0
-        self._contexts: dict[str, ProgramContext] = {}
-        self._parts: dict[object, Any] = {}
-
-        self.cells = cells.new_cells()
-        self.cells[cells.CLOCK] = _START_TIME - _TIME_STEP
-        self.memory = Memory()
-        self.packet = Packet(self.memory)  # first, so that 32-bit fields can point into it
-        self.stack = self.memory.allocate(
-            lambda depth: f"stack frame {depth}", cells.FRAME_BYTES, cells.STACK_FRAMES
-        )
-        self.code = self.memory.allocate("the program's code", 0)
-        self.helpers, self._mocks = Helpers(self), Mocks(self)
-        self.data, self.map_table = Data(self), MapTable(self)
-        self.links = Links(self, self.kernel_btf if self._btf else None)
-        self.calls, self.live_context, self.runner = (
-            HostCalls(self),
-            LiveContext(self),
-            Runner(self),
-        )
-        host.instrumentation.add_image(program.image)
-
-    # The library's side.
+        self.kernel = kernel = Kernel(host, seed=seed, budget=max_instructions, btf=_types(btf))
+        self.program = load_object(kernel, code, type_named(type) if type else None)
+        self.notes, self.globals = kernel.output.notes, Globals(self.program, self.do)
+        self.mocks = kernel.parts.add(kernel.parts.make(Mocks, host.journal, self.do))
+        self._find_entry_point = find_entry_point
 
     @cached_property
     def maps(self) -> Maps:
-        from emu.ebpf.maps.views import Maps
+        from emu.ebpf.api.maps import Maps
 
-        return Maps(self)
-
-    @cached_property
-    def globals(self) -> Globals:
-        return Globals(self)
+        return Maps(self.kernel.maps, self.kernel.programs, self._function, self.globals, self.do)
 
     @cached_property
-    def kernel(self) -> Kernel:
-        """The task and kernel memory that tracing programs see."""
-        from emu.ebpf.kernel.model import Kernel
+    def model(self) -> KernelView:
+        from emu.ebpf.api.kernel import KernelView
 
-        return Kernel(self)
-
-    def mock(self, helper: str | int, answer: Mock | int | str | None) -> None:
-        """Answer a helper or kfunc with a constant or a function; None restores its model."""
-        self._mocks.set(helper, answer)
-
-    def run(self, entry_point: str, **inputs: Any) -> Run:
-        from emu.ebpf.inputs import single_run
-
-        return single_run(self, entry_point, **inputs)
-
-    def run_job(self, entry_point: str, **flags: Any) -> None:
-        from emu.ebpf.job import Job
-
-        Job(self, entry_point, flags).run()
-
-    def return_names(self, entry_point: str) -> Mapping[int, str]:
-        context = self._contexts.get(entry_point)
-        return RETURN_NAMES.get(context.type.name, {}) if context else {}
-
-    def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {"printk": self.printed} if self.printed else {}
-        if self._lines_printed > len(self.printed):
-            summary["printk_not_shown"] = self._lines_printed - len(self.printed)
-        return summary | self.map_table.summary()
-
-    # Steps.
-
-    def do(self, step: Step) -> Any:
-        if self._mocks.effects is None:
-            return super().do(step)
-        self._mocks.effects.append(step)
-        return self.perform(step)
-
-    def perform(self, step: Step) -> Any:
-        match step.get("do"):
-            case "run":
-                return self._perform_run(step)
-            case "map":
-                return self.map_table.perform(step)
-            case "kernel":
-                return self.kernel.perform(step)
-            case "mock":
-                return self._mocks.perform(step)
-            case "global":
-                return self.data.store(
-                    step_field(step, "name", str), step_field(step, "value", bytes)
-                )
-            case "write":
-                address, data = step_field(step, "address", int), step_field(step, "data", bytes)
-                return self.memory.write(address, data)
-            case "note":
-                return self.note(step_field(step, "text", str))
-        raise InputError(f"an eBPF machine has no step {step.get('do')!r}")
-
-    def digest(self) -> int:
-        return zlib.crc32(self.packet.window())
-
-    def _perform_run(self, step: Step) -> Run | None:
-        name = self.program.find_entry_point(step_field(step, "program", str))
-        records, tick = step_field(step, "records", bytes), step_field(step, "tick", int)
-        progress = step_field(step, "progress", float | None)
-        batch = PacketBatch(records, step_field(step, "packets", int), tick, progress)
-        repeat = step_field(step, "repeat", int)
-        if not 0 < repeat < 1 << 63:
-            raise UsageError(f"repeat must be 1 to 2^63, not {repeat}")
-        self.context = self.context_for(name)
-        fields = step_field(step, "ctx", Mapping)
-        if any(str(path).startswith("task") for path in fields):
-            fields = self.kernel.take_task_fields(fields)
-        self.context.configure(fields, step_field(step, "mem", bytes | None))
-        routine = self.routines[self.program.functions[name].pc]
-        batch = batch.checked() if self.host.journal.replaying else batch
-        return self.runner.run(routine, batch, repeat, keep=bool(step.get("keep")))
-
-    # For helpers, maps and contexts.
+        return self.kernel.parts.make(KernelView, self.do)
 
     @property
     def invocation(self) -> int:
-        """The index of the one that is running, or else of the next."""
-        return self.cells[cells.INVOCATION]
-
-    @property
-    def now(self) -> int:
-        """In nanoseconds. The clock stands still during an invocation."""
-        return self.cells[cells.CLOCK]
-
-    @property
-    def next_time(self) -> int:
-        return self.now + _TIME_STEP
-
-    @cached_property
-    def kernel_btf(self) -> Btf | None:
-        """The types that CO-RE relocates against: those given, or else the object's own."""
-        from emu.loaders.btf.reader import read_btf
-
-        with naming("--btf"):
-            return read_btf(self._btf) if self._btf else self.program.source.btf
-
-    @cached_property
-    def kernel_loads(self) -> frozenset[int]:
-        """The loads through kernel pointers, which go to `kernel.load` and do not fault."""
-        return frozenset(self.part(Provenance).kernel_loads)
-
-    def type_of(self, name: str) -> ProgramType:
-        if found := self._type or self.program.type_of(name):
-            return found
-        raise UsageError(
-            f"neither its section ({self.program.functions[name].section}) nor BTF tells the "
-            f"type of {name}; give --type: {', '.join(TYPES)}"
-        )
+        kernel = self.kernel
+        return kernel.invocation.reported_index if kernel.runner.is_running else super().invocation
 
     def context_for(self, name: str) -> ProgramContext:
-        if name not in self._contexts:
-            program_type = self.type_of(name)
-            module, _, class_name = program_type.context.partition(".")
-            make = getattr(import_module(f"emu.ebpf.contexts.{module}"), class_name)
-            self._contexts[name] = make(self, self.program.functions[name], program_type)
-        return self._contexts[name]
+        return self.kernel.context_for(self.program, name)
 
-    def context_at(self, address: int, kind: type[SomeContext]) -> SomeContext:
-        """The context that a helper was passed, which must be the program's own."""
-        context = self.context
-        if not isinstance(context, kind):
-            raise Fault(f"this helper is not for {context.type.name} programs", kind="helper")
-        if address != context.address:
-            raise Fault(f"this helper takes the program's context, not {address:#x}", kind="helper")
-        return context
+    def run(self, entry_point: str, **given: Any) -> Run:
+        if unknown := given.keys() - {"packet", "mem", "ctx", "repeat", "time"}:
+            raise UsageError(
+                f"run takes packet, mem, ctx, repeat and time, not {', '.join(unknown)}"
+            )
+        step = inputs.one_input(self.context_for(entry_point), self.kernel.clock, self.do, **given)
+        step.keep = True
+        run: Run = self.do(step)
+        return run
 
-    def part(self, make: Callable[[BpfMachine], Part]) -> Part:
-        """The state that a family of helpers keeps: `make(self)`, made once."""
-        if make not in self._parts:
-            self._parts[make] = make(self)
-        part: Part = self._parts[make]
-        return part
+    def run_job(self, entry_point: str, **flags: Any) -> None:
+        """A run that faults has failed, so it leaves the output files as they were."""
+        self._set_start_state(flags)
+        context, clock, runner = (
+            self.context_for(entry_point),
+            self.kernel.clock,
+            self.kernel.runner,
+        )
+        with ExitStack() as outputs:
+            outputs.callback(setattr, runner, "on_result", None)
+            runner.on_result = job.open_outputs(outputs, context, clock, flags)
+            for step in job.run_steps(context, clock, self.do, flags):
+                if (last := self.do(step)) and last.stopped:
+                    break
+            if path := flags.get("maps_out"):
+                self.maps.save(path)
 
-    def instruction_at(self, site: int) -> Instruction:
-        ins = self.program.image.instruction_at(site & ~cells.PHASE_MASK)
-        assert ins is not None
-        return ins
+    def return_names(self, entry_point: str) -> Mapping[int, str]:
+        found = self.program.known_type(entry_point)
+        return RETURN_NAMES.get(found.name, {}) if found else {}
 
-    def relink(self) -> None:
-        self.links.link()
-        self.runner.tiers.discard_code()
+    def summary(self) -> dict[str, Any]:
+        summary = self.kernel.output.summary()
+        return summary | self.maps.shown() if self.kernel.maps.is_shown else summary
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+    def digest(self) -> int:
+        return zlib.crc32(self.kernel.invocation.packet.window())
 
-    def output(self, kind: str, **fields: Any) -> None:
-        """Something that the guest sends to user space; it joins the tools' events."""
-        if (events := self.host.instrumentation.events).keeps:
-            events.event("guest", kind, {"invocation": self.invocation, **fields})
+    def snapshot(self) -> Saved:
+        return self._history.save()
 
-    def print_line(self, text: str) -> None:
-        self._lines_printed += 1
-        if len(self.printed) < MAX_PRINTED_LINES:
-            self.printed.append(text)
-        self.output("printk", text=text)
+    def restore(self, snapshot: object) -> None:
+        self._history.restore(snapshot)
+
+    def do(self, step: Any) -> Any:
+        if isinstance(step, steps.Note) and step.text in self.notes:
+            return None
+        if self.mocks.effects is None:
+            return super().do(step)
+        step = step if isinstance(step, Step) else decode(step, steps.ALL)
+        self.mocks.effects.append(step)
+        return self.perform(step)
+
+    def perform(self, step: Step) -> Any:
+        match step:
+            case steps.RunBatch():
+                return self._run(step)
+            case steps.MapStep():
+                from emu.ebpf.api.changes import perform
+
+                return perform(self.kernel.maps, step)
+            case steps.KernelStep():
+                return self.model.perform(step)
+            case steps.SetMock():
+                self.mocks.perform(step)
+                self.kernel.relink()
+            case steps.SetGlobal():
+                if self.program.data.store(step.name, step.value):
+                    self.kernel.relink()
+            case steps.Write():
+                self.kernel.memory.write(step.address, step.data)
+            case steps.Note():
+                self.kernel.output.note(step.text)
+            case steps.ShowMaps():
+                self.kernel.maps.is_shown = True
+        return None
+
+    def _run(self, step: steps.RunBatch) -> Run | None:
+        kernel, repeat, owed = self.kernel, step.repeat, step.owed or 0
+        context = self.context_for(self._find_entry_point(step.program))
+        if not isinstance(repeat, int) or not 0 < repeat < 1 << 63:
+            raise UsageError(f"repeat must be 1 to 2^63, not {repeat}")
+        if not (0 <= owed < repeat and 0 <= step.short < (repeat if step.packets else 1)):
+            raise InputError("a saved run's repeats do not add up")
+        batch = step.batch.checked() if self.host.journal.replaying else step.batch
+        if step.owed is None:
+            kernel.enter(context, step.ctx, step.mem)
+        elif kernel.runner.is_running or getattr(kernel.invocation, "context", None) is not context:
+            raise InputError("a saved run goes on from one that was not made")
+        if not step.short:
+            return kernel.run(Inputs(batch, repeat, owed), keep=step.keep)
+        whole, last = step.cut(step.packets - 1)
+        if (run := kernel.run(Inputs(whole.batch, repeat, owed), keep=step.keep)) and run.stopped:
+            return run
+        return kernel.run(Inputs(last.batch, repeat - step.short), keep=step.keep)
+
+    def _set_start_state(self, flags: Mapping[str, Any]) -> None:
+        if "packet" in flags and "pcap" in flags:
+            raise UsageError("give --packet or --pcap, not both")
+        for path in job.listed(flags.get("maps", ())):
+            self.maps.load(path)
+        if flags.get("show_maps"):
+            self.do(steps.ShowMaps())
+        for name, value in job.assignments(flags.get("set", ()), "--set GLOBAL=VALUE").items():
+            self.globals[name] = value
+        for name, value in job.assignments(flags.get("mock", ()), "--mock HELPER=VALUE").items():
+            self.mocks.set(name, value)
+
+    def _function(self, name: str) -> Function:
+        return self.program.code.functions[self._find_entry_point(name)]
+
+    @cached_property
+    def _history(self) -> History:
+        from emu.ebpf.kernel.history import History
+
+        return History(self.kernel)
+
+
+def _types(btf: bytes | None) -> Btf | None:
+    if not btf:
+        return None
+    from emu.loaders.btf.reader import read_btf
+
+    with naming("--btf"):
+        return read_btf(btf)

@@ -9,13 +9,13 @@ from emu.errors import UsageError
 from emu.instrument.guest import Machine, Program
 
 if TYPE_CHECKING:
+    from emu.ebpf.api.globals import Globals
+    from emu.ebpf.api.kernel import KernelView
+    from emu.ebpf.api.maps import Maps
+    from emu.ebpf.api.mocks import Mock
     from emu.ebpf.contexts.skb import Tunnel
     from emu.ebpf.contexts.structs import Redirect
-    from emu.ebpf.data import Globals
-    from emu.ebpf.kernel.model import Kernel
     from emu.ebpf.machine import BpfMachine
-    from emu.ebpf.maps.views import Maps
-    from emu.ebpf.mocks import Mock
 
 
 class _Unavailable(UsageError, AttributeError):
@@ -56,25 +56,25 @@ class BpfSurface:
         return self._bpf("globals").globals
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> KernelView:
         """The tasks and the kernel memory that tracing programs see."""
-        return self._bpf("kernel").kernel
+        return self._bpf("kernel").model
 
     @property
     def context(self) -> ContextView:
         """Of the program that ran last."""
-        if context := getattr(self._bpf("context"), "context", None):
+        if context := getattr(self._bpf("context").kernel.invocation, "context", None):
             return cast(ContextView, context)
         raise _Unavailable("there is no context until a program has run")
 
     @property
     def printed(self) -> list[str]:
         """The first lines of the kernel's trace pipe."""
-        return self._bpf("printed").printed
+        return self._bpf("printed").kernel.output.printed
 
     def mock(self, helper: str | int, answer: Mock | int | str | None) -> None:
         """Answer a helper or kfunc with a constant or a function; None restores its model."""
-        self._bpf("mock").mock(helper, answer)
+        self._bpf("mock").mocks.set(helper, answer)
 
     def _bpf(self, name: str) -> BpfMachine:
         if self.program.isa != "ebpf":

@@ -7,7 +7,7 @@ import bpf_code as b
 import needs
 
 import emu
-from emu.ebpf.assembler import assemble
+from emu.ebpf.asm.assembler import assemble
 
 _LINE = re.compile(r"^ *\d+:\t.*", re.MULTILINE)
 

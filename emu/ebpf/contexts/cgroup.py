@@ -2,9 +2,10 @@
 
 from typing import ClassVar
 
-from emu.ebpf.contexts.fields import Layout
 from emu.ebpf.contexts.structs import Shape, StructContext
 from emu.ebpf.contexts.xdp import PAGE
+from emu.ebpf.runtime.fields import Layout
+from emu.ebpf.runtime.invocation import ProgramContext
 
 _READ, _CHARACTER_DEVICE = 2, 2
 
@@ -31,3 +32,6 @@ class Sysctl(StructContext):
         super().load(frame)
         self.struct["write"] = self.is_given("new_value")
         self.restore_given()
+
+
+CONTEXTS: dict[str, type[ProgramContext]] = {"cgroup_device": Device, "cgroup_sysctl": Sysctl}

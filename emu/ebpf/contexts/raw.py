@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from emu.ebpf.contexts.base import ProgramContext
-from emu.ebpf.integers import WORD
-from emu.ebpf.memory import Space
+from emu.ebpf.isa.integers import WORD
+from emu.ebpf.runtime.invocation import ProgramContext
+from emu.ebpf.runtime.memory import Space
 from emu.errors import UsageError
 
 
@@ -25,7 +25,7 @@ class Raw(ProgramContext):
     def load(self, frame: bytes) -> None:
         if frame and self._mem is not None:
             raise UsageError("raw code takes one input, so give packets or --mem, not both")
-        data, memory = frame or self._mem or b"", self.machine.memory
+        data, memory = frame or self._mem or b"", self.memory
         if self._space is None or len(data) > len(self._space.storage):
             room = 1 << 16 if len(data) < 1 << 16 else min(2 * len(data), len(data) + (1 << 20))
             self._space = memory.allocate("the input memory", room)
@@ -35,8 +35,8 @@ class Raw(ProgramContext):
         self.set_arguments(self.address, len(data))
 
     def output(self) -> bytes:
-        return bytes(self.machine.memory.rest(self.address))
+        return bytes(self.memory.rest(self.address))
 
     def legacy_bytes(self, offset: int, size: int) -> bytes:
-        whole = self.machine.memory.rest(self.address)
+        whole = self.memory.rest(self.address)
         return bytes(whole[offset : offset + size]) if offset >= 0 else b""

@@ -1,22 +1,16 @@
 """`struct __sk_buff`, for tc and the other programs that are handed a socket buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from emu.ebpf.contexts import flows, sock
-from emu.ebpf.contexts.base import FrameRule, NativeLayout
-from emu.ebpf.contexts.fields import Field, Layout
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, ETHERNET_BYTES, IPV4, IPV6, swap16
 from emu.ebpf.contexts.structs import HiddenNumber, HiddenObject, PacketContext, Shape
 from emu.ebpf.contexts.xdp import PAGE_END, metadata_size
-from emu.ebpf.packet import MAX_PACKET_BYTES
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
-    from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf.specs import Function
+from emu.ebpf.runtime.fields import Field, Layout
+from emu.ebpf.runtime.invocation import Entry, FrameRule, Invocation, NativeLayout, ProgramContext
+from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
 
 SK_BUFF = Layout.parse(
     "__sk_buff",
@@ -70,9 +64,9 @@ class Skb(sock.SocketContext, PacketContext):
     is_encapsulated, has_hash = HiddenNumber(-8), HiddenNumber(-9)
     tunnel = HiddenObject[Tunnel](-10)
 
-    def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
-        super().__init__(machine, function, program_type)
-        self._packet, self.words = machine.packet, self.struct.words
+    def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
+        super().__init__(memory, run, entry)
+        self.words = self.struct.words
         self._metadata = self._start = 0
         self._layout_for_frames = NativeLayout(
             range(_HEADERS, _LINEAR_FRAME + 1),
@@ -115,8 +109,8 @@ class Skb(sock.SocketContext, PacketContext):
         words, skipped = memoryview(self.struct.template).cast("I"), self.skipped_bytes
         self._metadata = metadata_size(words[_DATA_META])
         self._start = self._metadata + skipped
-        words[_DATA_META] = self._packet.address
-        words[_DATA] = self._packet.address + self._metadata
+        words[_DATA_META] = self.packet.address
+        words[_DATA] = self.packet.address + self._metadata
         words[_LINK], words[_NETWORK] = skipped, (ETHERNET_BYTES - skipped) * self.takes_frames
         self.tcp.reset()
         self.native_layout = None
@@ -127,7 +121,7 @@ class Skb(sock.SocketContext, PacketContext):
 
     def load(self, frame: bytes) -> None:
         self.struct.reset()
-        self._packet.load(frame, 0)
+        self.packet.load(frame, 0)
         frame, skipped = frame[self._metadata :], self.skipped_bytes
         self.resize(max(len(frame) - skipped, 0), max(min(len(frame), _LINEAR_FRAME) - skipped, 0))
         if self.takes_frames and len(frame) >= ETHERNET_BYTES:
@@ -158,17 +152,17 @@ class Skb(sock.SocketContext, PacketContext):
         self.words[PROTOCOL] = swap16(protocol)
 
     def data(self) -> memoryview:
-        return self._packet.storage[self._start : self._start + self.words[_LENGTH]]
+        return self.packet.storage[self._start : self._start + self.words[_LENGTH]]
 
     def headers(self) -> tuple[memoryview, memoryview]:
-        linear = self._packet.storage[: self._start + self.linear]
+        linear = self.packet.storage[: self._start + self.linear]
         return linear[self._start + self.link :], linear[self._start + self.network :]
 
     def resize(self, length: int, linear: int) -> None:
         words, metadata = self.words, self._metadata
         words[LEN], words[_LENGTH], words[_LINEAR] = length, length, linear
-        self._packet.move(self._start - metadata, metadata + linear)
-        words[_DATA_END] = self._packet.address + metadata + linear
+        self.packet.move(self._start - metadata, metadata + linear)
+        words[_DATA_END] = self.packet.address + metadata + linear
 
     def pull(self, size: int) -> bool:
         """Make the first `size` bytes linear, if there are so many."""
@@ -182,7 +176,7 @@ class Skb(sock.SocketContext, PacketContext):
         if self.length + growth > MAX_PACKET_BYTES or not self.pull(offset + removed):
             return False
         rest, start = inserted + self.data()[offset + removed :], self._start + offset
-        self._packet.storage[start : start + len(rest)] = rest
+        self.packet.storage[start : start + len(rest)] = rest
         self.resize(self.length + growth, self.linear + growth)
         return True
 
@@ -202,23 +196,11 @@ class Skb(sock.SocketContext, PacketContext):
         if offset + size > self.words[_LENGTH]:
             return b""
         start = self._start + offset
-        return self._packet.storage[start : start + size].tobytes()
+        return self.packet.storage[start : start + size].tobytes()
 
 
 class Tc(Skb):
     skipped_bytes = 0
-
-
-class SocketFilter(Skb):
-    pass
-
-
-class Lwt(Skb):
-    pass
-
-
-class CgroupSkb(Skb):
-    pass
 
 
 class SkSkb(Skb):
@@ -243,13 +225,13 @@ class FlowDissector(PacketContext):
     defaults: ClassVar = {"flow_keys.nhoff": ETHERNET_BYTES, "flow_keys.thoff": ETHERNET_BYTES}
     pointers = ("data", "data_end")
 
-    def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
-        super().__init__(machine, function, program_type)
+    def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
+        super().__init__(memory, run, entry)
         self._keys = self.attach("flow_keys", _FLOW_KEYS)
 
     def load(self, frame: bytes) -> None:
         super().load(frame)
-        packet, words = self.machine.packet, self.struct.words
+        packet, words = self.packet, self.struct.words
         packet.load(frame, 0)
         words[_DATA], words[_DATA_END] = packet.address, packet.address + len(frame)
         self._keys["n_proto"] = int.from_bytes(frame[12:ETHERNET_BYTES], "big")
@@ -259,6 +241,16 @@ class FlowDissector(PacketContext):
         """The flow keys, with their offsets brought inside the packet, as the test run has it."""
         keys, lowest = bytearray(self._keys.storage[: _KEYS.size]), ETHERNET_BYTES
         for name in ("nhoff", "thoff"):
-            lowest = min(max(self._keys[name], lowest), self.machine.packet.size)
+            lowest = min(max(self._keys[name], lowest), self.packet.size)
             _KEYS[name].write(keys, lowest)
         return bytes(keys)
+
+
+CONTEXTS: dict[str, type[ProgramContext]] = {
+    "tc": Tc,
+    "socket_filter": Skb,
+    "cgroup_skb": Skb,
+    "lwt": Skb,
+    "sk_skb": SkSkb,
+    "flow_dissector": FlowDissector,
+}

@@ -1,17 +1,10 @@
 """The socket behind a context: `struct bpf_sock`, `struct bpf_tcp_sock` and its options."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from emu.ebpf.contexts.fields import Layout
 from emu.ebpf.contexts.flows import AF_INET, TCP
 from emu.ebpf.contexts.structs import Shape, StructContext
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
-    from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf.specs import Function
+from emu.ebpf.runtime.fields import Layout
+from emu.ebpf.runtime.invocation import Entry, Invocation
+from emu.ebpf.runtime.memory import Memory
 
 ESTABLISHED, TIME_WAIT, CLOSE, LISTEN, NEW_SYN_RECV = 1, 6, 7, 10, 12
 STREAM, DATAGRAM = 1, 2
@@ -80,8 +73,8 @@ END_MIRRORS = {"family": "sk.family"} | {
 class SocketContext(StructContext):
     """A context with a socket. `options` holds what the program set, by level and name."""
 
-    def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
-        super().__init__(machine, function, program_type)
+    def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
+        super().__init__(memory, run, entry)
         is_socket = self.shape.layout.name == SOCKET.layout.name
         self.socket = self.struct if is_socket else self.attach("sk", SOCKET)
         self.tcp = self.attach("tcp", TCP_SOCKET)

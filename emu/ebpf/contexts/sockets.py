@@ -1,16 +1,15 @@
 """The contexts of programs that run on a socket's events."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from emu.ebpf.contexts import flows, sock
-from emu.ebpf.contexts.fields import Field, Layout
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, AF_UNIX, ETHERNET_BYTES, TCP, UDP
 from emu.ebpf.contexts.sock import SocketContext
 from emu.ebpf.contexts.structs import PacketContext, Shape, StructContext
 from emu.ebpf.contexts.xdp import PAGE
+from emu.ebpf.runtime.fields import Field, Layout
+from emu.ebpf.runtime.invocation import ProgramContext
 
 _UDP_SOCKET = {"sk.type": sock.DATAGRAM, "sk.protocol": UDP}
 
@@ -79,7 +78,7 @@ class Sockopt(SocketContext):
 
     def load(self, frame: bytes) -> None:
         super().load(frame)
-        struct, packet = self.struct, self.machine.packet
+        struct, packet = self.struct, self.packet
         value = self.mem or bytes(struct.view("value"))
         if not self.is_given("optlen"):
             struct["optlen"] = len(value)
@@ -89,7 +88,7 @@ class Sockopt(SocketContext):
         struct["optval"], struct["optval_end"] = packet.address, packet.address + room
 
     def output(self) -> bytes:
-        return bytes(self.machine.packet.window()[: max(self.struct["optlen"], 0)])
+        return bytes(self.packet.window()[: max(self.struct["optlen"], 0)])
 
 
 _SOCK_OPS = Layout.parse(
@@ -134,13 +133,13 @@ class SockOps(SocketContext):
         self.restore_given()
 
     def show_header(self, header: bytes) -> None:
-        packet = self.machine.packet
+        packet = self.packet
         packet.load(header, 0)
         start = packet.address if header else 0
         self.struct["skb_data"], self.struct["skb_data_end"] = start, start + len(header)
 
     def output(self) -> bytes | None:
-        return bytes(self.machine.packet.window()) or None
+        return bytes(self.packet.window()) or None
 
 
 class SkMsg(SocketContext, PacketContext):
@@ -165,17 +164,17 @@ class SkMsg(SocketContext, PacketContext):
         self.restore_given()
 
     def replace(self, message: bytes) -> None:
-        self.machine.packet.load(message, 0)
+        self.packet.load(message, 0)
         self._length = self.struct["size"] = len(message)
         self.show(0, len(message))
 
     def show(self, start: int, end: int) -> None:
-        packet = self.machine.packet
+        packet = self.packet
         packet.move(start, end - start)
         self.struct["data"], self.struct["data_end"] = packet.address, packet.address + end - start
 
     def data(self) -> memoryview:
-        return self.machine.packet.storage[: self._length]
+        return self.packet.storage[: self._length]
 
     def output(self) -> bytes:
         return bytes(self.data())
@@ -218,7 +217,7 @@ class SkReuseport(SocketContext, PacketContext):
 
     def load(self, frame: bytes) -> None:
         super().load(frame)
-        struct, socket, packet = self.struct, self.socket, self.machine.packet
+        struct, socket, packet = self.struct, self.socket, self.packet
         flow = flows.find_flow(flows.protocol_at(frame, 12), frame, ETHERNET_BYTES)
         start = min(flow.transport, len(frame))
         packet.load(frame, 0)
@@ -234,9 +233,20 @@ class SkReuseport(SocketContext, PacketContext):
         self.restore_given()
 
     def headers(self) -> tuple[memoryview, memoryview]:
-        packet = self.machine.packet
+        packet = self.packet
         frame = packet.storage[: packet.start + packet.size]
         return frame, frame[ETHERNET_BYTES:]
 
     def output(self) -> bytes:
         return bytes(self.headers()[0])
+
+
+CONTEXTS: dict[str, type[ProgramContext]] = {
+    "cgroup_sock_addr": SockAddr,
+    "cgroup_sock": Sock,
+    "cgroup_sockopt": Sockopt,
+    "sock_ops": SockOps,
+    "sk_msg": SkMsg,
+    "sk_lookup": SkLookup,
+    "sk_reuseport": SkReuseport,
+}

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from emu.ebpf.contexts.base import ProgramContext
-from emu.ebpf.contexts.fields import Field, Fields, Layout
-from emu.ebpf.memory import ROW, SIZE, WRITABLE, Memory
+from emu.ebpf.runtime.fields import Field, Fields, Layout
+from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
+from emu.ebpf.runtime.memory import ROW, SIZE, WRITABLE, Memory
 from emu.errors import UsageError
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
-    from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf.specs import Function
 
 # Behind each struct, for state that lasts one input and has no name that users could set.
 _SPARE_BYTES = 48
@@ -103,9 +98,9 @@ class StructContext(ProgramContext):
     pointers: ClassVar[tuple[str, ...]] = ()  # the fields that follow from the input
     redirect = HiddenObject[Redirect](-1)
 
-    def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
-        super().__init__(machine, function, program_type)
-        self.struct = GuestStruct(machine.memory, self.shape)
+    def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
+        super().__init__(memory, run, entry)
+        self.struct = GuestStruct(memory, self.shape)
         self.address = self.struct.address
         self._structs = {"": self.struct}
         self._given: list[tuple[GuestStruct, slice]] = []
@@ -118,7 +113,7 @@ class StructContext(ProgramContext):
         return Fields(self._layout(), bytearray().join(s.storage for s in self._structs.values()))
 
     def attach(self, name: str, shape: Shape) -> GuestStruct:
-        self._structs[name] = struct = GuestStruct(self.machine.memory, shape)
+        self._structs[name] = struct = GuestStruct(self.memory, shape)
         return struct
 
     def defaults_for_program(self) -> Mapping[str, Any]:
@@ -197,7 +192,7 @@ class PacketContext(StructContext):
 
     def data(self) -> memoryview:
         """The whole packet from `data` on, with the fragments that only helpers reach."""
-        return self.machine.packet.window()
+        return self.packet.window()
 
     def headers(self) -> tuple[memoryview, ...]:
         """The linear part from the link header on, then from the network header on."""

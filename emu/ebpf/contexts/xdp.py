@@ -1,19 +1,13 @@
 """`struct xdp_md`, over a page that is laid out as in the kernel's test run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from emu.ebpf.contexts.base import NativeLayout
-from emu.ebpf.contexts.fields import Layout
 from emu.ebpf.contexts.structs import HiddenNumber, PacketContext, Shape
+from emu.ebpf.runtime.fields import Layout
+from emu.ebpf.runtime.invocation import Entry, Invocation, NativeLayout
+from emu.ebpf.runtime.memory import Memory
 from emu.errors import InputError
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
-    from emu.ebpf.program_types import ProgramType
-    from emu.loaders.bpf.specs import Function
 
 PAGE = 4096
 HEADROOM = 256
@@ -44,22 +38,22 @@ class Xdp(PacketContext):
     pointers = ("data", "data_end")
     fragment_bytes = HiddenNumber(-2)
 
-    def __init__(self, machine: BpfMachine, function: Function, program_type: ProgramType) -> None:
-        super().__init__(machine, function, program_type)
-        self._packet, self._words = machine.packet, self.struct.words
+    def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
+        super().__init__(memory, run, entry)
+        self._words = self.struct.words
         self.native_layout = NativeLayout(
             range(_LINEAR + 1), HEADROOM, self.struct.space, self.struct.template, (4 * _DATA_END,)
         )
 
     def make_templates(self, given: Mapping[str, Any]) -> None:
         super().make_templates(given)
-        words, start = memoryview(self.struct.template).cast("I"), self._packet.address
+        words, start = memoryview(self.struct.template).cast("I"), self.packet.address
         words[_DATA] = start + metadata_size(words[_DATA_META])
         words[_DATA_END] = words[_DATA_META] = start
 
     def load(self, frame: bytes) -> None:
         self.struct.reset()
-        self._packet.load(frame, HEADROOM)
+        self.packet.load(frame, HEADROOM)
         if len(frame) > _LINEAR:
             self.place(HEADROOM, self.metadata, _LINEAR, len(frame) - _LINEAR)
         else:
@@ -67,11 +61,11 @@ class Xdp(PacketContext):
 
     @property
     def metadata(self) -> int:
-        return self._words[_DATA] - self._packet.address
+        return self._words[_DATA] - self.packet.address
 
     def place(self, start: int, metadata: int, size: int, fragment_bytes: int) -> None:
         """Show `size` bytes from `start` of the page, of which the first are `metadata`."""
-        packet, words = self._packet, self._words
+        packet, words = self.packet, self._words
         packet.move(start, size)
         words[_DATA], words[_DATA_END] = packet.address + metadata, packet.address + size
         self.fragment_bytes = fragment_bytes
@@ -83,6 +77,6 @@ class Xdp(PacketContext):
         return self._with_metadata().tobytes()
 
     def _with_metadata(self) -> memoryview:
-        packet = self._packet
+        packet = self.packet
         start = packet.start
         return packet.storage[start : start + packet.size + self.fragment_bytes]

@@ -1,25 +1,19 @@
 """Translating all that opens or closes a frame or calls the host, for either tier."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from emu.ebpf import cells
-from emu.ebpf.cells import Phase
-from emu.ebpf.decoder import REGISTERS, Decoded
 from emu.ebpf.engine.emitter import Emitter, Object, Value
+from emu.ebpf.engine.executor import Guest
 from emu.ebpf.engine.plan import Segment
 from emu.ebpf.engine.probing import Lazy, Moment, Prober
 from emu.ebpf.helpers.registry import Model
-from emu.ebpf.integers import WORD
-from emu.ebpf.isa import SLOT, Kind
+from emu.ebpf.isa.decoder import REGISTERS, Decoded
+from emu.ebpf.isa.integers import WORD
+from emu.ebpf.isa.table import SLOT, Kind
+from emu.ebpf.maps.base import Map
+from emu.ebpf.runtime import cells
+from emu.ebpf.runtime.cells import Phase
 from emu.errors import Fault
 from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import Place
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
-    from emu.ebpf.maps.base import Map
 
 _NONE = str(WORD)  # what the host's -1 becomes
 _LOOP_BODY, _LOOP_END = 1, 2  # added to a pc, labels that no instruction has
@@ -32,13 +26,8 @@ def _raise_fault(reason: str, kind: str) -> None:
 class Calls:
     segment: Segment = ()  # the one being translated
 
-    def __init__(self, machine: BpfMachine, emitter: Emitter, prober: Prober) -> None:
-        self._machine, self._host, self._emit, self._prober = (
-            machine,
-            machine.calls,
-            emitter,
-            prober,
-        )
+    def __init__(self, guest: Guest, emitter: Emitter, prober: Prober) -> None:
+        self._guest, self._host, self._emit, self._prober = (guest, guest.calls, emitter, prober)
 
     def enter(self, routine: Routine) -> None:
         emit = self._emit
@@ -85,7 +74,7 @@ class Calls:
     def local(self, ins: Instruction, op: Decoded) -> None:
         assert ins.target is not None
         self._open(ins, Moment(taken=lambda: "1", target=lambda: str(ins.target)))
-        self._descend(ins, self._machine.routines[ins.target], lambda: str(ins.target))
+        self._descend(ins, self._guest.programs.routines[ins.target], lambda: str(ins.target))
 
     def indirect(self, ins: Instruction, op: Decoded) -> None:
         """The register holds a function's address, or else a helper's number."""
@@ -101,13 +90,13 @@ class Calls:
             emit.goto(ins.next_pc)
         args = [emit.get(register) for register in (op.reads[0], *REGISTERS[1:6])]
         self._prober.publish_position()
-        emit.set("r0", emit.ask_host(self._host.call_by_number, args))
+        emit.set("r0", emit.ask_host(self._guest.helpers.call_by_number, args))
         emit.set("n", emit.cell(cells.COUNT))
         self._fire_after(ins, Moment())
 
     def helper(self, ins: Instruction, op: Decoded) -> None:
         assert ins.callee is not None
-        model = self._machine.helpers.model(ins.callee)
+        model = self._guest.helpers.model(ins.callee)
         moment = Moment(helper_number=lambda: str(0 if op.form.op else op.imm & WORD))
         if ins.is_tail_call and not model.is_mock:
             self._tail_call(ins, moment)
@@ -130,12 +119,11 @@ class Calls:
 
     def _map_in_r1(self) -> Map | None:
         """A guess, since a tool may change r1: the tier checks it as the call is made."""
-        links = self._machine.links
         for earlier in reversed(self.segment[:-1]):
             if "r1" in earlier.writes:
-                operation = links.operation(earlier)
+                operation = self._guest.programs.operation(earlier)
                 is_constant = operation.form.kind is Kind.CONSTANT
-                return self._machine.map_table.by_handle.get(operation.imm) if is_constant else None
+                return self._guest.maps.get(operation.imm) if is_constant else None
         return None
 
     def _tail_call(self, ins: Instruction, moment: Moment) -> None:

@@ -1,19 +1,15 @@
 """The few operations that the translator needs from a tier."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from emu.ebpf.engine.plan import Bump
+from emu.ebpf.helpers.registry import Model
+from emu.ebpf.maps.base import Map
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
-
-if TYPE_CHECKING:
-    from emu.ebpf.helpers.registry import Model
-    from emu.ebpf.maps.base import Map
 
 # Source text for an unsigned 64-bit number, or for a condition. A constant is its decimal digits.
 Value = str

@@ -1,13 +1,36 @@
-"""A tier, as the machine sees it."""
+"""A tier, as the kernel sees it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from emu.ebpf.contexts.base import ProgramContext
 from emu.ebpf.engine.plan import Plan
+from emu.ebpf.helpers.calls import HostCalls
+from emu.ebpf.helpers.registry import Helpers
+from emu.ebpf.maps.base import Handles
+from emu.ebpf.model.memory import KernelMemory
+from emu.ebpf.runtime.cells import Phase
+from emu.ebpf.runtime.invocation import Invocation, ProgramContext
+from emu.ebpf.runtime.live_context import LiveContext
+from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.programs import Programs
+from emu.instrument.image import Instruction
 from emu.loaders.capture.packets import PacketBatch
 
 Report = Callable[[Sequence[int], Sequence[int]], object]
+
+
+class Guest(NamedTuple):
+    """The parts of a kernel that generated code reads, writes or calls."""
+
+    memory: Memory
+    run: Invocation
+    programs: Programs
+    maps: Handles
+    helpers: Helpers
+    calls: HostCalls
+    live_context: LiveContext
+    kernel_memory: KernelMemory
 
 
 class Executor(ABC):
@@ -15,8 +38,11 @@ class Executor(ABC):
 
     drives = False  # whether it has `drive`
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, guest: Guest, plan: Plan) -> None:
+        self._guest, self.plan = guest, plan
+
+    def unreached(self, ins: Instruction, phase: Phase) -> int:
+        return self.plan.unreached(ins, phase)
 
     @abstractmethod
     def call(self, pc: int, arguments: Sequence[int], depth: int, count: int) -> tuple[int, int]:
@@ -26,7 +52,16 @@ class Executor(ABC):
         """
 
     def drive(
-        self, pc: int, context: ProgramContext, batch: PacketBatch, repeat: int, report: Report
+        self,
+        pc: int,
+        context: ProgramContext,
+        batch: PacketBatch,
+        repeat: int,
+        owed: int,
+        report: Report,
     ) -> None:
-        """Run a whole batch, and `report` the counts and values of the invocations that finish."""
+        """Run the loaded input `owed` more times, then a whole batch.
+
+        `report` gets the counts and values of the invocations that finish.
+        """
         raise NotImplementedError

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from emu.ebpf.cells import Phase
-from emu.ebpf.decoder import Decoded
-from emu.ebpf.isa import Kind
+from emu.ebpf.isa.decoder import Decoded
+from emu.ebpf.isa.table import Kind
+from emu.ebpf.runtime.cells import Phase
 from emu.instrument.image import Instruction, Routine
 from emu.instrument.instruction import Flow
 from emu.instrument.probes import Count, Probe, ProbeTable

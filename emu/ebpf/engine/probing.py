@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from emu.ebpf import cells
-from emu.ebpf.decoder import REGISTERS
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.plan import Plan, is_plain_count
+from emu.ebpf.isa.decoder import REGISTERS
+from emu.ebpf.runtime import cells
 from emu.instrument.args import COMPARISONS, Arg, ArgKind, Binary, Expression
+from emu.instrument.context import Context
 from emu.instrument.probes import Call, Count, Place, Probe, Record
-
-if TYPE_CHECKING:
-    from emu.instrument.context import Context
 
 Lazy = Callable[[], Value]
 

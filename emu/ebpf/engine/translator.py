@@ -1,34 +1,29 @@
 """What each instruction means, written once for both tiers. Calls are in `calls`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from emu.ebpf.cells import Phase
-from emu.ebpf.decoder import REGISTERS, Decoded
 from emu.ebpf.engine.calls import Calls
 from emu.ebpf.engine.emitter import Emitter, Value
+from emu.ebpf.engine.executor import Guest
 from emu.ebpf.engine.plan import Plan, Segment, loop_heads, runs_straight_on, segments
 from emu.ebpf.engine.probing import Access, Moment, Prober
-from emu.ebpf.host_calls import MAX_LOOPS
-from emu.ebpf.integers import WORD
-from emu.ebpf.isa import Kind
+from emu.ebpf.helpers.calls import MAX_LOOPS
+from emu.ebpf.isa.decoder import REGISTERS, Decoded
+from emu.ebpf.isa.integers import WORD
+from emu.ebpf.isa.table import Kind
+from emu.ebpf.runtime.cells import Phase
 from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import Place
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
 
 _NOTHING = Moment()
 _ACCESS = Phase.ACCESS.value  # reading an enum's member is slow, and this is per instruction
 
 
 class Translator:
-    def __init__(self, machine: BpfMachine, plan: Plan, emitter: Emitter) -> None:
-        self._machine, self._plan, self._emit = machine, plan, emitter
-        self._prober = Prober(emitter, plan, machine.live_context)
-        self._calls = Calls(machine, emitter, self._prober)
+    def __init__(self, guest: Guest, plan: Plan, emitter: Emitter) -> None:
+        self._guest, self._plan, self._emit = guest, plan, emitter
+        self._prober = Prober(emitter, plan, guest.live_context)
+        self._calls = Calls(guest, emitter, self._prober)
         self._watched = plan.watched
         self._handlers: dict[Kind, Callable[[Instruction, Decoded], None]] = {
             Kind.ALU: self._alu,
@@ -68,7 +63,8 @@ class Translator:
         emit.goto(routine.pc)
 
     def segment(self, segment: Segment, *, polls: bool = False) -> None:
-        emit, links, handlers = self._emit, self._machine.links, self._handlers
+        self._program = self._guest.programs.at(segment[0].pc)
+        emit, links, handlers = self._emit, self._program.links, self._handlers
         emit.site = segment[0].pc | Phase.BUDGET
         emit.charge(len(segment), polls=polls)
         if self._watched:
@@ -146,10 +142,10 @@ class Translator:
     def _load(self, ins: Instruction, op: Decoded) -> None:
         emit, bits, base = self._emit, op.form.bits, REGISTERS[op.src]
         address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
-        if ins.pc in self._machine.kernel_loads:
+        if ins.pc in self._program.pointers.kernel_loads:
             emit.site = ins.pc | Phase.BEFORE
             where = self._address(base, op.offset)
-            value = emit.ask_host(self._machine.kernel.load, [where, str(bits // 8)])
+            value = emit.ask_host(self._guest.kernel_memory.load, [where, str(bits // 8)])
         else:
             value = emit.load(base, op.offset, bits)
         if address:
@@ -179,16 +175,16 @@ class Translator:
         self._end_access(ins, bits, address, old, new)
 
     def _packet_load(self, ins: Instruction, op: Decoded) -> None:
-        emit, machine, bits = self._emit, self._machine, op.form.bits
+        emit, guest, bits = self._emit, self._guest, op.form.bits
 
         def offset() -> Value:
             index = emit.get(REGISTERS[op.src]) if op.form.uses_src else "0"
             return emit.alu("sext32", 64, "0", emit.alu("add", 32, index, str(op.imm & WORD)))
 
-        start = str(machine.packet.address)
+        start = str(guest.run.packet.address)
         address = self._begin_access(ins, bits, lambda: emit.alu("add", 64, start, offset()))
         emit.site = ins.pc | Phase.BEFORE
-        value = emit.ask_host(machine.calls.load_from_packet, [offset(), str(bits // 8)])
+        value = emit.ask_host(guest.calls.load_from_packet, [offset(), str(bits // 8)])
         with emit.when(emit.test("==", 64, value, str(WORD))):
             emit.set("r0", "0")
             self._calls.close_routine(ins)

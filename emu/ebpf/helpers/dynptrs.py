@@ -1,19 +1,18 @@
 """Dynptrs: pointers with a size, to plain memory, a ring buffer's record or a packet."""
 
-from __future__ import annotations
-
 import struct
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from emu.ebpf.contexts.structs import PacketContext
-from emu.ebpf.errno import E2BIG, EBUSY, EFAULT, EINVAL, ERANGE
+from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.outputs import WAKEUP_FLAGS
-from emu.ebpf.helpers.registry import find_model, helper
-from emu.ebpf.maps.buffers import RingBuffer, UserRingBuffer, commit
+from emu.ebpf.helpers.registry import Helpers, helper
+from emu.ebpf.maps.buffers import Reservations, RingBuffer, UserRingBuffer
 from emu.ebpf.maps.slab import Slab
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.maps.table import MapTable
+from emu.ebpf.runtime.errno import E2BIG, EBUSY, EFAULT, EINVAL, ERANGE
+from emu.ebpf.runtime.invocation import Invocation
+from emu.ebpf.runtime.memory import Memory
 
 _LOCAL, _RING, _SKB, _XDP = range(1, 5)
 _READ_ONLY = 0x80
@@ -44,14 +43,14 @@ class _Dynptr(NamedTuple):
         return _LAYOUT.pack(self.base, tag << 24 | self.size, self.start & 0xFFFFFFFF)
 
 
-def _load(machine: BpfMachine, address: int) -> _Dynptr:
-    base, tagged, start = _LAYOUT.unpack(machine.memory.read(address, _LAYOUT.size))
+def _load(memory: Memory, address: int) -> _Dynptr:
+    base, tagged, start = _LAYOUT.unpack(memory.read(address, _LAYOUT.size))
     tag = tagged >> 24
     return _Dynptr(base, tag & ~_READ_ONLY, tagged & _MOST_BYTES, start, tag >= _READ_ONLY)
 
 
-def _make(machine: BpfMachine, address: int, dynptr: _Dynptr, error: int = 0) -> int:
-    machine.memory.write(address, (_Dynptr() if error else dynptr).packed())
+def _make(memory: Memory, address: int, dynptr: _Dynptr, error: int = 0) -> int:
+    memory.write(address, (_Dynptr() if error else dynptr).packed())
     return error
 
 
@@ -60,76 +59,82 @@ def _u32(register: int) -> int:
 
 
 @helper("bpf_dynptr_from_mem")
-def from_memory(machine: BpfMachine, data: int, size: int, flags: int, into: int) -> int:
+def from_memory(memory: Memory, data: int, size: int, flags: int, into: int) -> int:
     error = -E2BIG if _u32(size) > _MOST_BYTES else -EINVAL if flags else 0
-    return _make(machine, into, _Dynptr(data, _LOCAL, _u32(size)), error)
+    return _make(memory, into, _Dynptr(data, _LOCAL, _u32(size)), error)
 
 
 @helper("bpf_dynptr_from_skb")
-def from_skb(machine: BpfMachine, skb: int, flags: int, into: int) -> int:
-    return _from_packet(machine, skb, flags, into, _SKB)
+def from_skb(run: Invocation, memory: Memory, skb: int, flags: int, into: int) -> int:
+    return _from_packet(run, memory, skb, flags, into, _SKB)
 
 
 @helper("bpf_dynptr_from_xdp")
-def from_xdp(machine: BpfMachine, xdp: int, flags: int, into: int) -> int:
-    return _from_packet(machine, xdp, flags, into, _XDP)
+def from_xdp(run: Invocation, memory: Memory, xdp: int, flags: int, into: int) -> int:
+    return _from_packet(run, memory, xdp, flags, into, _XDP)
 
 
-def _from_packet(machine: BpfMachine, ctx: int, flags: int, into: int, kind: int) -> int:
-    context = machine.context_at(ctx, PacketContext)
+def _from_packet(
+    run: Invocation, memory: Memory, ctx: int, flags: int, into: int, kind: int
+) -> int:
+    context = run.context_at(ctx, PacketContext)
     writable = context.type.name in _PACKET_WRITERS or "lwt_xmit" in context.function.section
     dynptr = _Dynptr(ctx, kind, len(context.data()), 0, not writable)
-    return _make(machine, into, dynptr, -EINVAL if flags else 0)
+    return _make(memory, into, dynptr, -EINVAL if flags else 0)
 
 
 @helper("bpf_ringbuf_reserve_dynptr")
-def reserve(machine: BpfMachine, handle: int, size: int, flags: int, into: int) -> int:
-    ring, size = machine.map_table.at(handle, RingBuffer), _u32(size)
+def reserve(maps: MapTable, memory: Memory, handle: int, size: int, flags: int, into: int) -> int:
+    ring, size = maps.at(handle, RingBuffer), _u32(size)
     error = -EINVAL if flags else -E2BIG if size > _MOST_BYTES else 0
     # The dynptr checks the bounds, so records of many sizes can share a few sizes of object.
     record = 0 if error else ring.reserve(size, 1 << size.bit_length())
-    return _make(machine, into, _Dynptr(record, _RING, size), 0 if record else error or -EINVAL)
+    return _make(memory, into, _Dynptr(record, _RING, size), 0 if record else error or -EINVAL)
 
 
 @helper("bpf_ringbuf_submit_dynptr")
-def submit(machine: BpfMachine, address: int) -> int:
-    return _release(machine, address, discard=False)
+def submit(memory: Memory, reserved: Reservations, address: int) -> int:
+    return _release(memory, reserved, address, discard=False)
 
 
 @helper("bpf_ringbuf_discard_dynptr")
-def discard(machine: BpfMachine, address: int) -> int:
-    return _release(machine, address, discard=True)
+def discard(memory: Memory, reserved: Reservations, address: int) -> int:
+    return _release(memory, reserved, address, discard=True)
 
 
-def _release(machine: BpfMachine, address: int, *, discard: bool) -> int:
-    if record := _load(machine, address).base:
-        commit(machine, record, discard=discard)
-    return _make(machine, address, _Dynptr())
+def _release(memory: Memory, reserved: Reservations, address: int, *, discard: bool) -> int:
+    if record := _load(memory, address).base:
+        reserved.commit(record, discard=discard)
+    return _make(memory, address, _Dynptr())
 
 
 @helper("bpf_dynptr_read")
-def read(machine: BpfMachine, into: int, size: int, address: int, offset: int, flags: int) -> int:
-    dynptr, offset, size = _load(machine, address), _u32(offset), _u32(size)
+def read(
+    memory: Memory, helpers: Helpers, into: int, size: int, address: int, offset: int, flags: int
+) -> int:
+    dynptr, offset, size = _load(memory, address), _u32(offset), _u32(size)
     if not dynptr.base or flags:
         return -EINVAL
     if not dynptr.holds(offset, size):
         return -E2BIG
     if dynptr.is_packet:
-        return _on_packet(machine, dynptr, "load", offset, into, size)
-    machine.memory.write(into, machine.memory.read(dynptr.base + dynptr.start + offset, size))
+        return _on_packet(helpers, dynptr, "load", offset, into, size)
+    memory.write(into, memory.read(dynptr.base + dynptr.start + offset, size))
     return 0
 
 
 @helper("bpf_dynptr_write")
-def write(machine: BpfMachine, address: int, offset: int, data: int, size: int, flags: int) -> int:
-    dynptr, offset, size = _load(machine, address), _u32(offset), _u32(size)
+def write(
+    memory: Memory, helpers: Helpers, address: int, offset: int, data: int, size: int, flags: int
+) -> int:
+    dynptr, offset, size = _load(memory, address), _u32(offset), _u32(size)
     if refusal := _write_refusal(dynptr, offset, size):
         return refusal
     if flags and dynptr.kind != _SKB:
         return -EINVAL
     if dynptr.is_packet:
-        return _on_packet(machine, dynptr, "store", offset, data, size, flags)
-    machine.memory.write(dynptr.base + dynptr.start + offset, machine.memory.read(data, size))
+        return _on_packet(helpers, dynptr, "store", offset, data, size, flags)
+    memory.write(dynptr.base + dynptr.start + offset, memory.read(data, size))
     return 0
 
 
@@ -139,40 +144,44 @@ def _write_refusal(dynptr: _Dynptr, offset: int, size: int) -> int:
     return 0 if dynptr.holds(offset, size) else -E2BIG
 
 
-def _on_packet(machine: BpfMachine, dynptr: _Dynptr, verb: str, offset: int, *rest: int) -> int:
-    model = find_model(f"bpf_{'skb' if dynptr.kind == _SKB else 'xdp'}_{verb}_bytes")
+def _on_packet(helpers: Helpers, dynptr: _Dynptr, verb: str, offset: int, *rest: int) -> int:
+    model = helpers.unmocked(f"bpf_{'skb' if dynptr.kind == _SKB else 'xdp'}_{verb}_bytes")
     assert model is not None
     arguments = (dynptr.base, dynptr.start + offset, *rest)
-    return model.function(machine, *arguments[: model.arguments])
+    return model.function(*arguments[: model.arguments])
 
 
-def _bytes(machine: BpfMachine, dynptr: _Dynptr, offset: int, size: int, write: bool) -> memoryview:
+def _bytes(
+    run: Invocation, memory: Memory, dynptr: _Dynptr, offset: int, size: int, write: bool
+) -> memoryview:
     """Fewer than `size` if the packet has shrunk since the dynptr was made."""
     start = dynptr.start + offset
     if dynptr.is_packet:
-        return machine.context_at(dynptr.base, PacketContext).data()[start : start + size]
-    return machine.memory.view(dynptr.base + start, size, write=write)
+        return run.context_at(dynptr.base, PacketContext).data()[start : start + size]
+    return memory.view(dynptr.base + start, size, write=write)
 
 
 @helper("bpf_dynptr_copy")
-def copy(machine: BpfMachine, to: int, to_offset: int, address: int, offset: int, size: int) -> int:
-    target, source, size = _load(machine, to), _load(machine, address), _u32(size)
+def copy(
+    run: Invocation, memory: Memory, to: int, to_offset: int, address: int, offset: int, size: int
+) -> int:
+    target, source, size = _load(memory, to), _load(memory, address), _u32(size)
     if not source.base:
         return -EINVAL
     if not source.holds(_u32(offset), size):
         return -E2BIG
     if refusal := _write_refusal(target, _u32(to_offset), size):
         return refusal
-    data = _bytes(machine, source, _u32(offset), size, False).tobytes()
-    return _fill(_bytes(machine, target, _u32(to_offset), size, True), data, size)
+    data = _bytes(run, memory, source, _u32(offset), size, False).tobytes()
+    return _fill(_bytes(run, memory, target, _u32(to_offset), size, True), data, size)
 
 
 @helper("bpf_dynptr_memset")
-def memset(machine: BpfMachine, address: int, offset: int, size: int, byte: int) -> int:
-    dynptr, offset, size = _load(machine, address), _u32(offset), _u32(size)
+def memset(run: Invocation, memory: Memory, address: int, offset: int, size: int, byte: int) -> int:
+    dynptr, offset, size = _load(memory, address), _u32(offset), _u32(size)
     if refusal := _write_refusal(dynptr, offset, size):
         return refusal
-    return _fill(_bytes(machine, dynptr, offset, size, True), bytes([byte & 0xFF]) * size, size)
+    return _fill(_bytes(run, memory, dynptr, offset, size, True), bytes([byte & 0xFF]) * size, size)
 
 
 def _fill(target: memoryview, data: bytes, size: int) -> int:
@@ -183,72 +192,88 @@ def _fill(target: memoryview, data: bytes, size: int) -> int:
 
 
 @helper("bpf_dynptr_data")
-def data_pointer(machine: BpfMachine, address: int, offset: int, size: int) -> int:
-    dynptr = _load(machine, address)
+def data_pointer(memory: Memory, address: int, offset: int, size: int) -> int:
+    dynptr = _load(memory, address)
     if dynptr.is_packet or _write_refusal(dynptr, _u32(offset), _u32(size)):
         return 0
     return dynptr.base + dynptr.start + _u32(offset)
 
 
 @helper("bpf_dynptr_slice")
-def slice_pointer(machine: BpfMachine, address: int, offset: int, buffer: int, size: int) -> int:
+def slice_pointer(
+    run: Invocation,
+    memory: Memory,
+    helpers: Helpers,
+    address: int,
+    offset: int,
+    buffer: int,
+    size: int,
+) -> int:
     """Bytes beyond a packet's linear part are copied into `buffer`."""
-    dynptr, offset, size = _load(machine, address), _u32(offset), _u32(size)
+    dynptr, offset, size = _load(memory, address), _u32(offset), _u32(size)
     if not dynptr.base or not dynptr.holds(offset, size):
         return 0
     if not dynptr.is_packet:
         return dynptr.base + dynptr.start + offset
-    fields = machine.context_at(dynptr.base, PacketContext).struct
+    fields = run.context_at(dynptr.base, PacketContext).struct
     start: int = fields["data"] + dynptr.start + offset
     if start + size <= fields["data_end"]:
         return start
-    return buffer if buffer and not read(machine, buffer, size, address, offset, 0) else 0
+    return buffer if buffer and not read(memory, helpers, buffer, size, address, offset, 0) else 0
 
 
 @helper("bpf_dynptr_slice_rdwr")
-def writable_slice(machine: BpfMachine, address: int, offset: int, buffer: int, size: int) -> int:
-    if _load(machine, address).read_only:
+def writable_slice(
+    run: Invocation,
+    memory: Memory,
+    helpers: Helpers,
+    address: int,
+    offset: int,
+    buffer: int,
+    size: int,
+) -> int:
+    if _load(memory, address).read_only:
         return 0
-    return slice_pointer(machine, address, offset, buffer, size)
+    return slice_pointer(run, memory, helpers, address, offset, buffer, size)
 
 
 @helper("bpf_dynptr_adjust")
-def adjust(machine: BpfMachine, address: int, start: int, end: int) -> int:
-    dynptr, start, end = _load(machine, address), _u32(start), _u32(end)
+def adjust(memory: Memory, address: int, start: int, end: int) -> int:
+    dynptr, start, end = _load(memory, address), _u32(start), _u32(end)
     if not dynptr.base or start > end:
         return -EINVAL
     if end > dynptr.size:
         return -ERANGE
-    return _make(machine, address, dynptr._replace(start=dynptr.start + start, size=end - start))
+    return _make(memory, address, dynptr._replace(start=dynptr.start + start, size=end - start))
 
 
 @helper("bpf_dynptr_clone")
-def clone(machine: BpfMachine, address: int, into: int) -> int:
-    dynptr = _load(machine, address)
-    return _make(machine, into, dynptr, 0 if dynptr.base else -EINVAL)
+def clone(memory: Memory, address: int, into: int) -> int:
+    dynptr = _load(memory, address)
+    return _make(memory, into, dynptr, 0 if dynptr.base else -EINVAL)
 
 
 @helper("bpf_dynptr_size")
-def size_of(machine: BpfMachine, address: int) -> int:
-    dynptr = _load(machine, address)
+def size_of(memory: Memory, address: int) -> int:
+    dynptr = _load(memory, address)
     return dynptr.size if dynptr.base else -EINVAL
 
 
 @helper("bpf_dynptr_is_null")
-def is_null(machine: BpfMachine, address: int) -> int:
-    return int(not _load(machine, address).base)
+def is_null(memory: Memory, address: int) -> int:
+    return int(not _load(memory, address).base)
 
 
 @helper("bpf_dynptr_is_rdonly")
-def is_read_only(machine: BpfMachine, address: int) -> int:
-    return int(_load(machine, address).read_only)
+def is_read_only(memory: Memory, address: int) -> int:
+    return int(_load(memory, address).read_only)
 
 
 class _Samples:
     """Room for a user ring buffer's sample, behind the dynptr that the callback gets."""
 
-    def __init__(self, machine: BpfMachine) -> None:
-        self._memory = machine.memory
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
         self._slabs: dict[int, Slab] = {}
 
     def slab_for(self, sample: bytes) -> Slab:
@@ -259,8 +284,17 @@ class _Samples:
 
 
 @helper("bpf_user_ringbuf_drain", needs_position=True)
-def drain(machine: BpfMachine, handle: int, callback: int, data: int, flags: int) -> int:
-    ring = machine.map_table.at(handle, UserRingBuffer)
+def drain(
+    maps: MapTable,
+    memory: Memory,
+    calls: HostCalls,
+    samples: _Samples,
+    handle: int,
+    callback: int,
+    data: int,
+    flags: int,
+) -> int:
+    ring = maps.at(handle, UserRingBuffer)
     if flags & ~WAKEUP_FLAGS:
         return -EINVAL
     if ring.is_draining:
@@ -270,11 +304,11 @@ def drain(machine: BpfMachine, handle: int, callback: int, data: int, flags: int
         while ring.samples and not stop and drained < _MOST_SAMPLES:
             if len(ring.samples[0]) > _MOST_BYTES:
                 return -E2BIG
-            slab = machine.part(_Samples).slab_for(sample := ring.pop())
+            slab = samples.slab_for(sample := ring.pop())
             address = slab.take()
             dynptr = _Dynptr(address + _LAYOUT.size, _LOCAL, len(sample))
-            machine.memory.write(address, dynptr.packed() + sample)
-            stop = machine.calls.call_back(callback, address, data)
+            memory.write(address, dynptr.packed() + sample)
+            stop = calls.call_back(callback, address, data)
             slab.free(address)
             drained += 1
     finally:

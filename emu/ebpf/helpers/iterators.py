@@ -1,35 +1,35 @@
 """Going through a map with a callback, and through numbers with an open-coded iterator."""
 
-from __future__ import annotations
-
 import struct
-from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import E2BIG, EINVAL
+from emu.ebpf.helpers.calls import MAX_LOOPS, HostCalls
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.host_calls import MAX_LOOPS
-from emu.ebpf.integers import s32
+from emu.ebpf.isa.integers import s32
+from emu.ebpf.maps.array import Array
 from emu.ebpf.maps.base import KeyedMap
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.maps.hash import Hash
+from emu.ebpf.maps.lru import LruHash
+from emu.ebpf.maps.table import MapTable
+from emu.ebpf.runtime.errno import E2BIG, EINVAL
+from emu.ebpf.runtime.memory import Memory
 
 _NUMBERS = struct.Struct("<2i")  # the last one given, and the end
-_WALKED = ("hash.Hash", "lru.LruHash", "array.Array")
 
 
 @helper("bpf_for_each_map_elem", needs_position=True)
-def for_each(machine: BpfMachine, handle: int, callback: int, data: int, flags: int) -> int:
-    map_ = machine.map_table.at(handle, KeyedMap)
-    if map_.kind.model not in _WALKED:
-        raise machine.map_table.misuse(handle)
+def for_each(
+    maps: MapTable, calls: HostCalls, handle: int, callback: int, data: int, flags: int
+) -> int:
+    map_ = maps.at(handle, KeyedMap)
+    if type(map_) not in (Hash, LruHash, Array):
+        raise maps.misuse(handle)
     if flags:
         return -EINVAL
     visited = 0
     for key, value in map_.walk():
         visited += 1
         key_address = map_.key_slab.take_with(key)
-        stop = machine.calls.call_back(callback, handle, key_address, value, data)
+        stop = calls.call_back(callback, handle, key_address, value, data)
         map_.key_slab.free(key_address)
         if stop:
             break
@@ -37,18 +37,18 @@ def for_each(machine: BpfMachine, handle: int, callback: int, data: int, flags: 
 
 
 @helper("bpf_iter_num_new")
-def numbers_new(machine: BpfMachine, iterator: int, start: int, end: int) -> int:
+def numbers_new(memory: Memory, iterator: int, start: int, end: int) -> int:
     start, end = s32(start), s32(end)
     error = -EINVAL if start > end else -E2BIG if end - start > MAX_LOOPS else 0
     state = (0, 0) if error else (s32(start - 1), end)
-    machine.memory.write(iterator, _NUMBERS.pack(*state))
+    memory.write(iterator, _NUMBERS.pack(*state))
     return error
 
 
 @helper("bpf_iter_num_next")
-def numbers_next(machine: BpfMachine, iterator: int) -> int:
+def numbers_next(memory: Memory, iterator: int) -> int:
     """The number is the iterator's first word, so the pointer to it is the iterator."""
-    state = machine.memory.view(iterator, 8, write=True).cast("i")
+    state = memory.view(iterator, 8, write=True).cast("i")
     number = state[0] + 1 if state[0] < 0x7FFFFFFF else -0x80000000
     if number >= state[1]:
         state[0] = state[1] = 0
@@ -58,6 +58,6 @@ def numbers_next(machine: BpfMachine, iterator: int) -> int:
 
 
 @helper("bpf_iter_num_destroy")
-def numbers_destroy(machine: BpfMachine, iterator: int) -> int:
-    machine.memory.write(iterator, bytes(8))
+def numbers_destroy(memory: Memory, iterator: int) -> int:
+    memory.write(iterator, bytes(8))
     return 0

@@ -1,18 +1,18 @@
 """Sending events through ring buffers and perf event arrays, and reading perf counters."""
 
-from __future__ import annotations
-
 import struct
-from typing import TYPE_CHECKING
 
 from emu.ebpf.contexts.structs import PacketContext
-from emu.ebpf.errno import E2BIG, EAGAIN, EFAULT, EINVAL, ENOENT
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.maps.base import index_of, key_at
-from emu.ebpf.maps.buffers import PerfEventArray, RingBuffer, commit
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.maps.buffers import PerfEventArray, Reservations, RingBuffer
+from emu.ebpf.maps.table import MapTable
+from emu.ebpf.model.memory import KernelMemory
+from emu.ebpf.runtime.clock import Clock
+from emu.ebpf.runtime.errno import E2BIG, EAGAIN, EFAULT, EINVAL, ENOENT
+from emu.ebpf.runtime.invocation import Invocation
+from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.programs import Programs
 
 WAKEUP_FLAGS = 3
 _CURRENT_CPU = 0xFFFFFFFF
@@ -21,108 +21,148 @@ _COUNTER = struct.Struct("<3Q")  # its count, and for how long it was enabled an
 
 
 @helper("bpf_ringbuf_output")
-def ringbuf_output(machine: BpfMachine, handle: int, data: int, size: int, flags: int) -> int:
-    ring = machine.map_table.at(handle, RingBuffer)
+def ringbuf_output(
+    maps: MapTable, memory: Memory, handle: int, data: int, size: int, flags: int
+) -> int:
+    ring = maps.at(handle, RingBuffer)
     if flags & ~WAKEUP_FLAGS:
         return -EINVAL
-    return 0 if ring.output(machine.memory.read(data, size), data) else -EAGAIN
+    return 0 if ring.output(memory.read(data, size), data) else -EAGAIN
 
 
 @helper("bpf_ringbuf_reserve")
-def ringbuf_reserve(machine: BpfMachine, handle: int, size: int, flags: int) -> int:
-    ring = machine.map_table.at(handle, RingBuffer)
+def ringbuf_reserve(maps: MapTable, handle: int, size: int, flags: int) -> int:
+    ring = maps.at(handle, RingBuffer)
     return 0 if flags else ring.reserve(size, size)
 
 
 @helper("bpf_ringbuf_submit")
-def ringbuf_submit(machine: BpfMachine, record: int) -> int:
-    commit(machine, record, discard=False)
+def ringbuf_submit(reserved: Reservations, record: int) -> int:
+    reserved.commit(record, discard=False)
     return 0
 
 
 @helper("bpf_ringbuf_discard")
-def ringbuf_discard(machine: BpfMachine, record: int) -> int:
-    commit(machine, record, discard=True)
+def ringbuf_discard(reserved: Reservations, record: int) -> int:
+    reserved.commit(record, discard=True)
     return 0
 
 
 @helper("bpf_ringbuf_query")
-def ringbuf_query(machine: BpfMachine, handle: int, question: int) -> int:
-    ring = machine.map_table.at(handle, RingBuffer)
+def ringbuf_query(maps: MapTable, handle: int, question: int) -> int:
+    ring = maps.at(handle, RingBuffer)
     answers = (ring.produced - ring.consumed, ring.max_entries, ring.consumed, ring.produced)
     return answers[question] if question < len(answers) else 0
 
 
 @helper("bpf_perf_event_output")
-def perf_output(machine: BpfMachine, _: int, handle: int, flags: int, data: int, size: int) -> int:
-    events, context, wanted = (
-        machine.map_table.at(handle, PerfEventArray),
-        machine.context,
-        flags >> 32,
-    )
+def perf_output(
+    run: Invocation,
+    maps: MapTable,
+    memory: Memory,
+    _: int,
+    handle: int,
+    flags: int,
+    data: int,
+    size: int,
+) -> int:
+    events, context, wanted = (maps.at(handle, PerfEventArray), run.context, flags >> 32)
     packet = b""
     if wanted:
         if wanted > _MOST_PACKET_BYTES or not isinstance(context, PacketContext):
             return -EINVAL
         if len(packet := context.data()[:wanted].tobytes()) < wanted:
             return -EFAULT
-    return events.output(_slot(flags), machine.memory.read(data, size), data, packet)
+    return events.output(_slot(flags), memory.read(data, size), data, packet)
 
 
 @helper("bpf_xdp_output")
-def xdp_output(machine: BpfMachine, xdp: int, handle: int, flags: int, data: int, size: int) -> int:
+def xdp_output(
+    maps: MapTable,
+    memory: Memory,
+    kernel: KernelMemory,
+    xdp: int,
+    handle: int,
+    flags: int,
+    data: int,
+    size: int,
+) -> int:
     """For tracing programs, which have the kernel's own `struct xdp_buff`."""
-    start, end = machine.kernel.load(xdp, 8), machine.kernel.load(xdp + 8, 8)
-    return _traced_output(machine, handle, flags, data, size, range(start, end))
+    start, end = kernel.load(xdp, 8), kernel.load(xdp + 8, 8)
+    return _traced_output(maps, memory, kernel, handle, flags, data, size, range(start, end))
 
 
 @helper("bpf_skb_output")
-def skb_output(machine: BpfMachine, skb: int, handle: int, flags: int, data: int, size: int) -> int:
+def skb_output(
+    maps: MapTable,
+    memory: Memory,
+    kernel: KernelMemory,
+    programs: Programs,
+    skb: int,
+    handle: int,
+    flags: int,
+    data: int,
+    size: int,
+) -> int:
     """For tracing programs, which have the kernel's own `struct sk_buff`."""
-    start, length = _skb_field(machine, skb, "data", 8), _skb_field(machine, skb, "len", 4)
-    return _traced_output(machine, handle, flags, data, size, range(start, start + length))
+    start, length = (
+        _skb_field(kernel, programs, skb, "data", 8),
+        _skb_field(kernel, programs, skb, "len", 4),
+    )
+    return _traced_output(
+        maps, memory, kernel, handle, flags, data, size, range(start, start + length)
+    )
 
 
-def _skb_field(machine: BpfMachine, skb: int, name: str, size: int) -> int:
+def _skb_field(kernel: KernelMemory, programs: Programs, skb: int, name: str, size: int) -> int:
     """A field that the types lack is 0, as is any that the user has not set."""
-    btf = machine.kernel_btf
+    btf = programs.kernel_btf
     layout = btf and btf.find("sk_buff")
     member = btf.member(layout.id, name) if btf and layout else None
-    return machine.kernel.load(skb + member.offset, size) if member else 0
+    return kernel.load(skb + member.offset, size) if member else 0
 
 
 def _traced_output(
-    machine: BpfMachine, handle: int, flags: int, data: int, size: int, addresses: range
+    maps: MapTable,
+    memory: Memory,
+    kernel: KernelMemory,
+    handle: int,
+    flags: int,
+    data: int,
+    size: int,
+    addresses: range,
 ) -> int:
-    events, wanted = machine.map_table.at(handle, PerfEventArray), flags >> 32
+    events, wanted = maps.at(handle, PerfEventArray), flags >> 32
     if wanted > _MOST_PACKET_BYTES:
         return -EINVAL
     if len(addresses := addresses[:wanted]) < wanted:
         return -EFAULT
-    packet = machine.kernel.memory.read(addresses.start, wanted, user=None) if wanted else b""
+    packet = kernel.read(addresses.start, wanted, user=None) if wanted else b""
     if packet is None:
         return -EFAULT
-    return events.output(_slot(flags), machine.memory.read(data, size), data, packet)
+    return events.output(_slot(flags), memory.read(data, size), data, packet)
 
 
 @helper("bpf_perf_event_read")
-def perf_read(machine: BpfMachine, handle: int, flags: int) -> int:
-    error, count = _read_counter(machine, handle, flags)
+def perf_read(maps: MapTable, handle: int, flags: int) -> int:
+    error, count = _read_counter(maps, handle, flags)
     return error or count
 
 
 @helper("bpf_perf_event_read_value")
-def perf_read_value(machine: BpfMachine, handle: int, flags: int, into: int, size: int) -> int:
-    error, count = _read_counter(machine, handle, flags)
-    target = machine.memory.view(into, size & 0xFFFFFFFF, write=True)
+def perf_read_value(
+    maps: MapTable, memory: Memory, clock: Clock, handle: int, flags: int, into: int, size: int
+) -> int:
+    error, count = _read_counter(maps, handle, flags)
+    target = memory.view(into, size & 0xFFFFFFFF, write=True)
     if len(target) != _COUNTER.size:
         error = -EINVAL
-    target[:] = bytes(len(target)) if error else _COUNTER.pack(count, machine.now, machine.now)
+    target[:] = bytes(len(target)) if error else _COUNTER.pack(count, clock.now, clock.now)
     return error
 
 
-def _read_counter(machine: BpfMachine, handle: int, flags: int) -> tuple[int, int]:
-    events = machine.map_table.at(handle, PerfEventArray)
+def _read_counter(maps: MapTable, handle: int, flags: int) -> tuple[int, int]:
+    events = maps.at(handle, PerfEventArray)
     if flags >> 32:
         return -EINVAL, 0
     if _slot(flags) >= events.max_entries:

@@ -1,79 +1,67 @@
 """Finding the model or mock of a helper or kfunc."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from importlib import import_module
-from types import MethodType
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+from emu.ebpf.isa import helper_numbers
+from emu.ebpf.runtime.parts import Parts, parameter_types
 from emu.errors import Fault
 
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
-
 Function = TypeVar("Function", bound=Callable[..., int])
-
-# The modules of this package that hold models, the commonest first. A run imports them in turn
-# until it finds the helper that it needs; each of the last three imports a family of modules.
-MODULES = ("basics", "maps", "xdp", "trace_text", "containers", "networking", "tracing")
 
 
 class Model(NamedTuple):
     name: str
-    function: Callable[..., int]  # takes `arguments` registers; its result wraps to 64 bits
-    arguments: int
+    function: Callable[..., int]  # its result wraps to 64 bits
+    arguments: int  # the registers that it takes
     needs_position: bool = False
     is_mock: bool = False
 
 
-_MODELS: dict[str, Model] = {}
+MODELS: dict[str, Model] = {}
 
 
 def helper(*names: str, needs_position: bool = False) -> Callable[[Function], Function]:
-    """Declare `function(machine, r1, r2...)` as the model of the helpers or kfuncs of these names.
+    """Declare a function as the model of the helpers or kfuncs of these names.
 
-    Registers arrive whole and unsigned, so a model narrows them to its C parameters' types. One
-    that `needs_position` may use `machine.calls.call_back` and `machine.live_context.call_stack`.
+    Its first parameters are annotated with the classes of the kernel's parts that it uses. The
+    rest are `int`, and take r1 and on: whole and unsigned, so it narrows them to their C types.
+    One that `needs_position` may use `HostCalls.call_back`.
     """
 
     def declare(function: Function) -> Function:
+        registers = sum(kind in (int, "int") for kind in parameter_types(function))
         for name in names:
-            _MODELS[name] = Model(name, function, function.__code__.co_argcount - 1, needs_position)
+            MODELS[name] = Model(name, function, registers, needs_position)
         return function
 
     return declare
 
 
-def find_model(name: str) -> Model | None:
-    for module in MODULES:
-        if name in _MODELS:
-            break
-        import_module(f"emu.ebpf.helpers.{module}")
-    return _MODELS.get(name)
-
-
-def all_models() -> dict[str, Model]:
-    find_model("")
-    return dict(_MODELS)
-
-
 class Helpers:
-    """One machine's helpers."""
+    """One kernel's helpers. `find` gives a model that has yet to be given its parts."""
 
-    def __init__(self, machine: BpfMachine) -> None:
-        self._machine = machine
+    def __init__(self, parts: Parts, find: Callable[[str], Model | None]) -> None:
+        self._parts, self._find = parts, find
         self.mocks: dict[str, Model] = {}
+        self._bound: dict[str, Model] = {}
 
     def has(self, name: str) -> bool:
-        return name in self.mocks or find_model(name) is not None
+        return name in self.mocks or self._find(name) is not None
+
+    def unmocked(self, name: str) -> Model | None:
+        if name not in self._bound and (model := self._find(name)):
+            parts = self._parts.wanted_by(model.function, model.arguments)
+            self._bound[name] = model._replace(function=partial(model.function, *parts))
+        return self._bound.get(name)
 
     def model(self, name: str) -> Model:
         """One with neither a model nor a mock faults when it is called."""
         if name in self.mocks:
             return self.mocks[name]
-        if model := find_model(name):
-            return model._replace(function=MethodType(model.function, self._machine))
+        if model := self.unmocked(name):
+            return model
 
         def missing() -> int:
             raise Fault(
@@ -83,3 +71,11 @@ class Helpers:
             )
 
         return Model(name, missing, 0)
+
+    def call_by_number(self, number: int, *args: int) -> int:
+        if number not in helper_numbers.SIGNATURES and number >> 16:
+            raise Fault(f"callx to {number:#x}, which is no function or helper", kind="call")
+        if number == helper_numbers.TAIL_CALL:
+            raise Fault("a tail call cannot be indirect", kind="call", hint="compile with -O2")
+        model = self.model(helper_numbers.signature(number).name)
+        return model.function(*args[: model.arguments])

@@ -1,27 +1,23 @@
 """`struct bpf_timer`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from emu.ebpf.errno import EBUSY, EDEADLK, EINVAL
+from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.maps.opaque import TIMER
+from emu.ebpf.maps.table import MapTable
 from emu.ebpf.maps.timers import Timers
-from emu.ebpf.memory import OFFSET_MASK
+from emu.ebpf.runtime.clock import Clock
+from emu.ebpf.runtime.errno import EBUSY, EDEADLK, EINVAL
+from emu.ebpf.runtime.memory import OFFSET_MASK
 from emu.errors import Fault
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
 
 _CLOCKS = (0, 1, 7)  # real, monotonic and boot time
 _ABSOLUTE, _PINNED = 1, 2
 
 
 @helper("bpf_timer_init")
-def init(machine: BpfMachine, address: int, handle: int, clock: int) -> int:
-    map_, timers = machine.map_table.at(handle, KeyedMap), machine.part(Timers)
+def init(maps: MapTable, timers: Timers, address: int, handle: int, clock: int) -> int:
+    map_ = maps.at(handle, KeyedMap)
     if not any((kind, start) == (TIMER, address & OFFSET_MASK) for kind, start, _ in map_.opaque):
         raise Fault(f"this is not the timer in a value of map {map_.name}", kind="helper")
     if clock not in _CLOCKS:
@@ -33,26 +29,24 @@ def init(machine: BpfMachine, address: int, handle: int, clock: int) -> int:
 
 
 @helper("bpf_timer_set_callback")
-def set_callback(machine: BpfMachine, address: int, callback: int) -> int:
-    if (timer := machine.part(Timers).at(address)) is None:
+def set_callback(calls: HostCalls, timers: Timers, address: int, callback: int) -> int:
+    if (timer := timers.at(address)) is None:
         return -EINVAL
-    timer.callback = machine.calls.callback_at(callback)
+    timer.callback = calls.callback_at(callback)
     return 0
 
 
 @helper("bpf_timer_start")
-def start(machine: BpfMachine, address: int, nanoseconds: int, flags: int) -> int:
-    timers = machine.part(Timers)
+def start(clock: Clock, timers: Timers, address: int, nanoseconds: int, flags: int) -> int:
     timer = timers.at(address)
     if flags & ~(_ABSOLUTE | _PINNED) or timer is None or timer.callback is None:
         return -EINVAL
-    timers.start(timer, nanoseconds if flags & _ABSOLUTE else machine.now + nanoseconds)
+    timers.start(timer, nanoseconds if flags & _ABSOLUTE else clock.now + nanoseconds)
     return 0
 
 
 @helper("bpf_timer_cancel")
-def cancel(machine: BpfMachine, address: int) -> int:
-    timers = machine.part(Timers)
+def cancel(timers: Timers, address: int) -> int:
     if (timer := timers.at(address)) is None:
         return -EINVAL
     if timer is timers.running:

@@ -1,1 +1,1 @@
-"""The kernel that programs look into: its tasks, memory, types and symbols."""
+"""The kernel: it holds the parts together, loads programs and runs them."""

@@ -1,18 +1,11 @@
 """Arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import E2BIG, EEXIST, EINVAL
-from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, KeyedMap, index_of, key_at
+from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, Definition, KeyedMap, index_of, key_at
 from emu.ebpf.maps.lookup_cache import LookupCache
-from emu.ebpf.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Space
-from emu.loaders.bpf.specs import MapSpec
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL
+from emu.ebpf.runtime.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Memory, Space
 
 _MOST_DENSE_BYTES = 32 << 20
 _SCAN_BYTES = 4096
@@ -21,14 +14,14 @@ _SCAN_BYTES = 4096
 class Array(KeyedMap):
     """A small one is one space that native code indexes. A large one makes values on first use."""
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
         self._touched: dict[int, int] = {}
         self._dense: Space | None = None
         count = self.max_entries
         if count <= MAX_OBJECTS_IN_SPACE and count * self.value_size <= _MOST_DENSE_BYTES:
             self._dense = self._memory.allocate(
-                lambda index: f"value {index} of map {spec.name}",
+                lambda index: f"value {index} of map {self.name}",
                 self.value_size,
                 count,
                 writable=self._writable,

@@ -3,24 +3,50 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from emu.ebpf.maps.kinds import POSSIBLE_CPUS, RDONLY_PROG, kind_of
+from emu.ebpf.maps.flags import BASIC, POSSIBLE_CPUS, RDONLY_PROG
 from emu.ebpf.maps.lookup_cache import MAX_CACHED_KEY_BYTES, LookupCache
 from emu.ebpf.maps.opaque import SPIN_LOCK, opaque_fields
 from emu.ebpf.maps.slab import Slab, backing
-from emu.ebpf.memory import Space
+from emu.ebpf.runtime.code import Code
+from emu.ebpf.runtime.memory import Memory, Space
 from emu.errors import Fault
 from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+    from emu.loaders.btf.reader import Btf
+
 
 ANY, NOEXIST, EXIST, LOCK = 0, 1, 2, 4  # the flags of an update
 
 _BYTES_TO_TRACK_AN_ENTRY = 256
+
+
+class MapKind(NamedTuple):
+    name: str
+    model: type[Map] | None = None
+    key_sizes: Container[int] = (4,)
+    value_sizes: Container[int] = (4,)
+    flags: int = BASIC
+    calls: str = ""  # which of the three general helpers a program may use on it
+
+    @property
+    def per_cpu(self) -> bool:
+        return "percpu" in self.name
+
+
+class Definition(NamedTuple):
+    """What a map is made from. A map's constructor takes the parts that it uses, and then this."""
+
+    spec: MapSpec
+    kind: MapKind
+    handle: int = 0
+    btf: Btf | None = None  # has the types that `spec` names
+    origin: Code | None = None  # what declared it, from which the types of events are guessed
+    template: Definition | None = None  # of its inner maps
 
 
 class Map:
@@ -29,10 +55,11 @@ class Map:
     A type with no model is of this class alone.
     """
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        self.machine, self.spec, self.handle, self.kind = machine, spec, handle, kind_of(spec)
-        self.name, self.max_entries = spec.name, spec.max_entries
-        self.key_size, self.value_size = spec.key_size, spec.value_size
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        self._memory = memory
+        self.spec, self.kind, self.handle, self.btf, self.origin, self.template = definition
+        self.name, self.max_entries = self.spec.name, self.spec.max_entries
+        self.key_size, self.value_size = self.spec.key_size, self.spec.value_size
 
     @property
     def keyed_part(self) -> Map:
@@ -54,12 +81,12 @@ class Map:
 
 class KeyedMap(Map, ABC):
     values_are_writable = True
+    transient = ("_cache",)  # compiled code points into it
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
-        self._memory = machine.memory
-        self._writable = self.values_are_writable and not spec.flags & RDONLY_PROG
-        self.opaque = opaque_fields(machine.program.source.btf, spec.value_type_id)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
+        self._writable = self.values_are_writable and not self.spec.flags & RDONLY_PROG
+        self.opaque = opaque_fields(self.btf, self.spec.value_type_id)
         self._has_lock = any(field.kind == SPIN_LOCK for field in self.opaque)
         self._slab = Slab(
             self._memory,
@@ -137,6 +164,10 @@ class KeyedMap(Map, ABC):
             self._cache = LookupCache(self.key_size)
         return self._cache
 
+    def forget_lookups(self) -> None:
+        if self._cache:
+            self._cache.forget_all()
+
     def _read(self, address: int) -> bytes:
         value = backing(self._memory, address, self.value_size)
         if not self.opaque:
@@ -164,6 +195,10 @@ class KeyedMap(Map, ABC):
         for _, start, end in self.opaque:
             value[start:end] = bytes(end - start)
         return value
+
+
+class Handles(dict[int, Map]):
+    """A kernel's maps, by the handles that programs hold."""
 
 
 def index_of(key: bytes) -> int:

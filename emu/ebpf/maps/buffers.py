@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emu.ebpf.errno import E2BIG, ENOENT, ENOSPC
-from emu.ebpf.maps.base import Map
+from emu.ebpf.maps.base import Definition, Handles, Map
 from emu.ebpf.maps.slab import Slab, backing
 from emu.ebpf.maps.slots import Slots
-from emu.ebpf.memory import MAX_OBJECT_BYTES
+from emu.ebpf.runtime.errno import E2BIG, ENOENT, ENOSPC
+from emu.ebpf.runtime.invocation import Invocation
+from emu.ebpf.runtime.memory import MAX_OBJECT_BYTES, Memory
+from emu.ebpf.runtime.output import Output
 from emu.errors import Fault
-from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+    from emu.ebpf.maps.event_types import EventType, EventTypes
 
 MAX_UNREAD_BYTES = 8 << 20  # of events that no ring holds back; then the oldest go
 
@@ -33,9 +35,13 @@ class Channel(Map):
     """A map through which programs send events to the user."""
 
     event_kind: str
+    transient = ("types",)
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(
+        self, memory: Memory, output: Output, handles: Handles, definition: Definition
+    ) -> None:
+        super().__init__(memory, definition)
+        self._output, self._handles = output, handles
         self.event_type: str | None = None  # a name that the user gave
         self.has_reader = False  # one that keeps up, so that there is always room
         self.lost = 0
@@ -55,9 +61,27 @@ class Channel(Map):
             self._unread_bytes -= _footprint(self._unread.popleft())
             self.lost += 1
         if self._unread_bytes > self._charged:
-            self.machine.memory.charge(self._unread_bytes - self._charged, f"map {self.name}")
+            self._memory.charge(self._unread_bytes - self._charged, f"map {self.name}")
             self._charged = self._unread_bytes
-        self.machine.map_table.event_log.add(self, event)
+        self._output.sample(self.event_kind, partial(self._fields, event))
+
+    @cached_property
+    def types(self) -> EventTypes:
+        from emu.ebpf.maps.event_types import EventTypes
+
+        return EventTypes(self, self._handles.values())
+
+    def type_of(self, event: Event) -> EventType | None:
+        if self.event_type:
+            return self.types.named(self.event_type)
+        return self.types.of(len(event.data), event.source)
+
+    def _fields(self, event: Event) -> dict[str, Any]:
+        fields: dict[str, Any] = {"map": self.name}
+        if found := self.type_of(event):
+            fields["type"] = found.name
+        fields["data"] = found.decode(event.data) if found else event.data
+        return fields | {"packet": event.packet} if event.packet else fields
 
 
 class _Reservation(NamedTuple):
@@ -67,26 +91,44 @@ class _Reservation(NamedTuple):
     size: int
 
 
-class _Reservations(dict[int, _Reservation]):
-    """Of all of a machine's ring buffers, by address: a program submits without naming the map."""
+class Reservations:
+    """Of all of a kernel's ring buffers: a program submits without naming the map."""
 
-    def __init__(self, machine: BpfMachine) -> None:
-        super().__init__()
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self.by_address: dict[int, _Reservation] = {}
+
+    def commit(self, record: int, *, discard: bool) -> None:
+        if (reserved := self.by_address.pop(record, None)) is None:
+            raise Fault(f"{record:#x} is not a reserved record of a ring buffer", kind="helper")
+        if not discard:
+            data = backing(self._memory, record, reserved.size).tobytes()
+            reserved.buffer.send(Event(reserved.position, data))
+        reserved.slab.free(record)
 
 
 class RingBuffer(Channel):
     event_kind = "ringbuf"
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(
+        self,
+        memory: Memory,
+        output: Output,
+        handles: Handles,
+        run: Invocation,
+        reservations: Reservations,
+        definition: Definition,
+    ) -> None:
+        super().__init__(memory, output, handles, definition)
+        self._run, self._reserved = run, reservations.by_address
         self.produced = self._consumed = 0
         self._read_before = -1  # the invocation
         self._slabs: dict[int, Slab] = {}
 
     @property
     def consumed(self) -> int:
-        if self.has_reader and self._read_before != self.machine.invocation:
-            self._consumed, self._read_before = self.produced, self.machine.invocation
+        if self.has_reader and self._read_before != self._run.index:
+            self._consumed, self._read_before = self.produced, self._run.index
         return self._consumed
 
     def output(self, data: bytes, source: int) -> bool:
@@ -100,11 +142,9 @@ class RingBuffer(Channel):
             return 0
         if room not in self._slabs:
             name = f"a record of ring buffer {self.name}"
-            self._slabs[room] = Slab(self.machine.memory, name, room, overhead=256)
+            self._slabs[room] = Slab(self._memory, name, room, overhead=256)
         address = self._slabs[room].take_with(bytes(size))
-        self.machine.part(_Reservations)[address] = _Reservation(
-            self, self._slabs[room], position, size
-        )
+        self._reserved[address] = _Reservation(self, self._slabs[room], position, size)
         return address
 
     def read(self) -> list[Event]:
@@ -117,7 +157,7 @@ class RingBuffer(Channel):
             self.produced = end
             return position
         if not self.lost and not self.has_reader and record_bytes(size) < self.max_entries:
-            self.machine.note(
+            self._output.note(
                 f"ring buffer {self.name} filled up, as nothing reads it; to keep it empty, "
                 f'give --maps a file with {{"{self.name}": {{"reader": true}}}}'
             )
@@ -130,10 +170,13 @@ class PerfEventArray(Channel):
 
     event_kind = "perf"
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(
+        self, memory: Memory, output: Output, handles: Handles, definition: Definition
+    ) -> None:
+        super().__init__(memory, output, handles, definition)
         self.has_reader, self._sent = True, 0
-        self.counters = Slots(machine, spec._replace(value_size=8, value_type_id=0), handle)
+        spec = self.spec._replace(value_size=8, value_type_id=0)
+        self.counters = Slots(memory, definition._replace(spec=spec))
 
     @property
     def keyed_part(self) -> Map:
@@ -152,8 +195,8 @@ class PerfEventArray(Channel):
 class UserRingBuffer(Map):
     """The user writes, and programs read."""
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
         self.samples: deque[bytes] = deque()
         self.is_draining = False
         self._used = 0
@@ -170,16 +213,6 @@ class UserRingBuffer(Map):
     def pop(self) -> bytes:
         self._used -= record_bytes(len(self.samples[0]))
         return self.samples.popleft()
-
-
-def commit(machine: BpfMachine, record: int, *, discard: bool) -> None:
-    """Submit or discard what a program reserved in a ring buffer."""
-    if (reserved := machine.part(_Reservations).pop(record, None)) is None:
-        raise Fault(f"{record:#x} is not a reserved record of a ring buffer", kind="helper")
-    if not discard:
-        data = backing(machine.memory, record, reserved.size).tobytes()
-        reserved.buffer.send(Event(reserved.position, data))
-    reserved.slab.free(record)
 
 
 def record_bytes(size: int) -> int:

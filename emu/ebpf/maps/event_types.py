@@ -1,20 +1,15 @@
 """Finding the type of an event, which its map does not declare."""
 
-from __future__ import annotations
-
 import re
+from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from emu.ebpf.maps.base import KeyedMap
-from emu.ebpf.maps.buffers import Channel, Event
-from emu.ebpf.memory import SPACE_MASK, SPACE_SHIFT
+from emu.ebpf.maps.base import KeyedMap, Map
+from emu.ebpf.runtime.memory import SPACE_MASK, SPACE_SHIFT
 from emu.errors import UsageError, unknown_name
 from emu.loaders.btf import values as btf_values
 from emu.loaders.btf.reader import Btf, Kind
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
 
 # Names that suggest an event, the surest first.
 _LIKELY_NAMES = (
@@ -59,9 +54,12 @@ class EventType(NamedTuple):
 
 
 class EventTypes:
-    def __init__(self, machine: BpfMachine) -> None:
-        self._machine, self._btf = machine, machine.program.source.btf
-        self._guesses: dict[tuple[str, int, int], EventType | None] = {}
+    """For one map's events, which may have been copied from a value of one of `maps`."""
+
+    def __init__(self, channel: Map, maps: Iterable[Map] = ()) -> None:
+        self._channel, self._maps, self._btf = channel, maps, channel.btf
+        self._origin = channel.origin
+        self._guesses: dict[tuple[int, int], EventType | None] = {}
 
     def named(self, name: str) -> EventType:
         bare = name.strip().removeprefix("struct ").removeprefix("union ").strip()
@@ -73,30 +71,26 @@ class EventTypes:
         known = {each.name for each in (*_structs(self._btf), *_structs(self._locals))}
         raise UsageError(unknown_name("type", bare, known))
 
-    def of(self, channel: Channel, event: Event) -> EventType | None:
-        if channel.event_type:
-            return self.named(channel.event_type)
-        question = channel.name, len(event.data), event.source & SPACE_MASK << SPACE_SHIFT
+    def of(self, size: int, source: int) -> EventType | None:
+        question = size, source & SPACE_MASK << SPACE_SHIFT
         if question not in self._guesses:
             if len(self._guesses) > _MOST_GUESSES_KEPT:
                 self._guesses.clear()
-            self._guesses[question] = self._declared(channel, event) or self._guess(channel, event)
+            self._guesses[question] = self._declared(size, source) or self._guess(size)
         return self._guesses[question]
 
-    def _declared(self, channel: Channel, event: Event) -> EventType | None:
+    def _declared(self, size: int, source: int) -> EventType | None:
         """The struct in the channel's definition, or that of the map which the event lay in."""
-        maps = self._machine.map_table.declared
-        sources = (m for m in maps if isinstance(m, KeyedMap) and m.has_value_at(event.source))
-        for map_ in (channel, *sources):
-            if self._btf and self._btf.members(type_id := map_.spec.value_type_id):
-                found = EventType(self._btf, type_id, self._btf[type_id].name)
-                is_scratch = len(self._btf.members(type_id)) == 1
-                if map_ is channel or (not is_scratch and len(event.data) <= found.size):
+        sources = (m for m in self._maps if isinstance(m, KeyedMap) and m.has_value_at(source))
+        for map_ in (self._channel, *sources):
+            if (btf := map_.btf) and btf.members(type_id := map_.spec.value_type_id):
+                found = EventType(btf, type_id, btf[type_id].name)
+                is_scratch = len(btf.members(type_id)) == 1
+                if map_ is self._channel or (not is_scratch and size <= found.size):
                     return found
         return None
 
-    def _guess(self, channel: Channel, event: Event) -> EventType | None:
-        size = len(event.data)
+    def _guess(self, size: int) -> EventType | None:
         # A map's own key or value is a poor guess, unless DWARF shows that there is no other.
         candidates = [
             each
@@ -111,7 +105,7 @@ class EventTypes:
         fitting = exact or [e for e in candidates if e.unlikeliness <= 1 and e.stretches_to(size)]
 
         def rank(each: EventType) -> tuple[bool, int, bool]:
-            like_the_map = each.name.removesuffix("_t") in channel.name
+            like_the_map = each.name.removesuffix("_t") in self._channel.name
             return not like_the_map, each.unlikeliness, each.name in self._map_type_names
 
         best = min(fitting, key=rank, default=None)
@@ -130,18 +124,19 @@ class EventTypes:
     def _locals(self) -> Btf | None:
         from emu.ebpf.maps.dwarf_types import local_types
 
-        return local_types(self._machine.program.data)
+        return local_types(self._origin.file) if self._origin else None
 
     @cached_property
     def _map_type_names(self) -> set[str]:
-        specs = self._machine.program.source.maps
+        specs = self._origin.source.maps if self._origin else ()
         ids = (type_id for spec in specs for type_id in (spec.key_type_id, spec.value_type_id))
         return {alias.name for each in ids if self._btf for alias in self._btf.aliases(each)}
 
     @cached_property
     def _kernel_names(self) -> set[str]:
         """Of the types that CO-RE relocates, and of all that they lead to."""
-        pending = [each.type_id for each in self._machine.program.source.core_relocations]
+        relocations = self._origin.source.core_relocations if self._origin else ()
+        pending = [each.type_id for each in relocations]
         seen = {0}
         while pending and self._btf:
             if (type_id := pending.pop()) not in seen:

@@ -1,17 +1,11 @@
 """Hash maps, and the base of every map whose entries come and go."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import E2BIG, EEXIST, EINVAL, ENOENT
-from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, KeyedMap
-from emu.ebpf.maps.kinds import NO_PREALLOC
-from emu.loaders.bpf.specs import MapSpec
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, Definition, KeyedMap
+from emu.ebpf.maps.flags import NO_PREALLOC
+from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL, ENOENT
+from emu.ebpf.runtime.memory import Memory
 
 
 class Hash(KeyedMap):
@@ -19,8 +13,8 @@ class Hash(KeyedMap):
 
     when_full = -E2BIG
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
         self._addresses: dict[bytes, int] = {}
         self._updates_in_place = self.kind.per_cpu
         self._spare = 0  # Linux sets one value aside, so that a full map can still be updated

@@ -1,38 +1,41 @@
 """Linux's map types, and what it checks when it creates one."""
 
 from collections.abc import Container
-from typing import NamedTuple
 
-from emu.ebpf.memory import MAX_OBJECT_BYTES
+from emu.ebpf.maps.array import Array
+from emu.ebpf.maps.base import Map, MapKind
+from emu.ebpf.maps.buffers import PerfEventArray, RingBuffer, UserRingBuffer
+from emu.ebpf.maps.flags import (
+    BASIC,
+    CLONE,
+    FLAG_NAMES,
+    INNER_MAP,
+    MMAPABLE,
+    NO_COMMON_LRU,
+    NO_PREALLOC,
+    NUMA_NODE,
+    POSSIBLE_CPUS,
+    PRESERVE_ELEMS,
+    RDONLY,
+    RDONLY_PROG,
+    STACK_BUILD_ID,
+    WRONLY,
+    WRONLY_PROG,
+    ZERO_SEED,
+)
+from emu.ebpf.maps.hash import Hash
+from emu.ebpf.maps.lpm import LpmTrie
+from emu.ebpf.maps.lru import LruHash
+from emu.ebpf.maps.queues import BloomFilter, Queue, Stack
+from emu.ebpf.maps.references import MapOfMaps, ProgramArray
+from emu.ebpf.maps.stacks import StackTraces
+from emu.ebpf.maps.storage import CgroupStorage, LocalStorage
+from emu.ebpf.maps.targets import CgroupArray, CpuMap, DeviceMap, SocketMap, XskMap
+from emu.ebpf.runtime.memory import MAX_OBJECT_BYTES
 from emu.errors import InputError
 from emu.loaders.bpf.specs import MapSpec
 
-# Programs always run on CPU 0. The number sizes perf event arrays and LRU lists.
-POSSIBLE_CPUS = 2
-
-_FLAG_NAMES = (
-    *("NO_PREALLOC", "NO_COMMON_LRU", "NUMA_NODE", "RDONLY", "WRONLY", "STACK_BUILD_ID"),
-    *("ZERO_SEED", "RDONLY_PROG", "WRONLY_PROG", "CLONE", "MMAPABLE", "PRESERVE_ELEMS"),
-    "INNER_MAP",
-)
-(
-    NO_PREALLOC,
-    NO_COMMON_LRU,
-    NUMA_NODE,
-    RDONLY,
-    WRONLY,
-    STACK_BUILD_ID,
-    ZERO_SEED,
-    RDONLY_PROG,
-    WRONLY_PROG,
-    CLONE,
-    MMAPABLE,
-    PRESERVE_ELEMS,
-    INNER_MAP,
-) = (1 << bit for bit in range(len(_FLAG_NAMES)))
-
-_BASIC = NUMA_NODE | RDONLY | WRONLY
-_ACCESS = _BASIC | RDONLY_PROG | WRONLY_PROG
+_ACCESS = BASIC | RDONLY_PROG | WRONLY_PROG
 _HASH = _ACCESS | NO_PREALLOC | ZERO_SEED
 _LRU = _ACCESS | NO_COMMON_LRU | ZERO_SEED
 _STORAGE = NO_PREALLOC | CLONE
@@ -47,60 +50,50 @@ _DEFAULT_ENTRIES, _DEFAULT_RING_BYTES, _DEFAULT_STACK_BYTES = 10240, 256 << 10, 
 _PAGE_BYTES = 4096
 
 
-class MapKind(NamedTuple):
-    name: str
-    model: str = ""  # `module.Class` in this package
-    key_sizes: Container[int] = (4,)
-    value_sizes: Container[int] = (4,)
-    flags: int = _BASIC
-    calls: str = ""  # which of the three general helpers a program may use on it
-
-    @property
-    def per_cpu(self) -> bool:
-        return "percpu" in self.name
-
-    @property
-    def is_dumped(self) -> bool:
-        """Whether `--maps-out` has it."""
-        return self.model.partition(".")[0] in ("hash", "array", "lru", "lpm")
-
-
 KINDS = {
-    1: MapKind("hash", "hash.Hash", _SMALL, _ANY, _HASH, _ALL),
-    2: MapKind("array", "array.Array", (4,), _ANY, _ACCESS | MMAPABLE | INNER_MAP, _ALL),
-    3: MapKind("prog_array", "references.ProgramArray"),
-    4: MapKind("perf_event_array", "buffers.PerfEventArray", flags=_BASIC | PRESERVE_ELEMS),
-    5: MapKind("percpu_hash", "hash.Hash", _SMALL, _PER_CPU, _HASH, _ALL),
-    6: MapKind("percpu_array", "array.Array", (4,), _PER_CPU, _ACCESS, _ALL),
-    7: MapKind("stack_trace", "stacks.StackTraces", (4,), _SMALL[7::8], _BASIC | STACK_BUILD_ID),
-    8: MapKind("cgroup_array", "targets.CgroupArray"),
-    9: MapKind("lru_hash", "lru.LruHash", _SMALL, _ANY, _LRU, _ALL),
-    10: MapKind("lru_percpu_hash", "lru.LruHash", _SMALL, _PER_CPU, _LRU, _ALL),
-    11: MapKind("lpm_trie", "lpm.LpmTrie", range(5, 261), _ANY, _ACCESS | NO_PREALLOC, _ALL),
-    12: MapKind("array_of_maps", "references.MapOfMaps", calls="lookup"),
-    13: MapKind("hash_of_maps", "references.MapOfMaps", _SMALL, (4,), _HASH, "lookup"),
-    14: MapKind("devmap", "targets.DeviceMap", (4,), (4, 8), calls="lookup"),
-    15: MapKind("sockmap", "targets.SocketMap", (4,), (4, 8), calls=_ALL),
-    16: MapKind("cpumap", "targets.CpuMap", (4,), (4, 8), NUMA_NODE),
-    17: MapKind("xskmap", "targets.XskMap", calls="lookup"),
-    18: MapKind("sockhash", "targets.SocketMap", range(1, 513), (4, 8), calls=_ALL),
-    19: MapKind("cgroup_storage", "storage.CgroupStorage", (8, 16), _SMALL, _ACCESS),
-    20: MapKind("reuseport_sockarray", "targets.SocketMap", (4,), (4, 8)),
-    21: MapKind("percpu_cgroup_storage", "storage.CgroupStorage", (8, 16), _PER_CPU, _ACCESS),
-    22: MapKind("queue", "queues.Queue", (0,), _ANY, _ACCESS),
-    23: MapKind("stack", "queues.Stack", (0,), _ANY, _ACCESS),
-    24: MapKind("sk_storage", "storage.LocalStorage", (4,), _SMALL, _STORAGE),
-    25: MapKind("devmap_hash", "targets.DeviceMap", (4,), (4, 8), calls="lookup"),
+    1: MapKind("hash", Hash, _SMALL, _ANY, _HASH, _ALL),
+    2: MapKind("array", Array, (4,), _ANY, _ACCESS | MMAPABLE | INNER_MAP, _ALL),
+    3: MapKind("prog_array", ProgramArray),
+    4: MapKind("perf_event_array", PerfEventArray, flags=BASIC | PRESERVE_ELEMS),
+    5: MapKind("percpu_hash", Hash, _SMALL, _PER_CPU, _HASH, _ALL),
+    6: MapKind("percpu_array", Array, (4,), _PER_CPU, _ACCESS, _ALL),
+    7: MapKind("stack_trace", StackTraces, (4,), _SMALL[7::8], BASIC | STACK_BUILD_ID),
+    8: MapKind("cgroup_array", CgroupArray),
+    9: MapKind("lru_hash", LruHash, _SMALL, _ANY, _LRU, _ALL),
+    10: MapKind("lru_percpu_hash", LruHash, _SMALL, _PER_CPU, _LRU, _ALL),
+    11: MapKind("lpm_trie", LpmTrie, range(5, 261), _ANY, _ACCESS | NO_PREALLOC, _ALL),
+    12: MapKind("array_of_maps", MapOfMaps, calls="lookup"),
+    13: MapKind("hash_of_maps", MapOfMaps, _SMALL, (4,), _HASH, "lookup"),
+    14: MapKind("devmap", DeviceMap, (4,), (4, 8), calls="lookup"),
+    15: MapKind("sockmap", SocketMap, (4,), (4, 8), calls=_ALL),
+    16: MapKind("cpumap", CpuMap, (4,), (4, 8), NUMA_NODE),
+    17: MapKind("xskmap", XskMap, calls="lookup"),
+    18: MapKind("sockhash", SocketMap, range(1, 513), (4, 8), calls=_ALL),
+    19: MapKind("cgroup_storage", CgroupStorage, (8, 16), _SMALL, _ACCESS),
+    20: MapKind("reuseport_sockarray", SocketMap, (4,), (4, 8)),
+    21: MapKind("percpu_cgroup_storage", CgroupStorage, (8, 16), _PER_CPU, _ACCESS),
+    22: MapKind("queue", Queue, (0,), _ANY, _ACCESS),
+    23: MapKind("stack", Stack, (0,), _ANY, _ACCESS),
+    24: MapKind("sk_storage", LocalStorage, (4,), _SMALL, _STORAGE),
+    25: MapKind("devmap_hash", DeviceMap, (4,), (4, 8), calls="lookup"),
     26: MapKind("struct_ops"),
-    27: MapKind("ringbuf", "buffers.RingBuffer", (0,), (0,), NUMA_NODE),
-    28: MapKind("inode_storage", "storage.LocalStorage", (4,), _SMALL, _STORAGE),
-    29: MapKind("task_storage", "storage.LocalStorage", (4,), _SMALL, _STORAGE),
-    30: MapKind("bloom_filter", "queues.BloomFilter", (0,), _SMALL, _ACCESS | ZERO_SEED),
-    31: MapKind("user_ringbuf", "buffers.UserRingBuffer", (0,), (0,), NUMA_NODE),
-    32: MapKind("cgrp_storage", "storage.LocalStorage", (4,), _SMALL, _STORAGE),
+    27: MapKind("ringbuf", RingBuffer, (0,), (0,), NUMA_NODE),
+    28: MapKind("inode_storage", LocalStorage, (4,), _SMALL, _STORAGE),
+    29: MapKind("task_storage", LocalStorage, (4,), _SMALL, _STORAGE),
+    30: MapKind("bloom_filter", BloomFilter, (0,), _SMALL, _ACCESS | ZERO_SEED),
+    31: MapKind("user_ringbuf", UserRingBuffer, (0,), (0,), NUMA_NODE),
+    32: MapKind("cgrp_storage", LocalStorage, (4,), _SMALL, _STORAGE),
     33: MapKind("arena"),
     34: MapKind("insn_array"),
 }
+
+
+_DUMPED = (Hash, Array, LruHash, LpmTrie)
+
+
+def is_dumped(map_: Map) -> bool:
+    """Whether `--maps-out` has it."""
+    return type(map_) in _DUMPED
 
 
 def kind_of(spec: MapSpec) -> MapKind:
@@ -151,12 +144,12 @@ def _size_problem(spec: MapSpec, kind: MapKind) -> str | None:
 def _flag_problem(spec: MapSpec, kind: MapKind) -> str | None:
     if stray := spec.flags & ~kind.flags:
         bit = stray.bit_length() - 1
-        name = f"BPF_F_{_FLAG_NAMES[bit]}" if bit < len(_FLAG_NAMES) else f"the flag {1 << bit:#x}"
+        name = f"BPF_F_{FLAG_NAMES[bit]}" if bit < len(FLAG_NAMES) else f"the flag {1 << bit:#x}"
         return f"it does not take {name}"
     for pair in (RDONLY | WRONLY, RDONLY_PROG | WRONLY_PROG):
         if spec.flags & pair == pair:
             return "it cannot be both read-only and write-only"
-    if kind.model in ("lpm.LpmTrie", "storage.LocalStorage") and not spec.flags & NO_PREALLOC:
+    if kind.model in (LpmTrie, LocalStorage) and not spec.flags & NO_PREALLOC:
         return "it needs BPF_F_NO_PREALLOC in map_flags"
     return None
 

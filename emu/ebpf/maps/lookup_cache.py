@@ -3,8 +3,8 @@
 from array import array
 from struct import Struct
 
-from emu.ebpf.integers import WORD
-from emu.ebpf.memory import zeroed
+from emu.ebpf.isa.integers import WORD
+from emu.ebpf.runtime.memory import zeroed
 
 MULTIPLIER = 0x9E3779B97F4A7C15
 MAX_CACHED_KEY_BYTES = 128

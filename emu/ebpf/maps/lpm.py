@@ -1,16 +1,9 @@
 """Longest-prefix match."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from emu.ebpf.errno import EINVAL, ENOENT, ENOSPC
-from emu.ebpf.maps.base import EXIST
+from emu.ebpf.maps.base import EXIST, Definition
 from emu.ebpf.maps.hash import Hash
-from emu.loaders.bpf.specs import MapSpec
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.runtime.errno import EINVAL, ENOENT, ENOSPC
+from emu.ebpf.runtime.memory import Memory
 
 
 class LpmTrie(Hash):
@@ -21,8 +14,8 @@ class LpmTrie(Hash):
 
     when_full = -ENOSPC
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
         self._bits = 8 * (self.key_size - 4)
         self._keys_by_length: dict[int, dict[int, bytes]] = {}  # the longest first
 
@@ -72,5 +65,4 @@ class LpmTrie(Hash):
         return length, int.from_bytes(key[4:], "big") >> self._bits - length
 
     def _changed(self, key: bytes) -> None:
-        if self._cache:
-            self._cache.forget_all()
+        self.forget_lookups()

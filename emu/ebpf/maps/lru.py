@@ -5,20 +5,14 @@ a hot list: a marked one moves to the hot list, an unmarked one drifts back, and
 unmarked cold ones are evicted, a batch at a time and so before the map is full.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from itertools import islice
-from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import EINVAL, ENOENT
-from emu.ebpf.maps.base import EXIST
+from emu.ebpf.maps.base import EXIST, Definition
+from emu.ebpf.maps.flags import NO_COMMON_LRU, POSSIBLE_CPUS
 from emu.ebpf.maps.hash import Hash
-from emu.ebpf.maps.kinds import NO_COMMON_LRU, POSSIBLE_CPUS
-from emu.loaders.bpf.specs import MapSpec
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.runtime.errno import EINVAL, ENOENT
+from emu.ebpf.runtime.memory import Memory
 
 # The most entries that one pass looks at, or frees.
 _SHARED_BATCH, _PER_CPU_BATCH = 128, 4
@@ -69,9 +63,9 @@ class _ColdList:
 class LruHash(Hash):
     """Native code caches a lookup only while its entry is marked, so it need not mark again."""
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
-        self._shared = not spec.flags & NO_COMMON_LRU
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
+        self._shared = not self.spec.flags & NO_COMMON_LRU
         if self._shared:
             self._unmade, self._scan = self.max_entries, _SHARED_BATCH
             self._batch = max(1, min(self.max_entries // POSSIBLE_CPUS // 2, _SHARED_BATCH))

@@ -1,27 +1,20 @@
 """Maps with values but no keys."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import E2BIG, EINVAL
-from emu.ebpf.maps.base import ANY, EXIST, Map
+from emu.ebpf.maps.base import ANY, EXIST, Definition, Map
 from emu.ebpf.maps.jhash import jhash
-from emu.ebpf.memory import zeroed
-from emu.loaders.bpf.specs import MapSpec
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.runtime.errno import E2BIG, EINVAL
+from emu.ebpf.runtime.memory import Memory, zeroed
 
 _BYTES_TO_TRACK_A_VALUE = 48
 _DEFAULT_HASHES = 5
 
 
 class Queue(Map):
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
         self._values: deque[bytes] = deque(maxlen=self.max_entries)  # the oldest first
         self._longest = 0
 
@@ -33,7 +26,7 @@ class Queue(Map):
             if flags != EXIST:
                 return -E2BIG
         elif len(self._values) == self._longest:
-            self.machine.memory.charge(_BYTES_TO_TRACK_A_VALUE + len(value), f"map {self.name}")
+            self._memory.charge(_BYTES_TO_TRACK_A_VALUE + len(value), f"map {self.name}")
             self._longest += 1
         self._values.append(value)
         return 0
@@ -64,12 +57,12 @@ class Stack(Queue):
 class BloomFilter(Map):
     """It has the false positives that Linux has with BPF_F_ZERO_SEED."""
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
-        self._hashes = spec.extra or _DEFAULT_HASHES
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
+        self._hashes = self.spec.extra or _DEFAULT_HASHES
         wanted = self.max_entries * self._hashes // 5 * 7  # 7/5 stands for 1/ln 2
         self._mask = (1 << min(32, max(6, (wanted - 1).bit_length()))) - 1
-        machine.memory.charge(self._mask // 8 + 1, f"map {self.name}")
+        memory.charge(self._mask // 8 + 1, f"map {self.name}")
         self._bits = zeroed(self._mask // 8 + 1)
 
     def push(self, value: bytes, flags: int) -> int:

@@ -1,6 +1,12 @@
 """Where maps keep their values."""
 
-from emu.ebpf.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, SPACE_MASK, SPACE_SHIFT, Memory
+from emu.ebpf.runtime.memory import (
+    INDEX_SHIFT,
+    MAX_OBJECTS_IN_SPACE,
+    SPACE_MASK,
+    SPACE_SHIFT,
+    Memory,
+)
 
 _MOST_BYTES_AT_ONCE = 16 << 20
 
@@ -17,7 +23,7 @@ class Slab:
     ) -> None:
         self._memory, self._name, self._size = memory, name, size
         self._writable, self._overhead = writable, overhead
-        self._unused = iter(range(0))
+        self._next = self._end = 0  # the addresses that have never been used
         self._batch = 4
         self._firsts: list[int] = []  # of each space
         self._freed: list[int] = []
@@ -26,7 +32,11 @@ class Slab:
         """The address of an object, which holds zeros unless it was used before."""
         if self._freed:
             return self._freed.pop()
-        return next(self._unused, 0) or self._grow()
+        if self._next == self._end:
+            self._grow()
+        address = self._next
+        self._next += 1 << INDEX_SHIFT
+        return address
 
     def take_with(self, content: bytes) -> int:
         address = self.take()
@@ -39,14 +49,13 @@ class Slab:
     def has_object_at(self, address: int) -> bool:
         return address & (1 << INDEX_SHIFT) - 1 in self._firsts
 
-    def _grow(self) -> int:
+    def _grow(self) -> None:
         most = min(MAX_OBJECTS_IN_SPACE, _MOST_BYTES_AT_ONCE // (self._size + self._overhead))
         self._batch = count = max(1, min(4 * self._batch, most))
         self._memory.charge(count * self._overhead, self._name)
         space = self._memory.allocate(self._name, self._size, count, writable=self._writable)
         self._firsts.append(space.first)
-        self._unused = iter(range(space.first, space.address(count), 1 << INDEX_SHIFT))
-        return next(self._unused)
+        self._next, self._end = space.first, space.address(count)
 
 
 def backing(memory: Memory, address: int, size: int) -> memoryview:

@@ -1,10 +1,8 @@
 """The base of the maps that stand for the kernel's own objects."""
 
-from __future__ import annotations
-
-from emu.ebpf.errno import E2BIG
 from emu.ebpf.maps.base import index_of, key_at
 from emu.ebpf.maps.hash import Hash
+from emu.ebpf.runtime.errno import E2BIG
 
 
 class Slots(Hash):

@@ -1,15 +1,13 @@
 """Stack traces."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 
-from emu.ebpf.errno import EEXIST, EFAULT, ENOMEM
 from emu.ebpf.maps.base import ANY, key_at
+from emu.ebpf.maps.flags import STACK_BUILD_ID
 from emu.ebpf.maps.hash import Hash
 from emu.ebpf.maps.jhash import jhash
-from emu.ebpf.maps.kinds import STACK_BUILD_ID
+from emu.ebpf.runtime.errno import EEXIST, EFAULT, ENOMEM
 
 _BUILD_ID_FRAME = struct.Struct("<I20xQ")
 _NO_BUILD_ID = 2  # the status of a frame that holds its plain address

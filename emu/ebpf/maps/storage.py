@@ -1,16 +1,9 @@
 """Values that belong to a task, inode, socket or cgroup."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from emu.ebpf.errno import EINVAL
-from emu.ebpf.maps.base import ANY
+from emu.ebpf.maps.base import ANY, Definition
 from emu.ebpf.maps.hash import Hash
-from emu.loaders.bpf.specs import MapSpec
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.runtime.errno import EINVAL
+from emu.ebpf.runtime.memory import Memory
 
 ROOT_CGROUP = 1
 
@@ -18,8 +11,8 @@ ROOT_CGROUP = 1
 class LocalStorage(Hash):
     """Where Linux has a file descriptor as the key, this has the owner's address or cookie."""
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
         self.key_size, self.max_entries = 8, 1 << 32
         self._occupants: dict[int, bytes] = {}
 
@@ -33,8 +26,8 @@ class LocalStorage(Hash):
 class CgroupStorage(Hash):
     """The program is attached to one cgroup, so every key leads to the same value."""
 
-    def __init__(self, machine: BpfMachine, spec: MapSpec, handle: int) -> None:
-        super().__init__(machine, spec, handle)
+    def __init__(self, memory: Memory, definition: Definition) -> None:
+        super().__init__(memory, definition)
         self.max_entries, self._updates_in_place = 1, True
         self._key = ROOT_CGROUP.to_bytes(self.key_size, "little")
         self.clear()

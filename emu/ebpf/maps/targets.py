@@ -6,15 +6,12 @@ Linux fills these from file descriptors. Here any number stands for the thing it
 from __future__ import annotations
 
 from itertools import count
-from typing import TYPE_CHECKING
 
-from emu.ebpf.errno import EINVAL, ENOENT
-from emu.ebpf.maps.base import index_of
+from emu.ebpf.maps.base import Definition, index_of
 from emu.ebpf.maps.slab import Slab
 from emu.ebpf.maps.slots import Slots
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.runtime.errno import EINVAL, ENOENT
+from emu.ebpf.runtime.memory import Memory
 
 _BPF_SOCK_BYTES = 80
 
@@ -46,6 +43,10 @@ class CgroupArray(Slots):
 class SocketMap(Slots):
     """A value is a socket's number. A program's lookup gives a `struct bpf_sock`."""
 
+    def __init__(self, memory: Memory, sockets: Sockets, definition: Definition) -> None:
+        super().__init__(memory, definition)
+        self._sockets = sockets
+
     def update(self, key: bytes, value: bytes, flags: int) -> int:
         self._sockets.address_of(index_of(value))  # so that no other socket gets this number
         return super().update(key, value, flags)
@@ -64,16 +65,12 @@ class SocketMap(Slots):
         refusal = super().delete(key)
         return -EINVAL if refusal == -ENOENT and self.kind.name == "sockmap" else refusal
 
-    @property
-    def _sockets(self) -> Sockets:
-        return self.machine.part(Sockets)
-
 
 class Sockets:
-    """The sockets in a machine's maps. One that only the user has named has blank fields."""
+    """The sockets in a kernel's maps. One that only the user has named has blank fields."""
 
-    def __init__(self, machine: BpfMachine) -> None:
-        self._blank = Slab(machine.memory, "a socket", _BPF_SOCK_BYTES, writable=False)
+    def __init__(self, memory: Memory) -> None:
+        self._blank = Slab(memory, "a socket", _BPF_SOCK_BYTES, writable=False)
         self._addresses: dict[int, int] = {}
         self._numbers: dict[int, int] = {}
 

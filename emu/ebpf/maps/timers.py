@@ -1,17 +1,11 @@
 """Timers in maps' values. They fire between invocations, as the clock stands still in one."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator
-from itertools import count
-from typing import TYPE_CHECKING
 
 from emu.ebpf.maps.base import KeyedMap
-from emu.ebpf.memory import OFFSET_MASK
-
-if TYPE_CHECKING:
-    from emu.ebpf.machine import BpfMachine
+from emu.ebpf.runtime.clock import Clock
+from emu.ebpf.runtime.memory import OFFSET_MASK, Memory
 
 
 class Timer:
@@ -24,24 +18,24 @@ class Timer:
 class Timers:
     """A timer's field holds its serial number, so wiping the field is all it takes to free one."""
 
-    def __init__(self, machine: BpfMachine) -> None:
-        self._machine = machine
-        self._serials = count(1)
+    def __init__(self, memory: Memory, clock: Clock) -> None:
+        self._memory, self._clock, self._serial = memory, clock, 0
         self._by_address: dict[int, Timer] = {}
         self._queue: list[tuple[int, int, Timer]] = []  # by expiry, with some that are stale
         self.running: Timer | None = None
 
     def at(self, address: int) -> Timer | None:
         """None for a field that has not been initialised."""
-        serial, timer = self._machine.memory.read_int(address, 8), self._by_address.get(address)
+        serial, timer = self._memory.read_int(address, 8), self._by_address.get(address)
         return timer if timer and timer.serial == serial else None
 
     def create(self, map_: KeyedMap, address: int) -> None:
-        self._by_address[address] = timer = Timer(map_, address, next(self._serials))
-        self._machine.memory.write_int(address, 8, timer.serial)
+        self._serial += 1
+        self._by_address[address] = timer = Timer(map_, address, self._serial)
+        self._memory.write_int(address, 8, timer.serial)
 
     def start(self, timer: Timer, expiry: int) -> None:
-        timer.start = next(self._serials)
+        timer.start = self._serial = self._serial + 1
         if len(self._queue) > 2 * len(self._by_address):
             self._queue = sorted(entry for entry in self._queue if self._is_pending(*entry[1:]))
         heapq.heappush(self._queue, (expiry, timer.start, timer))
@@ -49,7 +43,7 @@ class Timers:
     def due(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         """The pc and arguments of each callback. A timer that one of them starts has to wait."""
         expired = []
-        while self._queue and self._queue[0][0] <= self._machine.now:
+        while self._queue and self._queue[0][0] <= self._clock.now:
             expired.append(heapq.heappop(self._queue)[1:])
         for start, timer in expired:
             value = timer.address & ~OFFSET_MASK

@@ -93,9 +93,9 @@ def test_a_program_drains_samples_until_its_callback_stops(engine):
 
 def test_debians_execsnoop_event_is_cut_short_and_still_typed():
     (path,) = (path for path in needs.debian_objects() if "execsnoop" in path.name)
-    table = emu.Session(path).machine.map_table
+    table = emu.Session(path).machine.kernel.maps
     event = buffers.Event(0, struct.pack("<I", 42).ljust(50, b"\0"))
-    assert table.event_log.types.of(table.by_name["events"], event).decode(event.data)["pid"] == 42
+    assert table.by_name["events"].type_of(event).decode(event.data)["pid"] == 42
 
 
 def test_text_that_is_sent_cut_to_its_length_is_shown_whole():

@@ -21,7 +21,7 @@ TYPES = {kind.name: number for number, kind in kinds.KINDS.items()}
 
 def create(kind, *sizes, **more):
     spec = MapSpec("made", TYPES[kind], *sizes, **more)
-    return emu.Session(b"\x95" + bytes(7), isa="ebpf").machine.map_table.create(spec)
+    return emu.Session(b"\x95" + bytes(7), isa="ebpf").machine.kernel.maps.create(spec)
 
 
 def test_random_operations_equal_the_live_kernel():

@@ -1,0 +1,1 @@
+"""The user's side: views of the state, and the steps that change it."""

@@ -1,0 +1,70 @@
+"""Turning what a user gives a program into `run` steps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from emu.ebpf.api import steps
+from emu.ebpf.api.steps import Do
+from emu.ebpf.runtime.clock import Clock
+from emu.ebpf.runtime.invocation import ProgramContext
+from emu.errors import UsageError, naming
+from emu.loaders.capture.packets import PacketBatch
+
+_LATEST_TIME = (1 << 32) * 10**9
+
+
+def run_step(
+    context: ProgramContext,
+    batch: PacketBatch,
+    repeat: int,
+    ctx: Mapping[str, Any] | None,
+    mem: bytes | None,
+) -> steps.RunBatch:
+    fields = {**batch._asdict(), "ctx": dict(ctx or {})}
+    return steps.RunBatch(program=context.function.name, repeat=repeat, mem=mem, **fields)
+
+
+def check_takes_packets(context: ProgramContext) -> None:
+    if not context.takes_packets:
+        raise UsageError(
+            f"{context.function.name} is a {context.type.name} program, which takes no packet; "
+            "give its input with --ctx FIELD=VALUE or --mem FILE"
+        )
+
+
+def one_input(
+    context: ProgramContext,
+    clock: Clock,
+    do: Do,
+    packet: bytes | str | None = None,
+    mem: bytes | str | None = None,
+    ctx: Mapping[str, Any] | None = None,
+    repeat: int = 1,
+    time: float | None = None,
+) -> steps.RunBatch:
+    """The step for one packet or block of memory, or for the type's default input."""
+    if packet is None:
+        frame = context.default_frame
+        if mem is None and (context.takes_packets or not ctx):
+            do(steps.Note(text=f"no input given; used {context.default_input}"))
+    else:
+        check_takes_packets(context)
+        frame = _as_bytes(packet, "the packet")
+    if time is not None and not 0 <= time < _LATEST_TIME:
+        raise UsageError(f"time is in nanoseconds, from 0 to {_LATEST_TIME:.1e}, not {time}")
+    if not isinstance(ctx, Mapping | None):
+        raise UsageError("ctx is a dict of fields; a context's raw bytes go in mem")
+    now = clock.next_time % _LATEST_TIME if time is None else int(time)
+    memory = None if mem is None else _as_bytes(mem, "mem")
+    return run_step(context, PacketBatch.of_frame(frame, now).checked(), repeat, ctx, memory)
+
+
+def _as_bytes(given: Any, what: str) -> bytes:
+    if isinstance(given, int):
+        raise UsageError(f"{what} is bytes or hex text, not a number")
+    if not isinstance(given, str):
+        return bytes(given)
+    from emu.loaders.hex.text import parse_hex
+
+    with naming(what):
+        return parse_hex(given)

@@ -1,0 +1,1 @@
+"""The tier that compiles to native code."""

@@ -1,0 +1,1 @@
+"""The tier that starts at once."""

@@ -1,0 +1,168 @@
+"""The python tier's back end: a routine becomes a Python function with registers as locals."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from emu.ebpf.engine.emitter import Emitter, Object, Value
+from emu.ebpf.engine.plan import Bump
+from emu.ebpf.engine.python.layout import Line, lay_out
+from emu.ebpf.engine.python.operations import low, spell_alu, spell_test
+from emu.ebpf.isa.decoder import REGISTERS
+from emu.ebpf.isa.integers import WORD
+from emu.ebpf.isa.table import FRAME_BYTES
+from emu.ebpf.runtime.memory import OFFSET_MASK, SPACE_SHIFT
+from emu.instrument.image import Routine
+from emu.instrument.storage import Buffer
+
+_PASSED = ",".join(REGISTERS[:10])
+_RETURNED = ",".join((*REGISTERS[:6], "n"))
+
+
+class PythonEmitter(Emitter):
+    """Writes to `source` and `sites`, and puts what the code refers to in `namespace`.
+
+    That must also hold RUNTIME; the cells as `C`; the memory's views as `V`; `frames`, `resolve`
+    and `unwind`; and `f<pc>` for each routine.
+    """
+
+    def __init__(self, namespace: dict[str, Any], budget: int) -> None:
+        self._namespace, self._budget = namespace, budget
+        self._names: dict[int, str] = {}
+        self.source = ""
+        self.sites: list[int] = []  # by line, from 0
+
+    def begin(self, routine: Routine, *, keeps_registers: bool) -> None:
+        self._routine = routine
+        self._stretches: dict[int, list[Line]] = {}
+        self._indent = self._temporaries = 0
+        self.label(-1)
+
+    def end(self) -> None:
+        entry_site = self._stretches[-1][0][2]
+        head = [
+            f"def f{self._routine.pc}({_PASSED},depth,n):",
+            " try:",
+            "  r10,S8,S16,S32,S64=frames[depth]",
+        ]
+        body, sites = lay_out(self._stretches, -1, indent=2)
+        # A failed access raises by itself, and the line that raised tells the site.
+        tail = [" except BaseException as error:", "  unwind(error,locals())", "  raise"]
+        self.source = "\n".join((*head, *body, *tail))
+        self.sites = [entry_site] * len(head) + sites
+
+    def label(self, label: int, *, sole_entry_from_above: bool = False) -> None:
+        self._lines = self._stretches[label] = []
+        self._temporaries = 0
+
+    def goto(self, label: int) -> None:
+        self._lines.append((self._indent, label, self.site))
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        self._line(f"if {condition}:")
+        self._indent += 1
+        length = len(self._lines)
+        yield
+        if len(self._lines) == length:
+            self._line("pass")
+        self._indent -= 1
+
+    def leave(self) -> None:
+        self._line(f"return {_RETURNED}")
+
+    def abort(self) -> None:
+        self._line("raise Trap")
+
+    def charge(self, instructions: int, *, polls: bool) -> None:
+        self._line(f"if(n:=n+{instructions})>{self._budget}:raise Trap")
+
+    def get(self, variable: str) -> Value:
+        return variable
+
+    def set(self, variable: str, value: Value) -> None:
+        self._lines.append((self._indent, f"{variable}={value}", self.site))
+
+    def hold(self, value: Value) -> Value:
+        if value.isdigit():
+            return value
+        self._temporaries += 1
+        self.set(name := f"t{self._temporaries}", value)
+        return name
+
+    def alu(self, op: str, bits: int, left: Value, right: Value) -> Value:
+        return spell_alu(op, bits, left, right)
+
+    def test(self, op: str, bits: int, left: Value, right: Value) -> Value:
+        return spell_test(op, bits, left, right)
+
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        return f"({then} if {condition} else {otherwise})"
+
+    def cell(self, index: int, plus: Value = "0") -> Value:
+        return f"C[{index}]" if plus == "0" else f"C[{index}+{plus}]"
+
+    def set_cell(self, index: int, value: Value, plus: Value = "0") -> None:
+        self.set(self.cell(index, plus), value)
+
+    def load(self, register: str, offset: int, bits: int, *, for_update: bool = False) -> Value:
+        if slot := _stack_slot(register, offset, bits):
+            return slot
+        view, position = _locate(register, offset)
+        return f"{view}[{position}]" if bits == 8 else f"load{bits}({view},{position})[0]"
+
+    def store(self, register: str, offset: int, bits: int, value: Value) -> None:
+        view, position = _locate(register, offset)
+        if slot := _stack_slot(register, offset, bits):
+            self.set(slot, low(value, bits))
+        elif bits == 8:
+            self.set(f"{view}[{position}]", low(value, bits))
+        else:
+            self._line(f"store{bits}({view},{position},{low(value, bits)})")
+
+    def bump(self, bump: Bump) -> None:
+        self._line(f"{self._name(bump.cells)}[{bump.position}]+={bump.amount}")
+
+    def record(self, buffer: Buffer, row: Sequence[Value]) -> None:
+        self._line(f"{self._name(buffer)}.append({','.join(row)})")
+
+    def call_host(self, function: Callable[..., object], args: Sequence[Value | Object]) -> None:
+        self._line(self._call(function, args))
+
+    def ask_host(self, function: Callable[..., int], args: Sequence[Value | Object]) -> Value:
+        return self.hold(f"{self._call(function, args)}&{WORD}")
+
+    def resolve(self, pc: Value) -> Value:
+        return self.hold(f"resolve({pc})")
+
+    def call_routine(self, callee: Routine | Value, depth: Value) -> None:
+        function = f"f{callee.pc}" if isinstance(callee, Routine) else callee
+        self.set(_RETURNED, f"{function}({_PASSED},{depth},n)")
+
+    def _call(self, function: object, args: Sequence[Value | Object]) -> str:
+        spelled = [self._name(arg.value) if isinstance(arg, Object) else arg for arg in args]
+        return f"{self._name(function)}({','.join(spelled)})"
+
+    def _name(self, value: object) -> str:
+        if id(value) not in self._names:
+            self._names[id(value)] = name = f"k{len(self._names)}"
+            self._namespace[name] = value
+        return self._names[id(value)]
+
+    def _line(self, text: str) -> None:
+        self._lines.append((self._indent, text, self.site))
+
+
+def _stack_slot(register: str, offset: int, bits: int) -> str | None:
+    """An aligned slot of the routine's own frame needs no check."""
+    size = bits // 8
+    if register == "r10" and -FRAME_BYTES <= offset <= -size and not offset % size:
+        return f"S{bits}[{(FRAME_BYTES + offset) // size}]"
+    return None
+
+
+def _locate(register: str, offset: int) -> tuple[str, str]:
+    """The object and the position in it. The address is not wrapped: no object lies near 0."""
+    if not offset:
+        return f"V[{register}>>{SPACE_SHIFT}]", f"{register}&{OFFSET_MASK}"
+    return f"V[(a:={register}{offset:+})>>{SPACE_SHIFT}]", f"a&{OFFSET_MASK}"

@@ -1,0 +1,115 @@
+"""The tier that starts at once."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import CodeType
+from typing import Any
+
+from emu.ebpf.engine.executor import Executor, Guest
+from emu.ebpf.engine.plan import Plan, loops, segments
+from emu.ebpf.engine.python.direct import DirectEmitter
+from emu.ebpf.engine.python.emitter import PythonEmitter
+from emu.ebpf.engine.python.operations import RUNTIME
+from emu.ebpf.engine.translator import Translator
+from emu.ebpf.isa.decoder import REGISTERS
+from emu.ebpf.isa.integers import WORD
+from emu.ebpf.isa.table import FRAME_BYTES
+from emu.ebpf.runtime import cells
+from emu.ebpf.runtime.cells import PHASE_MASK, Phase
+from emu.ebpf.runtime.memory import Space
+from emu.instrument.image import Routine
+
+Function = Callable[..., tuple[int, ...]]
+
+# A longer routine is compiled only once it has proved to be called more often than this.
+LONG_ROUTINE, _COLD_CALLS = 100, 3
+
+
+class _Frames(dict[int, tuple[Any, ...]]):
+    """By depth: r10, and the frame as arrays of each width."""
+
+    def __init__(self, stack: Space) -> None:
+        self._stack = stack
+
+    def __missing__(self, depth: int) -> tuple[Any, ...]:
+        frame = self._stack.storage[depth * FRAME_BYTES : (depth + 1) * FRAME_BYTES]
+        top = self._stack.address(depth) + FRAME_BYTES
+        self[depth] = (top, frame, frame.cast("H"), frame.cast("I"), frame.cast("Q"))
+        return self[depth]
+
+
+class PythonTier(Executor):
+    def __init__(self, guest: Guest, plan: Plan) -> None:
+        super().__init__(guest, plan)
+        self._namespace: dict[str, Any] = {
+            **RUNTIME,
+            "C": guest.run.cells,
+            "V": guest.memory.views,
+            "frames": _Frames(guest.run.stack),
+            "resolve": self._resolve,
+            "unwind": self._unwind,
+            **{f"f{pc}": partial(self._first_call, pc) for pc in guest.programs.routines},
+        }
+        self._emitter = PythonEmitter(self._namespace, guest.run.budget)
+        self._translator = Translator(guest, plan, self._emitter)
+        self._functions: dict[int, Function] = {}
+        self._calls: Counter[int] = Counter()  # of the routines that are not yet compiled
+        self._sites: dict[CodeType, list[int]] = {}
+
+    def call(self, pc: int, arguments: Sequence[int], depth: int, count: int) -> tuple[int, int]:
+        result = self._resolve(pc)(0, *arguments, 0, 0, 0, 0, depth, count)
+        return result[0], result[-1]
+
+    def _first_call(self, pc: int, *state: int) -> tuple[int, ...]:
+        return self._resolve(pc)(*state)
+
+    def _resolve(self, pc: int) -> Function:
+        if pc not in self._functions:
+            routine = self._guest.programs.routines[pc]
+            self._calls[pc] += 1
+            is_long = len(routine.instructions) > LONG_ROUTINE
+            if is_long and self._calls[pc] <= _COLD_CALLS and not loops(routine):
+                return partial(self._act_out, routine)
+            self._translator.routine(routine)
+            exec(compile(self._emitter.source, f"<eBPF at {pc:#x}>", "exec"), self._namespace)
+            self._functions[pc] = function = self._namespace[f"f{pc}"]
+            self._sites[function.__code__] = self._emitter.sites
+        return self._functions[pc]
+
+    def _act_out(self, routine: Routine, *state: int) -> tuple[int, ...]:
+        variables = dict(zip((*REGISTERS[:10], "depth", "n"), state, strict=True))
+        variables["r10"] = self._namespace["frames"][variables["depth"]][0]
+        emitter = DirectEmitter(self._guest.memory, self._guest.run, variables, self._resolve)
+        translator = Translator(self._guest, self.plan, emitter)
+        by_pc = {segment[0].pc: segment for segment in segments(routine)}
+        try:
+            translator.opening(routine)
+            while (pc := emitter.next_label) is not None:
+                emitter.label(pc)
+                translator.segment(by_pc[pc])
+        except BaseException:
+            self._abandon(emitter.site, variables)
+            raise
+        return tuple(variables[name] for name in (*REGISTERS[:6], "n"))
+
+    def _unwind(self, error: BaseException, variables: dict[str, int]) -> None:
+        here = error.__traceback__
+        assert here is not None
+        self._abandon(self._sites[here.tb_frame.f_code][(here.tb_lineno or 1) - 1], variables)
+
+    def _abandon(self, site: int, variables: dict[str, int]) -> None:
+        """Called by each frame that an exception leaves, the innermost first."""
+        state = self._guest.run.cells
+        if not state[cells.ABORT_SITE]:
+            state[cells.ABORT_SITE], state[cells.ABORT_COUNT] = site, variables["n"]
+            state[cells.ABORT_DEPTH] = variables["depth"]
+            if site & PHASE_MASK == Phase.ACCESS:
+                programs = self._guest.programs
+                operation = programs.operation(programs.instruction_at(site))
+                base = operation.dst if operation.is_store else operation.src
+                state[cells.ABORT_ADDRESS] = variables[REGISTERS[base]] + operation.offset & WORD
+        if site & PHASE_MASK < Phase.LEFT:
+            first = cells.ABANDONED + variables["depth"] * cells.MUTABLE_REGISTERS
+            for cell, register in enumerate(REGISTERS[: cells.MUTABLE_REGISTERS], first):
+                state[cell] = variables[register]

@@ -1,0 +1,116 @@
+"""Devices, routes and connection tracking, on a machine that has only its loopback device."""
+
+from emu.ebpf.contexts.flows import AF_INET, AF_INET6, ETHERNET_BYTES, TCP, UDP, VLAN_TYPES
+from emu.ebpf.contexts.skb import GSO_SIZE, Skb
+from emu.ebpf.contexts.structs import PacketContext
+from emu.ebpf.helpers.registry import helper
+from emu.ebpf.isa.integers import U32, s32
+from emu.ebpf.runtime.errno import EAFNOSUPPORT, EINVAL, ENODEV, ENOENT, ENONET, EPROTO
+from emu.ebpf.runtime.invocation import Invocation
+from emu.ebpf.runtime.memory import Memory
+
+_LOOPBACK, _MTU = 1, 65536
+_CHECK_SEGMENTS, _FRAGMENTATION_NEEDED = 1, 1
+
+_ROUTE_QUERY_BYTES, _ROUTE_FLAGS = 64, 0xFF
+_OUTPUT, _BY_TABLE, _TO_VLAN, _FROM_VLAN = 2, 8, 64, 128
+_NOT_FORWARDED, _FORWARDING_DISABLED = 4, 5
+
+_TUPLE_SIZES, _OPTIONS_SIZES = (12, 36), (12, 16)
+_CURRENT_NAMESPACE = -1
+
+
+def has_device(context: PacketContext, index: int) -> bool:
+    """The devices that the user named in the context exist too."""
+    names = context.struct.layout.fields.keys() & {"ifindex", "ingress_ifindex"}
+    return index == _LOOPBACK or (index > 0 and any(context.struct[n] == index for n in names))
+
+
+@helper("bpf_check_mtu")
+def check_mtu(
+    run: Invocation, memory: Memory, ctx: int, index: int, mtu: int, delta: int, flags: int
+) -> int:
+    context, asked = run.context_at(ctx, PacketContext), memory.read_int(mtu, 4)
+    if isinstance(context, Skb):
+        allowed = 0 if asked or delta & U32 else _CHECK_SEGMENTS
+        length, is_segmented = context.length, bool(context.words[GSO_SIZE])
+    else:
+        allowed, is_segmented = 0, False
+        length = context.struct["data_end"] - context.struct["data"]
+    if flags & ~allowed:
+        return -EINVAL
+    if index & U32 and not has_device(context, index & U32):
+        return -ENODEV
+    memory.write_int(mtu, 4, _MTU)
+    fits = s32((asked + ETHERNET_BYTES if asked else length) + delta) <= _MTU + ETHERNET_BYTES
+    return 0 if fits or is_segmented else _FRAGMENTATION_NEEDED
+
+
+@helper("bpf_fib_lookup")
+def find_route(
+    run: Invocation, memory: Memory, ctx: int, address: int, size: int, flags: int
+) -> int:
+    context = run.context_at(ctx, PacketContext)
+    if s32(size) < _ROUTE_QUERY_BYTES or flags & U32 & ~_ROUTE_FLAGS:
+        return -EINVAL
+    if flags & _FROM_VLAN and flags & (_OUTPUT | _BY_TABLE):
+        return -EINVAL
+    if flags & _TO_VLAN and isinstance(context, Skb):
+        return -EINVAL
+    query = memory.read(address, _ROUTE_QUERY_BYTES)
+    if query[0] not in (AF_INET, AF_INET6):
+        return -EAFNOSUPPORT
+    if query[0] == AF_INET6 and (_is_scoped(query[16:32]) or _is_scoped(query[32:48])):
+        return _NOT_FORWARDED
+    if not has_device(context, int.from_bytes(query[8:12], "little")):
+        return -ENODEV
+    if flags & _FROM_VLAN:
+        return _NOT_FORWARDED if int.from_bytes(query[48:50], "big") in VLAN_TYPES else -EINVAL
+    return _FORWARDING_DISABLED
+
+
+def _is_scoped(address: bytes) -> bool:
+    from ipaddress import IPv6Address
+
+    parsed = IPv6Address(address)
+    return parsed.is_multicast or parsed.is_link_local or parsed.is_loopback
+
+
+@helper("bpf_get_route_realm")
+def route_realm(run: Invocation, ctx: int) -> int:
+    """No packet has a route, so none has a realm."""
+    run.context_at(ctx, Skb)
+    return 0
+
+
+@helper("bpf_xdp_ct_lookup", "bpf_skb_ct_lookup")
+def find_connection(
+    run: Invocation,
+    memory: Memory,
+    ctx: int,
+    tuple_: int,
+    tuple_size: int,
+    options: int,
+    options_size: int,
+) -> int:
+    """NULL, with the reason in the options' `error`."""
+    run.context_at(ctx, PacketContext)
+    given = memory.read(options, options_size & U32)
+    error = _why_no_connection(given, tuple_size & U32)
+    if len(given) >= 8:
+        memory.write_int(options + 4, 4, -error)
+    return 0
+
+
+def _why_no_connection(options: bytes, tuple_size: int) -> int:
+    reserved = options[13:] if len(options) == _OPTIONS_SIZES[1] else options[10:]
+    if len(options) not in _OPTIONS_SIZES or any(reserved):
+        return EINVAL
+    if options[8] not in (TCP, UDP):
+        return EPROTO
+    namespace = int.from_bytes(options[:4], "little", signed=True)
+    if namespace < _CURRENT_NAMESPACE:
+        return EINVAL
+    if tuple_size not in _TUPLE_SIZES:
+        return EAFNOSUPPORT
+    return ENOENT if namespace == _CURRENT_NAMESPACE else ENONET

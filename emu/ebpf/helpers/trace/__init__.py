@@ -1,0 +1,1 @@
+"""Helpers for tasks, kernel memory and text."""

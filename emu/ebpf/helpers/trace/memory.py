@@ -1,0 +1,162 @@
+"""Helpers that read and write kernel and user memory, and that give pointers into it."""
+
+from emu.ebpf.helpers.registry import helper
+from emu.ebpf.helpers.trace.text import write_string
+from emu.ebpf.isa.integers import U32
+from emu.ebpf.maps.flags import POSSIBLE_CPUS
+from emu.ebpf.model.memory import KernelMemory, read_error
+from emu.ebpf.model.symbols import Symbols
+from emu.ebpf.model.tasks import Tasks
+from emu.ebpf.runtime.errno import EFAULT, EINVAL, ENAMETOOLONG, ENOENT
+from emu.ebpf.runtime.invocation import Invocation
+from emu.ebpf.runtime.memory import Memory
+from emu.errors import Fault
+
+_PAD_WITH_ZEROS = 1
+_PATH_BYTES = 4096
+
+
+def copy(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, *, user: bool | None
+) -> int:
+    out = memory.view(into, size & U32, write=True)
+    data = kernel.read(address, len(out), user=user)
+    out[:] = bytes(len(out)) if data is None else data
+    error = read_error(address, user=user) if data is None else 0
+    return error if out or error != -EFAULT else 0
+
+
+def copy_string(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, *, user: bool | None
+) -> int:
+    """The length with the closing zero. The rest of the destination stays as it was."""
+    if not (out := memory.view(into, size & U32, write=True)):
+        return 0
+    text = kernel.read_string(address, len(out) - 1, user=user)
+    if text is None:
+        out[:] = bytes(len(out))
+        return read_error(address, user=user)
+    write_string(out, text)
+    return len(text) + 1
+
+
+def _declare_reads(name: str, *, user: bool | None) -> None:
+    @helper(name)
+    def read(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
+        return copy(memory, kernel, into, size, address, user=user)
+
+    @helper(f"{name}_str")
+    def read_string(
+        memory: Memory, kernel: KernelMemory, into: int, size: int, address: int
+    ) -> int:
+        return copy_string(memory, kernel, into, size, address, user=user)
+
+
+_declare_reads("bpf_probe_read", user=None)
+_declare_reads("bpf_probe_read_kernel", user=False)
+_declare_reads("bpf_probe_read_user", user=True)
+
+
+@helper("bpf_copy_from_user")
+def copy_from_user(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
+    return copy(memory, kernel, into, size, address, user=True)
+
+
+@helper("bpf_copy_from_user_task")
+def copy_from_task(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, task: int, flags: int
+) -> int:
+    """All tasks share one user memory."""
+    return -EINVAL if flags else copy(memory, kernel, into, size, address, user=True)
+
+
+@helper("bpf_copy_from_user_str")
+def copy_user_string(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, flags: int
+) -> int:
+    if flags & ~_PAD_WITH_ZEROS:
+        return -EINVAL
+    out = memory.view(into, size & U32, write=True)
+    before = bytes(len(out)) if flags else bytes(out)
+    length = copy_string(memory, kernel, into, size, address, user=True)
+    out[max(length, 0) :] = before[max(length, 0) :]
+    return length
+
+
+@helper("bpf_copy_from_user_task_str")
+def copy_task_string(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, task: int, flags: int
+) -> int:
+    return copy_user_string(memory, kernel, into, size, address, flags)
+
+
+@helper("bpf_probe_write_user")
+def write_user(memory: Memory, kernel: KernelMemory, address: int, source: int, size: int) -> int:
+    data = memory.read(source, size & U32)
+    target = kernel.mapped(address, user=True)
+    if len(target) < len(data):
+        return -EFAULT
+    memory.write(address, data)
+    return 0
+
+
+@helper("bpf_per_cpu_ptr")
+def per_cpu(address: int, cpu: int) -> int:
+    """Every CPU sees the same copy."""
+    return address if cpu & U32 < POSSIBLE_CPUS else 0
+
+
+@helper("bpf_this_cpu_ptr", "bpf_rdonly_cast")
+def same_pointer(address: int) -> int:
+    return address
+
+
+@helper("bpf_cast_to_kern_ctx")
+def kernel_context(run: Invocation, ctx: int) -> int:
+    """A tracing program's context is the kernel's own struct already."""
+    if run.context.type.is_tracing and run.context.type.name != "perf_event":
+        return ctx
+    raise Fault(
+        f"the kernel's struct behind a {run.context.type.name} context has no model",
+        kind="helper",
+        hint="make one with session.kernel.new, and mock bpf_cast_to_kern_ctx to give its address",
+    )
+
+
+@helper("bpf_sock_from_file")
+def socket_of_file(memory: Memory, tasks: Tasks, file: int) -> int:
+    """A file is a socket's if its `private_data` was made as a `struct socket`."""
+    of = tasks.values.type_at.get(file)
+    if of is None or not tasks.types.has_path(of, "private_data"):
+        return 0
+    address: int = tasks.values.fetch(memory.rest(file), of, "private_data")
+    behind = tasks.values.type_at.get(address)
+    return address if behind and behind.name == "socket" else 0
+
+
+@helper("bpf_d_path", "bpf_path_d_path")
+def path_name(memory: Memory, tasks: Tasks, path: int, into: int, size: int) -> int:
+    if not (out := memory.view(into, size & U32, write=True)):
+        return 0
+    if (text := tasks.values.path_at(path)) is None:
+        return -ENOENT
+    if len(text) >= min(len(out), _PATH_BYTES):
+        return -ENAMETOOLONG
+    # Linux builds it at the buffer's end and then moves it, which leaves both copies.
+    write_string(out[len(out) - len(text) - 1 :], text)
+    write_string(out, text)
+    return len(text) + 1
+
+
+@helper("bpf_kallsyms_lookup_name")
+def find_symbol(
+    memory: Memory, symbols: Symbols, name: int, size: int, flags: int, result: int
+) -> int:
+    memory.write_int(result, 8, 0)
+    text = memory.read(name, size & U32)
+    if flags or len(text) <= 1 or text[-1]:
+        return -EINVAL
+    wanted = text.partition(b"\0")[0].decode(errors="replace")
+    address = symbols.addresses.get(wanted, 0)
+    memory.write_int(result, 8, address)
+    return 0 if address else -ENOENT

@@ -1,0 +1,1 @@
+"""The instruction set: its table, decoding, text, and code as an image."""

@@ -1,0 +1,133 @@
+"""An object's or a raw stream's code as an Image."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import attrgetter
+
+from emu.ebpf.isa import helper_numbers
+from emu.ebpf.isa.decoder import REGISTERS, Decoded, decode, instruction_size, to_little_endian
+from emu.ebpf.isa.listing import BpfInstruction
+from emu.ebpf.isa.table import FRAME_BYTES, SLOT, WIDE_LOAD, Kind
+from emu.instrument.image import Architecture, Image, Routine, Section, SourceLine, Syscall
+from emu.instrument.instruction import Flow
+from emu.loaders.bpf.specs import BpfObject, CodeSection, Function, Referent
+
+RAW_ENTRY_POINT = "main"
+
+_HELPER_CALL = decode(bytes([0x85]) + bytes(7))
+_by_pc = attrgetter("pc")
+
+
+def _helper(number: int) -> Syscall | None:
+    found = helper_numbers.SIGNATURES.get(number)
+    return Syscall(found.name, ("hex",) * found.arguments) if found else None
+
+
+ARCHITECTURE = Architecture(
+    name="ebpf",
+    registers=REGISTERS[:10],
+    readable_registers=frozenset((*REGISTERS, *(f"w{number}" for number in range(11)))),
+    argument_registers=REGISTERS[1:6],
+    return_registers=REGISTERS[:1],
+    saved_registers=REGISTERS[6:10],
+    stack_pointer="r10",
+    function_args=5,
+    calls_save_registers=True,
+    frame_size=FRAME_BYTES,
+    routines_nest=True,
+    slot_size=SLOT,
+    syscalls=_helper,
+)
+
+
+def describe_stream(code: bytes) -> BpfObject:
+    """Raw code has no symbols, so a function starts at 0 and wherever a call lands."""
+    starts, inside_wide, offset = {0}, set(), 0
+    while offset < len(code):
+        size = instruction_size(code, offset, len(code))
+        if size > SLOT:
+            inside_wide.add(offset + SLOT)
+        elif code[offset] == 0x85:
+            call = decode(code[offset : offset + size])
+            if isinstance(call, Decoded) and call.form.kind is Kind.LOCAL_CALL:
+                starts.add(offset + call.distance)
+        offset += size
+    bounds = [*sorted(pc for pc in starts - inside_wide if 0 <= pc < len(code)), len(code)]
+    functions = [
+        Function(f"sub_{pc:x}" if pc else RAW_ENTRY_POINT, ".text", pc, end - pc, pc == 0)
+        for pc, end in pairwise(bounds)
+    ]
+    return BpfObject(True, [CodeSection(".text", 0, code)], functions, {})
+
+
+def build_image(name: str, source: BpfObject) -> Image:
+    return _Builder(name, source).image
+
+
+class _Builder:
+    def __init__(self, name: str, source: BpfObject) -> None:
+        self._source = source
+        self._code = b"".join(section.data for section in source.code)
+        self._base = source.code[0].pc if source.code else 0
+        self._names = {function.pc: function.name for function in source.functions}
+        self._externs = {extern.name: extern for extern in source.externs}
+        sections = [Section(s.name, s.pc, len(s.data)) for s in source.code]
+        self.image = Image(name, ARCHITECTURE, sections, self._source_at)
+        self.image.addresses = range(self._base, self._base + len(self._code))
+        self.image.set_routines(
+            Routine(self.image, f.name, f.pc, f.size, self._decode) for f in source.functions
+        )
+
+    def _source_at(self, pc: int) -> SourceLine | None:
+        lines = self._source.lines
+        index = bisect_right(lines, pc, key=_by_pc) - 1
+        routine = self.image.routine_at(pc)
+        if index < 0 or routine is None or lines[index].pc < routine.pc or not lines[index].line:
+            return None
+        return SourceLine(*lines[index][1:])
+
+    def _decode(self, routine: Routine) -> Sequence[BpfInstruction]:
+        code, base, references = self._code, self._base, self._source.references
+        little_endian = self._source.little_endian
+        at, end = routine.pc - base, routine.pc - base + routine.size
+        instructions = []
+        while at < end:
+            plain = code[at] != WIDE_LOAD and at + SLOT <= end
+            raw = code[at : at + (SLOT if plain else instruction_size(code, at, end))]
+            operation = decode(raw if little_endian else to_little_endian(raw))
+            ins = BpfInstruction(routine, base + at, raw, operation)
+            ins.reference = references.get(ins.pc)
+            if operation.flow is not Flow.NEXT and isinstance(operation, Decoded):
+                self._aim(ins, operation)
+            instructions.append(ins)
+            at += len(raw)
+        return instructions
+
+    def _aim(self, ins: BpfInstruction, operation: Decoded) -> None:
+        """Give a jump or call its target and callee."""
+        kind, reference = operation.form.kind, ins.reference
+        if kind in (Kind.JUMP, Kind.BRANCH, Kind.MAY_GOTO):
+            ins.target = ins.pc + operation.distance
+        elif kind not in (Kind.HELPER, Kind.LOCAL_CALL):
+            return
+        elif reference and reference.referent is Referent.EXTERN:
+            ins.operation, ins.callee = self._kfunc_call(operation, reference.name), reference.name
+        elif kind is Kind.LOCAL_CALL:
+            ins.target = reference.offset if reference else ins.pc + operation.distance
+            ins.callee = self._names.get(ins.target)
+        elif operation.form.op == "kfunc":
+            ins.callee = f"kfunc_{operation.imm}"
+        else:
+            ins.callee = helper_numbers.signature(operation.imm).name
+
+    def _kfunc_call(self, call: Decoded, name: str) -> Decoded:
+        """In a file it is spelled like a local call, but it behaves like a helper."""
+        assert isinstance(_HELPER_CALL, Decoded)
+        form = _HELPER_CALL.form._replace(op="kfunc", exact=call.form.exact)
+        kfunc = Decoded(form, call.dst, call.src, call.offset, call.imm)
+        btf = self._source.btf
+        extern = self._externs.get(name)
+        if btf and extern and extern.is_function and extern.type_id:
+            kfunc.arguments = min(len(btf.parameters(extern.type_id)), 5)
+        return kfunc

@@ -1,0 +1,102 @@
+"""A kernel: memory, a clock, maps and programs, each made on its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from emu.ebpf.engine.executor import Guest
+from emu.ebpf.helpers.registry import Helpers
+from emu.ebpf.kernel.catalogue import context_class, find_model
+from emu.ebpf.kernel.runner import Inputs, Runner
+from emu.ebpf.maps.base import Map
+from emu.ebpf.maps.table import MapTable
+from emu.ebpf.maps.timers import Timers
+from emu.ebpf.runtime.clock import Clock
+from emu.ebpf.runtime.code import Code
+from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
+from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.output import Output
+from emu.ebpf.runtime.parts import Parts
+from emu.ebpf.runtime.program_types import ProgramType
+from emu.ebpf.runtime.programs import LoadedProgram, Programs
+from emu.errors import UsageError
+from emu.instrument.guest import Host
+from emu.instrument.runs import Run
+
+if TYPE_CHECKING:
+    from emu.loaders.btf.reader import Btf
+
+
+DEFAULT_BUDGET = 100_000_000
+
+
+class Kernel:
+    """`btf` is what CO-RE relocates against, in place of each program's own types."""
+
+    def __init__(
+        self, host: Host, *, seed: int = 0, budget: int = DEFAULT_BUDGET, btf: Btf | None = None
+    ) -> None:
+        self._watchers = host.instrumentation
+        self.parts = parts = Parts()
+        self.memory = memory = parts[Memory]
+        self.invocation = run = parts.add(Invocation(memory, budget))
+        self.programs = parts.add(Programs(memory, btf))
+        self.clock = parts.add(Clock(run.cells))
+        self.output = parts.add(Output(run, host.instrumentation.events))
+        self.helpers = parts.add(Helpers(parts, find_model))
+        self.maps = parts[MapTable]
+        parts.add(Random(seed))
+        guest = Guest(*(parts[kind] for kind in Guest.__annotations__.values()))
+        self.runner = Runner(guest, host, self.maps, parts[Timers], self.output)
+        self.contexts: dict[int, ProgramContext] = {}  # by the program's pc
+        self.linking = object()  # stands for all that translation builds in
+
+    def add_program(self, code: Code, type: ProgramType | None = None) -> LoadedProgram:
+        """Give it pcs and data, so that maps can hold it. It runs once it has been linked."""
+        return self.programs.add(code, type, self.helpers.has)
+
+    def link(self, program: LoadedProgram, maps: Mapping[str, Map]) -> None:
+        """Give a new program the maps that its code names, and show it to the tools."""
+        program.links.bind({name: map_.handle for name, map_ in maps.items()})
+        self._watchers.add_image(program.code.image)
+        self.discard_code()
+
+    def relink(self) -> None:
+        """An extern has gained a value, or a mock has come or gone."""
+        for program in self.programs.loaded:
+            program.links.link()
+        self.discard_code()
+
+    def discard_code(self) -> None:
+        self.linking = object()
+        self.runner.tiers.discard_code()
+
+    def context_for(self, program: LoadedProgram, name: str) -> ProgramContext:
+        function = program.code.functions[name]
+        if function.pc not in self.contexts:
+            entry = Entry(program, function, program.type_of(name))
+            self.contexts[function.pc] = self.parts.make(context_class(entry.type), entry)
+        return self.contexts[function.pc]
+
+    def enter(
+        self, context: ProgramContext, fields: Mapping[str, Any] = {}, mem: bytes | None = None
+    ) -> None:
+        """Make its program the one that `run` runs."""
+        self.check_idle("start a run")
+        self.invocation.context = context
+        if any(str(path).startswith("task") for path in fields):
+            from emu.ebpf.model.tasks import Tasks
+
+            fields = self.parts[Tasks].take_fields(fields)
+        context.configure(fields, mem)
+
+    def run(self, inputs: Inputs, *, keep: bool = False) -> Run | None:
+        """The last invocation, if it was stopped or is to be kept. A fault is raised."""
+        routine = self.programs.routines[self.invocation.context.function.pc]
+        return self.runner.run(routine, inputs, keep=keep)
+
+    def check_idle(self, action: str) -> None:
+        if self.runner.is_running:
+            raise UsageError(f"a tool or mock cannot {action} inside a run")

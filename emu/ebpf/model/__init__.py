@@ -1,0 +1,1 @@
+"""What tracing programs look into: tasks, kernel memory, types and symbols."""

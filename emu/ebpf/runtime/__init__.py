@@ -1,0 +1,1 @@
+"""The parts of a running program that all else is built on."""

@@ -1,0 +1,27 @@
+"""The kernel's time."""
+
+from __future__ import annotations
+
+from array import array
+
+from emu.ebpf.runtime import cells
+
+# Without a capture to tell the time, the first input comes at one second and the rest follow.
+_START_TIME, _TIME_STEP = 10**9, 1000
+
+
+class Clock:
+    """It lives in a cell, where the native loop sets it for each packet."""
+
+    def __init__(self, state: array[int]) -> None:
+        self._cells = state
+        state[cells.CLOCK] = _START_TIME - _TIME_STEP
+
+    @property
+    def now(self) -> int:
+        """In nanoseconds. It stands still during an invocation."""
+        return self._cells[cells.CLOCK]
+
+    @property
+    def next_time(self) -> int:
+        return self.now + _TIME_STEP

@@ -1,0 +1,84 @@
+"""The description of some code, ready to be loaded into any number of kernels."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from emu.ebpf.isa.image import build_image
+from emu.ebpf.isa.validate import validate
+from emu.ebpf.runtime.program_types import TYPES, ProgramType, type_of_parameter, type_of_section
+from emu.errors import InputError
+from emu.loaders.bpf.specs import BpfObject, Reference, Referent
+
+MAX_INSTRUCTIONS = 2_000_000  # twice what Linux's verifier will look at
+
+
+def check_code_size(name: str, size: int) -> None:
+    if size > 8 * MAX_INSTRUCTIONS:
+        raise InputError(f"{name}: past the limit of {MAX_INSTRUCTIONS:,} instructions")
+
+
+class Code:
+    """`file` is what it was read from, if anything: its DWARF tells some types."""
+
+    is_constant = True
+
+    def __init__(
+        self, name: str, source: BpfObject, file: bytes = b"", *, is_raw: bool = False
+    ) -> None:
+        self.size = sum(len(section.data) for section in source.code)
+        check_code_size(name, self.size)
+        self.source, self.file, self.is_raw = source, file, is_raw
+        self.image = build_image(name, source)
+        self.functions = {function.name: function for function in source.functions}
+        # A library has no programs, but its functions are still worth testing.
+        self.entry_points = [f.name for f in source.functions if f.is_program] or [*self.functions]
+        self._is_checked = False
+
+    def check(self) -> None:
+        """That it can run."""
+        if not self.source.little_endian:
+            raise InputError(
+                f"{self.image.name}: a big-endian object can be disassembled but not run; "
+                "build it with -target bpfel"
+            )
+        if not self._is_checked:
+            validate(self.image)
+            self._is_checked = True
+
+    def type_of(self, name: str) -> ProgramType | None:
+        """From the section's name, or else from the type of the first parameter."""
+        if self.is_raw:
+            return TYPES["raw"]
+        function, btf = self.functions[name], self.source.btf
+        if found := type_of_section(function.section):
+            return found
+        if btf and function.type_id and (parameters := btf.parameters(function.type_id)):
+            words = btf.type_name(parameters[0].type_id).replace("*", " ").split()
+            found = next(filter(None, map(type_of_parameter, words)), None)
+        # iproute2 names the stages of a tc program MAP/SLOT.
+        is_stage = function.section[:1].isdigit() and "/" in function.section
+        return found or (TYPES["tc"] if is_stage else None)
+
+    def moved(self, by: int) -> "Code":
+        """The same code, with `by` added to every pc."""
+
+        def placed(items: Iterable[Any]) -> list[Any]:
+            return [item._replace(pc=item.pc + by) for item in items]
+
+        def aimed(slots: Iterable[tuple[int, Reference]]) -> list[tuple[int, Reference]]:
+            return [
+                (at, to._replace(offset=to.offset + by * (to.referent is Referent.FUNCTION)))
+                for at, to in slots
+            ]
+
+        old = self.source
+        source = old._replace(
+            code=placed(old.code),
+            functions=placed(old.functions),
+            lines=placed(old.lines),
+            core_relocations=placed(old.core_relocations),
+            references={pc + by: to for pc, to in aimed(old.references.items())},
+            data=[section._replace(pointers=aimed(section.pointers)) for section in old.data],
+            maps=[spec._replace(initial=aimed(spec.initial)) for spec in old.maps],
+        )
+        return Code(self.image.name, source, self.file, is_raw=self.is_raw)

@@ -1,0 +1,94 @@
+"""The code that a kernel has loaded."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from emu.ebpf.isa.decoder import Decoded
+from emu.ebpf.runtime import cells
+from emu.ebpf.runtime.code import Code
+from emu.ebpf.runtime.data import Data
+from emu.ebpf.runtime.links import Links
+from emu.ebpf.runtime.memory import MAX_OBJECT_BYTES, Memory
+from emu.ebpf.runtime.pointers import Provenance
+from emu.ebpf.runtime.program_types import TYPES, ProgramType
+from emu.errors import InputError, UsageError
+from emu.instrument.image import Instruction, Routine
+
+if TYPE_CHECKING:
+    from emu.loaders.btf.reader import Btf
+
+
+class LoadedProgram:
+    """Code with its data and links. Any of its functions can be run, as a program of some type."""
+
+    transient = ("pointers",)
+
+    def __init__(self, code: Code, data: Data, links: Links, type: ProgramType | None) -> None:
+        self.code, self.data, self.links, self._type = code, data, links, type
+        self.btf = code.source.btf
+
+    @cached_property
+    def pointers(self) -> Provenance:
+        types = {name: self.known_type(name) for name in self.code.entry_points}
+        typed = {name for name, type in types.items() if type and type.has_typed_pointers}
+        return Provenance(self.code, self.links, typed)
+
+    def known_type(self, name: str) -> ProgramType | None:
+        return self._type or self.code.type_of(name)
+
+    def type_of(self, name: str) -> ProgramType:
+        if found := self.known_type(name):
+            return found
+        raise UsageError(
+            f"neither its section ({self.code.functions[name].section}) nor BTF tells the "
+            f"type of {name}; give --type: {', '.join(TYPES)}"
+        )
+
+
+class Programs:
+    """Each has its own range of pcs, and a function's address is `code_address` plus its pc."""
+
+    def __init__(self, memory: Memory, target_btf: Btf | None) -> None:
+        self._memory, self._target_btf = memory, target_btf
+        self.code_address = memory.allocate("the program's code", 0).first
+        self.loaded: list[LoadedProgram] = []
+        self.routines: dict[int, Routine] = {}
+        self._starts = [0]  # of each one's pcs, and of the next one's
+
+    @property
+    def own_btf(self) -> Btf | None:
+        """Of the first program that has any."""
+        return next((program.btf for program in self.loaded if program.btf), None)
+
+    @property
+    def kernel_btf(self) -> Btf | None:
+        return self._target_btf or self.own_btf
+
+    def add(
+        self, code: Code, type: ProgramType | None, has_kfunc: Callable[[str], bool]
+    ) -> LoadedProgram:
+        code.check()
+        if (start := self._starts[-1]) + code.size > MAX_OBJECT_BYTES:
+            raise InputError(f"{code.image.name}: past the limit of 255 MiB of loaded code")
+        code = code.moved(start) if start else code
+        data = Data(self._memory, code.source, has_kfunc)
+        links = Links(code, data, self.code_address, self._target_btf)
+        self.loaded.append(program := LoadedProgram(code, data, links, type))
+        self._starts.append(start + code.size)
+        self.routines.update((routine.pc, routine) for routine in code.image.routines)
+        return program
+
+    def at(self, pc: int) -> LoadedProgram:
+        return self.loaded[bisect_right(self._starts, pc) - 1]
+
+    def instruction_at(self, site: int) -> Instruction:
+        ins = self.at(site).code.image.instruction_at(site & ~cells.PHASE_MASK)
+        assert ins is not None
+        return ins
+
+    def operation(self, ins: Instruction) -> Decoded:
+        return self.at(ins.pc).links.operation(ins)
