@@ -40,7 +40,7 @@ class Catalogue:
         wants_traces = tools is not None and tools.wants_traces
         shown_to = tools if wants_traces else None
         self.discovery = Discovery(processor.memory, processor.images, shown_to)
-        self._watching = wants_traces or any(self._probes.by_place.values())
+        self.watching = wants_traces or any(self._probes.by_place.values())
         self._context, self._stepping = context, False
         self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
         self._built: dict[_Key, Built] = {}
@@ -54,7 +54,7 @@ class Catalogue:
         memory.code_pages.update((first, last))
         kind = WRITABLE if (memory.pages[first] | memory.pages[last]) & WRITE else 0
         code = memory.bytes[pc : pc + size]
-        scanned = None if self._watching or self._stepping else self._scan(code, pc)
+        scanned = None if self.watching or self._stepping else self._scan(code, pc)
         if scanned and scanned[0] <= most:
             count, ending, last_pc = scanned
             record = array("Q", (pc, size, count, kind | ending, last_pc, pc + size, *_REST))
@@ -82,8 +82,8 @@ class Catalogue:
 
     def note_probe(self, pc: int) -> None:
         """A tool attached a probe, perhaps to code that has already run."""
-        if not self._watching:
-            self._watching = True
+        if not self.watching:
+            self.watching = True
             self._new_table()
         for key in self._holders.pop(pc, ()):
             self._built.pop(key, None)

@@ -87,7 +87,8 @@ class Engine:
     def close_routines(self) -> None:
         """Fire the exits of all that is still open."""
         self._state.halted = 0
-        self._processor.call_hook(unwind, self._state, WORD_MASK)
+        if self._catalogue.watching:
+            self._processor.call_hook(unwind, self._state, WORD_MASK)
 
     def _obey(self, site: Site, request: Request) -> None:
         if self._has_ended:

@@ -70,7 +70,7 @@ def ask(state: State, function: u64, first: u64, second: u64) -> u64:
 
 @compiled(inline=True)
 def register(state: State, number: u64) -> u64:
-    value = address_of(bytearray(64))  # room for the widest
+    value = address_of(bytearray(16))  # room for the widest that a probe can name
     uc_reg_read(state.uc, number, value)
     return peek(value)
 

@@ -136,7 +136,7 @@ def push(state: State, sp: u64, return_pc: u64, call_pc: u64, routine: u64, on_e
         frame.open_routine, frame.on_exit = routine, on_exit
 
 
-@compiled
+@compiled(inline=False)
 def close_frame(state: State) -> None:
     frame = state.top
     program, frame.on_exit = frame.on_exit, 0
@@ -149,7 +149,7 @@ def close_frame(state: State) -> None:
     state.top = outer(frame)
 
 
-@compiled
+@compiled(inline=True)
 def unwind(state: State, live: u64) -> None:
     """Close the frames whose caller_sp is below `live`. The outermost one's never is."""
     while state.top.caller_sp < live:
