@@ -66,13 +66,6 @@ def compile_ir(text: str, level: int = 2) -> Module:
     return Module(engine)
 
 
-def compile_object(text: str) -> bytes:
-    """Position-independent code for this machine's ISA, as an ELF object that can be kept."""
-    target = llvm.Target.from_triple(f"{_target().triple.partition('-')[0]}-unknown-linux-gnu")
-    machine = target.create_target_machine(opt=2, reloc="pic", codemodel="small")
-    return bytes(machine.emit_object(_optimised(text, 2, machine)))
-
-
 def _optimised(text: str, level: int, machine: Any) -> Any:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
