@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, cast
 
-from emu.jit import cache, runtime
-from emu.jit.code import Code
-from emu.jit.kinds import BOOL, INT, WORD, CompileError, Reference, signature_of
-from emu.jit.marks import Function, marks_of
-from emu.jit.raw import address_of
-from emu.jit.records import Record
-from emu.jit.scope import Scope
+from emu.jit.language import runtime
+from emu.jit.language.kinds import BOOL, INT, WORD, CompileError, Reference, signature_of
+from emu.jit.language.marks import Function, marks_of
+from emu.jit.language.raw import address_of
+from emu.jit.language.records import Record
+from emu.jit.language.scope import Scope
+from emu.jit.machine import cache
+from emu.jit.machine.code import Code
 
 _FAST_CALL = 0x80  # CPython's METH_FASTCALL
 _new_builtin = ctypes.PYFUNCTYPE(
@@ -98,8 +99,8 @@ def _find_or_compile(roots: tuple[Any, ...], way_in: str) -> Code:
             digest = None
         if digest == scope.digest():
             return Code(blob, scope.address)
-    from emu.jit.backend import build
     from emu.jit.compiler.unit import Unit
+    from emu.jit.machine.backend import build
 
     scope = Scope(*roots)
     blob = build(Unit(scope, roots[3]).translate(roots[0], roots[1], way_in), 3)

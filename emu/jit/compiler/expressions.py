@@ -17,11 +17,11 @@ from emu.jit.compiler.values import (
     natural,
     type_of,
 )
-from emu.jit.ir import Operand
-from emu.jit.kinds import BOOL, CONSTANT, INT, NONE, Group, Integer, Kind, Reference, View
-from emu.jit.raw import External
-from emu.jit.records import Record
-from emu.jit.scope import MISSING
+from emu.jit.language.kinds import BOOL, CONSTANT, INT, NONE, Group, Integer, Kind, Reference, View
+from emu.jit.language.raw import External
+from emu.jit.language.records import Record
+from emu.jit.language.scope import MISSING
+from emu.jit.machine.ir import Operand
 
 Branch = tuple[Value, str]  # what it gives, and the label that it jumps to with that
 

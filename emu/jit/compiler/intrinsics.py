@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from emu.jit import raw, runtime, views
 from emu.jit.compiler.numbers import absolute, arithmetic, compare, count_bits, extreme, select
 from emu.jit.compiler.values import Unsupported, Value, Values, constant, natural
-from emu.jit.ir import ANSWER, LIKELY, UNLIKELY, Operand
-from emu.jit.kinds import BOOL, BYTE, INT, Integer, Reference, View
+from emu.jit.language import raw, runtime, views
+from emu.jit.language.kinds import BOOL, BYTE, INT, Integer, Reference, View
+from emu.jit.machine.ir import ANSWER, LIKELY, UNLIKELY, Operand
 
 _LITTLE, _EIGHT = constant("little"), constant(8)
 

@@ -5,11 +5,11 @@ from types import FunctionType
 from typing import Any
 
 from emu.jit.compiler.values import Unsupported, Value, Values, constant, named, natural
-from emu.jit.ir import DATA, LINKS, STATE, UNLIKELY, Operand
-from emu.jit.kinds import Integer, Reference, Signature
-from emu.jit.marks import marks_of
-from emu.jit.records import Field, Record
-from emu.jit.scope import MISSING
+from emu.jit.language.kinds import Integer, Reference, Signature
+from emu.jit.language.marks import marks_of
+from emu.jit.language.records import Field, Record
+from emu.jit.language.scope import MISSING
+from emu.jit.machine.ir import DATA, LINKS, STATE, UNLIKELY, Operand
 
 
 def read_member(out: Values, owner: Value, name: str) -> Value:

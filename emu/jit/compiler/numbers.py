@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from emu.jit.compiler.values import Unsupported, Value, Values, constant, natural
-from emu.jit.ir import LIKELY
-from emu.jit.kinds import BOOL, CONSTANT, INT
+from emu.jit.language.kinds import BOOL, CONSTANT, INT
+from emu.jit.machine.ir import LIKELY
 
 OPERATORS: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
     ast.Add: (operator.add, "add"),

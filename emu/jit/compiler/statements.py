@@ -8,7 +8,16 @@ from emu.jit.compiler import intrinsics, members
 from emu.jit.compiler.expressions import Expressions
 from emu.jit.compiler.numbers import absolute, arithmetic, compare, extreme, select
 from emu.jit.compiler.values import VIEW, Unsupported, Value, Values, constant, type_of
-from emu.jit.kinds import CONSTANT, NONE, WORD, CompileError, Kind, Signature, View, kind_of
+from emu.jit.language.kinds import (
+    CONSTANT,
+    NONE,
+    WORD,
+    CompileError,
+    Kind,
+    Signature,
+    View,
+    kind_of,
+)
 
 _LEAVING = (ast.Return, ast.Break, ast.Continue)
 

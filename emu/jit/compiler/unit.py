@@ -9,8 +9,7 @@ from types import CodeType, FunctionType
 from emu.jit.compiler import members
 from emu.jit.compiler.statements import Body
 from emu.jit.compiler.values import Unsupported, Value, Values, constant, type_of
-from emu.jit.ir import ANSWER, Module
-from emu.jit.kinds import (
+from emu.jit.language.kinds import (
     BOOL,
     INT,
     NONE,
@@ -21,8 +20,9 @@ from emu.jit.kinds import (
     Signature,
     View,
 )
-from emu.jit.marks import marks_of
-from emu.jit.scope import Scope, outline
+from emu.jit.language.marks import marks_of
+from emu.jit.language.scope import Scope, outline
+from emu.jit.machine.ir import ANSWER, Module
 
 _SMALL = 50  # expressions
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from emu.jit import runtime
-from emu.jit.ir import DATA, LIKELY, LINKS, UNLIKELY, Function, Module, Operand
-from emu.jit.kinds import (
+from emu.jit.language import runtime
+from emu.jit.language.kinds import (
     BOOL,
     BYTE,
     CONSTANT,
@@ -20,9 +19,10 @@ from emu.jit.kinds import (
     Signature,
     View,
 )
-from emu.jit.raw import External
-from emu.jit.records import Flat, Record
-from emu.jit.scope import Scope
+from emu.jit.language.raw import External
+from emu.jit.language.records import Flat, Record
+from emu.jit.language.scope import Scope
+from emu.jit.machine.ir import DATA, LIKELY, LINKS, UNLIKELY, Function, Module, Operand
 
 VIEW = "{ptr, i64}"
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import ProbeTable
-from emu.jit.raw import address_of
+from emu.jit.language.raw import address_of
 from emu.native.engine.context import NativeContext
 from emu.native.engine.discovery import Discovery
 from emu.native.engine.hooks import layout

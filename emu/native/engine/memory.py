@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from emu.jit.raw import address_of
+from emu.jit.language.raw import address_of
 from emu.native.arch.cpu import Cpu
 from emu.native.engine.hooks.layout import (
     EXECUTE,

@@ -5,7 +5,7 @@ from itertools import islice
 
 from emu.instrument.args import OPERATORS, WORD_MASK, Arg, Binary
 from emu.instrument.context import Frame
-from emu.jit.raw import address_of, call
+from emu.jit.language.raw import address_of, call
 from emu.jit.units import entry
 from emu.native.arch.cpu import Hook, Trap
 from emu.native.arch.isa import LONGEST_INSTRUCTION, Isa, NativeOperation, Value

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from emu.instrument.args import WORD_MASK
-from emu.jit.raw import address_of
+from emu.jit.language.raw import address_of
 from emu.native.engine.hooks.layout import MAX_CALL_DEPTH, Frame, reserve
 
 

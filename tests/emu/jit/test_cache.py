@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from emu import jit
-from emu.jit import cache
+from emu.jit.machine import cache
 
 PROGRAM = """
 import sys

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emu import jit
-from emu.jit import Array, Record, compiled, i16, native, raw, u8, u32, u64, units, virtual
+from emu.jit import Array, Record, compiled, i16, native, u8, u32, u64, units, virtual
+from emu.jit.language import raw
 
 WORD = (1 << 64) - 1
 PRIMES = (2, 3, 5, 7, -11)

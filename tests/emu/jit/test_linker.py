@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 import unicorn
 from unicorn import arm64_const
 
-from emu.jit.linker import link
+from emu.jit.machine.linker import link
 
 TEXT = """
 @table = private constant [4 x i64] [i64 5, i64 7, i64 11, i64 13]

@@ -12,7 +12,7 @@ from emu.ebpf.engine.llvm.ir import METADATA, STATE, UNLIKELY, Function, Value, 
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory, host_address
-from emu.jit.backend import python_api
+from emu.jit.machine.backend import python_api
 
 RESULT = "{i64, i64, i64, i64, i64, i64, i64}"  # r0-r5 and the instruction count
 POLL_INTERVAL = 1 << 22  # instructions between looks at Ctrl-C

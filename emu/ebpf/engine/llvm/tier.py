@@ -16,7 +16,7 @@ from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.invocation import ProgramContext
 from emu.ebpf.runtime.memory import host_address
 from emu.instrument.image import Routine
-from emu.jit.backend import Module, compile_ir
+from emu.jit.machine.backend import Module, compile_ir
 from emu.loaders.capture.packets import RECORD, PacketBatch
 
 _WORD = ctypes.c_uint64

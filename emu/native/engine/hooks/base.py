@@ -3,8 +3,8 @@
 # mypy: disable-error-code="empty-body"
 
 from emu.jit import compiled, i32, u32, u64
-from emu.jit.raw import Struct, address_of, external, peek, poke
-from emu.jit.runtime import call_with_words, pending
+from emu.jit.language.raw import Struct, address_of, external, peek, poke
+from emu.jit.language.runtime import call_with_words, pending
 from emu.native.arch.cpu import FETCHING, READING, library
 from emu.native.engine.hooks.layout import (
     EXECUTE,

@@ -2,7 +2,7 @@
 
 from emu.instrument.args import WORD_MASK
 from emu.jit import compiled, u32, u64
-from emu.jit.raw import peek, poke
+from emu.jit.language.raw import peek, poke
 from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, REPEATS, RETURNS
 from emu.native.engine.hooks.base import ask, register
 from emu.native.engine.hooks.layout import MAX_ADDRESS, SLOT_MASK, WATCHED, WRITABLE, Block, State

@@ -5,7 +5,7 @@ import sys
 
 from emu.errors import Error
 from emu.jit import u64
-from emu.jit.raw import Struct
+from emu.jit.language.raw import Struct
 
 PAGE_BITS = 12
 PAGE = 1 << PAGE_BITS

@@ -2,8 +2,8 @@
 
 from emu.instrument.args import WORD_MASK
 from emu.jit import compiled, u64
-from emu.jit.raw import Struct, address_of, call, peek, poke, view_at
-from emu.jit.runtime import call_with_words, pending
+from emu.jit.language.raw import Struct, address_of, call, peek, poke, view_at
+from emu.jit.language.runtime import call_with_words, pending
 from emu.native.engine.hooks.base import halt, register, uc_reg_write
 from emu.native.engine.hooks.layout import MAX_ADDRESS, Frame, State
 

@@ -3,9 +3,11 @@
 import llvmlite.binding as llvm
 import pytest
 
-from emu.jit import backend, runtime, units
+from emu.jit import units
 from emu.jit.compiler.unit import Unit
-from emu.jit.scope import Scope
+from emu.jit.language import runtime
+from emu.jit.language.scope import Scope
+from emu.jit.machine import backend
 from emu.native.engine.hooks.blocks import on_block
 
 

@@ -25,10 +25,9 @@ def processor() -> str:
 def _maker() -> bytes:
     """What all code depends on: the compiler's own source, Python and the processor."""
     parts = [f"{sys.version} {os.uname().machine} {processor()}".encode()]
-    here = os.path.dirname(__file__)
-    for path in sorted(e.path for f in (here, f"{here}/compiler") for e in os.scandir(f)):
-        if path.endswith(".py"):
-            with open(path, "rb") as file:
+    for folder, _, names in sorted(os.walk(os.path.dirname(os.path.dirname(__file__)))):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb") as file:
                 parts.append(file.read())
     return source_hash(b"".join(parts))
 

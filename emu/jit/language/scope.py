@@ -10,9 +10,9 @@ from importlib.util import source_hash
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from emu.jit.kinds import signature_of
-from emu.jit.marks import marks_of
-from emu.jit.raw import External, address_of
+from emu.jit.language.kinds import signature_of
+from emu.jit.language.marks import marks_of
+from emu.jit.language.raw import External, address_of
 
 MISSING = NotImplemented
 Look = tuple[str, int, Any]  # how, at which object, and for what

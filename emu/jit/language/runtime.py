@@ -5,10 +5,10 @@ A Python object is its address here.
 
 # mypy: disable-error-code="empty-body"
 
-from emu.jit.kinds import i32, i64, u64
-from emu.jit.marks import compiled
-from emu.jit.raw import address_of, external, peek, poke
-from emu.jit.records import CALLS_OUT
+from emu.jit.language.kinds import i32, i64, u64
+from emu.jit.language.marks import compiled
+from emu.jit.language.raw import address_of, external, peek, poke
+from emu.jit.language.records import CALLS_OUT
 
 
 # fmt: off

@@ -6,8 +6,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from emu.jit.cache import processor
-from emu.jit.linker import link
+from emu.jit.machine.cache import processor
+from emu.jit.machine.linker import link
 
 
 def build(text: str, level: int) -> tuple[bytes, dict[str, int], dict[str, int]]:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
 
-from emu.jit.kinds import NONE, Integer, signature_of
-from emu.jit.marks import Function
-from emu.jit.records import Struct as Struct
-from emu.jit.views import address_of as address_of
+from emu.jit.language.kinds import NONE, Integer, signature_of
+from emu.jit.language.marks import Function
+from emu.jit.language.records import Struct as Struct
+from emu.jit.language.views import address_of as address_of
 
 _FIRST = 8  # a buffer cannot start at NULL
 _EVERYTHING = memoryview((ctypes.c_uint8 * (1 << 60)).from_address(_FIRST)).cast("B")

@@ -4,9 +4,9 @@ import ctypes
 import sys
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from emu.jit.kinds import WORD, CompileError, Integer, Reference, View, kind_of
-from emu.jit.marks import marks_of
-from emu.jit.views import address_of, array
+from emu.jit.language.kinds import WORD, CompileError, Integer, Reference, View, kind_of
+from emu.jit.language.marks import marks_of
+from emu.jit.language.views import address_of, array
 
 # How many calls from compiled code into Python are open. Their callers may hold what a field held.
 CALLS_OUT = array(WORD, 1)

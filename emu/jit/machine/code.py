@@ -5,8 +5,8 @@ import mmap
 from collections.abc import Callable
 
 from emu.errors import Error
-from emu.jit import cache
-from emu.jit.views import address_of
+from emu.jit.language.views import address_of
+from emu.jit.machine import cache
 
 # Bytes that run at any page's start, where each function starts, and each outside symbol's word.
 Blob = tuple[bytes, dict[str, int], dict[str, int]]
@@ -40,7 +40,7 @@ def from_text(text: str, resolve: Callable[[str], int], level: int = 2) -> Code:
     """For LLVM assembly that is generated for a guest's code."""
     key = cache.key_of(f"{level} {text}")
     if (blob := cache.read(key)) is None:
-        from emu.jit.backend import build
+        from emu.jit.machine.backend import build
 
         cache.write(key, blob := build(text, level))
     return Code(blob, resolve)

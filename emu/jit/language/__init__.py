@@ -1,0 +1,1 @@
+"""What compiled functions are written in. It all works as plain Python."""

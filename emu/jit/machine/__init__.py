@@ -1,0 +1,1 @@
+"""From LLVM assembly to machine code in memory and on disk."""
