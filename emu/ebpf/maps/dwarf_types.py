@@ -23,17 +23,22 @@ _KIND_FLAG = 1 << 31
 Entry = Any  # one of DWARF's debugging information entries
 
 
+def dwarf_units(elf: bytes) -> Any:
+    """Raises if there is no DWARF, or too much."""
+    from elftools.elf.elffile import ELFFile
+
+    section = Elf(elf).section_named(".debug_info")
+    if section is None or section.size > MAX_DWARF_BYTES:
+        raise LookupError(".debug_info")
+    return ELFFile(io.BytesIO(elf)).get_dwarf_info(False, False).iter_CUs()
+
+
 @lru_cache(maxsize=4)
 def local_types(elf: bytes) -> Btf | None:
     """None if the object has no DWARF that can be read."""
-    from elftools.elf.elffile import ELFFile
-
     writer = _Writer()
     try:
-        section = Elf(elf).section_named(".debug_info")
-        if section is None or section.size > MAX_DWARF_BYTES:
-            return None
-        for unit in ELFFile(io.BytesIO(elf)).get_dwarf_info(False, False).iter_CUs():
+        for unit in dwarf_units(elf):
             for entry in unit.iter_DIEs():
                 if entry.tag == "DW_TAG_variable":
                     of = _target(entry)

@@ -2,10 +2,9 @@
 
 from emu.ebpf.maps.base import ANY, Definition
 from emu.ebpf.maps.hash import Hash
+from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import EINVAL
 from emu.ebpf.runtime.memory import Memory
-
-ROOT_CGROUP = 1
 
 
 class LocalStorage(Hash):

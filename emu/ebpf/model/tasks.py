@@ -11,12 +11,12 @@ from emu.ebpf.model.registers import syscall_register_layout
 from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.model.types import Typed, Types, nested, steps_of
 from emu.ebpf.model.values import Origin, Values, number_in, text_bytes
+from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.memory import Memory
 from emu.errors import InputError, UsageError, unknown_name
 
 MAX_TASKS = 4096
 COMM_BYTES = 16
-ROOT_CGROUP = 1
 
 _UNTYPED_TASK_BYTES = 4 * PAGE
 

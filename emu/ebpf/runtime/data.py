@@ -17,6 +17,9 @@ KCONFIG = {
 }
 
 
+ROOT_CGROUP = 1
+
+
 class _Global(NamedTuple):
     storage: memoryview
     type_id: int

@@ -3,14 +3,12 @@
 Those macros put the body in an inlined function, `____NAME`, which only DWARF remembers.
 """
 
-import io
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from emu.ebpf.maps.dwarf_types import MAX_DWARF_BYTES
+from emu.ebpf.maps.dwarf_types import dwarf_units
 from emu.loaders.btf.reader import MAX_BTF_NESTING
-from emu.loaders.elf.reader import Elf
 
 _PREFIX = "____"
 _KEYWORDS = {"DW_TAG_structure_type": "struct", "DW_TAG_union_type": "union"}
@@ -24,14 +22,9 @@ class Parameter(NamedTuple):
 @lru_cache(maxsize=4)
 def declared_parameters(elf: bytes) -> Mapping[str, Sequence[Parameter]]:
     """By program, without the context. Empty if the object has no DWARF that can be read."""
-    from elftools.elf.elffile import ELFFile
-
     found = {}
     try:
-        section = Elf(elf).section_named(".debug_info")
-        if section is None or section.size > MAX_DWARF_BYTES:
-            return {}
-        for unit in ELFFile(io.BytesIO(elf)).get_dwarf_info(False, False).iter_CUs():
+        for unit in dwarf_units(elf):
             for entry in unit.get_top_DIE().iter_children():
                 if entry.tag == "DW_TAG_subprogram" and _name(entry).startswith(_PREFIX):
                     found[_name(entry).removeprefix(_PREFIX)] = [

@@ -9,6 +9,7 @@ from emu.ebpf.contexts.structs import GuestStruct, Redirect, StructContext
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.maps.targets import Sockets
+from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import EAFNOSUPPORT, EEXIST, EINVAL, EOPNOTSUPP
 from emu.ebpf.runtime.fields import Fields
 from emu.ebpf.runtime.invocation import Invocation
@@ -17,7 +18,7 @@ from emu.errors import Fault
 
 _REPLACE, _NO_REUSEPORT = 1, 2
 _SHORTEST_ADDRESS = {AF_INET: 16, AF_INET6: 24}
-_ROOT_CGROUP = _FIRST_NAMESPACE = 1
+_FIRST_NAMESPACE = 1
 
 
 def socket_at(
@@ -27,7 +28,7 @@ def socket_at(
     context = run.context
     if isinstance(context, SocketContext) and address in (context.socket.address, context.address):
         return context.socket
-    fields = sock.SOCKET.layout.pack({"netns_cookie": _FIRST_NAMESPACE, "cgroup_id": _ROOT_CGROUP})
+    fields = sock.SOCKET.layout.pack({"netns_cookie": _FIRST_NAMESPACE, "cgroup_id": ROOT_CGROUP})
     fields[: sock.SOCKET.visible] = memory.read(address, sock.SOCKET.visible)
     sock.SOCKET.layout["cookie"].write(fields, sockets.number_of(address))
     return Fields(sock.SOCKET.layout, fields)
@@ -127,7 +128,7 @@ def ancestor_cgroup(
 ) -> int:
     """Any cgroup but the root is a child of the root."""
     own = cgroup(run, memory, sockets, address)
-    return {0: _ROOT_CGROUP, 1: own if own != _ROOT_CGROUP else 0}.get(level & U32, 0)
+    return {0: ROOT_CGROUP, 1: own if own != ROOT_CGROUP else 0}.get(level & U32, 0)
 
 
 @helper("bpf_get_cgroup_classid", "bpf_skb_cgroup_classid")

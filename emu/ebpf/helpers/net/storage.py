@@ -5,9 +5,10 @@ from emu.ebpf.contexts.sock import SocketContext
 from emu.ebpf.helpers.net.sockets import cookie
 from emu.ebpf.helpers.registry import Helpers, helper
 from emu.ebpf.maps.base import NOEXIST
-from emu.ebpf.maps.storage import ROOT_CGROUP, CgroupStorage, LocalStorage
+from emu.ebpf.maps.storage import CgroupStorage, LocalStorage
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.maps.targets import CgroupArray, Sockets
+from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import E2BIG, EAGAIN, EINVAL
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory

@@ -36,28 +36,6 @@ class Conversion(NamedTuple):
     width: int
 
 
-def format_text(
-    kernel: KernelMemory, symbols: Symbols, template: bytes, args: Sequence[int], room: int
-) -> tuple[bytes, int]:
-    """The text's first `room` bytes, and the length of all of it."""
-    pieces, conversions = _parse(template)
-    if conversions > len(args):
-        raise FormatError(EINVAL)
-    formatter, values = _Formatter(kernel, symbols), iter(args)
-    parts, unwritten = [], 0
-    for piece in pieces:
-        if isinstance(piece, bytes):
-            parts.append(piece)
-            continue
-        # Padding that cannot be seen is only counted.
-        width = min(piece.width, room + 2 * _ARGUMENT_BYTES)
-        text = formatter.convert(piece.kind, piece.flags, width, next(values))
-        unwritten += piece.width - width if len(text) == width else 0
-        parts.append(text)
-    text = b"".join(parts)
-    return text[:room], len(text) + unwritten
-
-
 def hashed_pointer(address: int) -> int:
     """What `%p` shows. Linux's key is secret, so any stable 32 bits will do."""
     if address == 0 or address >= _FIRST_ERROR_POINTER:
@@ -82,11 +60,30 @@ def _parse(template: bytes) -> tuple[Sequence[bytes | Conversion], int]:
     return pieces, sum(isinstance(piece, Conversion) for piece in pieces)
 
 
-class _Formatter:
+class Formatter:
     def __init__(self, kernel: KernelMemory, symbols: Symbols) -> None:
         self._kernel, self._symbols, self._packed = kernel, symbols, 0
 
-    def convert(self, kind: str, flags: bytes, width: int, value: int) -> bytes:
+    def text(self, template: bytes, args: Sequence[int], room: int) -> tuple[bytes, int]:
+        """The text's first `room` bytes, and the length of all of it."""
+        pieces, conversions = _parse(template)
+        if conversions > len(args):
+            raise FormatError(EINVAL)
+        self._packed, values = 0, iter(args)
+        parts, unwritten = [], 0
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                parts.append(piece)
+                continue
+            # Padding that cannot be seen is only counted.
+            width = min(piece.width, room + 2 * _ARGUMENT_BYTES)
+            text = self._convert(piece.kind, piece.flags, width, next(values))
+            unwritten += piece.width - width if len(text) == width else 0
+            parts.append(text)
+        text = b"".join(parts)
+        return text[:room], len(text) + unwritten
+
+    def _convert(self, kind: str, flags: bytes, width: int, value: int) -> bytes:
         if kind == "c":
             self._pack(1)
             return _pad(bytes([value & 0xFF]), flags, width)

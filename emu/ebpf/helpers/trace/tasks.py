@@ -9,6 +9,7 @@ from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.stacks import StackTraces
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.model.tasks import Task, Tasks
+from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import EFAULT, EINVAL, ENOENT, EOPNOTSUPP
 from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.output import Output
@@ -21,7 +22,6 @@ _FRAME_WITHOUT_BUILD_ID = struct.Struct("<I20xQ")
 _PLAIN_ADDRESS = 2  # the status of such a frame
 _LAST_SIGNAL = 64
 _PROCESS_ID, _THREAD_ID = 1, 0  # Linux's enum pid_type
-_ROOT_CGROUP = 1
 
 
 def _task_at(tasks: Tasks, address: int) -> Task:
@@ -68,7 +68,7 @@ def cgroup_id(tasks: Tasks) -> int:
 def ancestor_cgroup_id(tasks: Tasks, level: int) -> int:
     """Every other cgroup lies just below the root."""
     own = cgroup_id(tasks)
-    return {0: _ROOT_CGROUP, 1: 0 if own == _ROOT_CGROUP else own}.get(level & U32, 0)
+    return {0: ROOT_CGROUP, 1: 0 if own == ROOT_CGROUP else own}.get(level & U32, 0)
 
 
 @helper("bpf_get_ns_current_pid_tgid")

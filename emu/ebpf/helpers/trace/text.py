@@ -4,11 +4,9 @@ import struct
 from collections.abc import Sequence
 
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.trace.format import MAX_FORMAT_BYTES, FormatError, format_text
+from emu.ebpf.helpers.trace.format import MAX_FORMAT_BYTES, FormatError, Formatter
 from emu.ebpf.isa.integers import U32
-from emu.ebpf.model.memory import KernelMemory
 from emu.ebpf.model.seq import RECORD_BYTES, SeqFile
-from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.runtime.errno import EINVAL
 from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.output import Output
@@ -21,9 +19,8 @@ _LINE_BYTES = 1023
 @helper("bpf_trace_printk")
 def printk(
     memory: Memory,
-    kernel: KernelMemory,
+    formatter: Formatter,
     output: Output,
-    symbols: Symbols,
     template: int,
     size: int,
     one: int,
@@ -31,9 +28,7 @@ def printk(
     three: int,
 ) -> int:
     try:
-        return _print(
-            kernel, output, symbols, _sized_template(memory, template, size), (one, two, three)
-        )
+        return _print(formatter, output, _sized_template(memory, template, size), (one, two, three))
     except FormatError as error:
         return error.result
 
@@ -41,9 +36,8 @@ def printk(
 @helper("bpf_trace_vprintk")
 def vprintk(
     memory: Memory,
-    kernel: KernelMemory,
+    formatter: Formatter,
     output: Output,
-    symbols: Symbols,
     template: int,
     size: int,
     args: int,
@@ -51,7 +45,7 @@ def vprintk(
 ) -> int:
     try:
         values = _arguments(memory, args, args_size)
-        return _print(kernel, output, symbols, _sized_template(memory, template, size), values)
+        return _print(formatter, output, _sized_template(memory, template, size), values)
     except FormatError as error:
         return error.result
 
@@ -59,8 +53,7 @@ def vprintk(
 @helper("bpf_snprintf")
 def snprintf(
     memory: Memory,
-    kernel: KernelMemory,
-    symbols: Symbols,
+    formatter: Formatter,
     buffer: int,
     size: int,
     template: int,
@@ -71,7 +64,7 @@ def snprintf(
     text = constant_string(memory, template, MAX_FORMAT_BYTES)
     try:
         values = _arguments(memory, args, args_size)
-        text, length = format_text(kernel, symbols, text, values, len(out))
+        text, length = formatter.text(text, values, len(out))
     except FormatError as error:
         if error.result != -EINVAL or args_size & U32 > 8 * _MOST_ARGUMENTS:
             return error.result
@@ -86,9 +79,8 @@ def snprintf(
 @helper("bpf_seq_printf")
 def seq_printf(
     memory: Memory,
-    kernel: KernelMemory,
+    formatter: Formatter,
     file: SeqFile,
-    symbols: Symbols,
     seq: int,
     template: int,
     size: int,
@@ -96,11 +88,8 @@ def seq_printf(
     args_size: int,
 ) -> int:
     try:
-        values, text = (
-            _arguments(memory, args, args_size),
-            _sized_template(memory, template, size),
-        )
-        text, _ = format_text(kernel, symbols, text, values, RECORD_BYTES)
+        values = _arguments(memory, args, args_size)
+        text, _ = formatter.text(_sized_template(memory, template, size), values, RECORD_BYTES)
     except FormatError as error:
         return error.result
     return file.write(text, is_text=True)
@@ -128,10 +117,8 @@ def constant_string(memory: Memory, address: int, limit: int) -> bytes:
     return text
 
 
-def _print(
-    kernel: KernelMemory, output: Output, symbols: Symbols, template: bytes, args: Sequence[int]
-) -> int:
-    text, length = format_text(kernel, symbols, template, args, _LINE_BYTES)
+def _print(formatter: Formatter, output: Output, template: bytes, args: Sequence[int]) -> int:
+    text, length = formatter.text(template, args, _LINE_BYTES)
     line = text.partition(b"\0")[0].removesuffix(b"\n")
     output.print_line(line.decode(errors="backslashreplace"))
     return length

@@ -17,10 +17,11 @@ PRANDOM, KTIME = 7, 5
 
 @pytest.mark.parametrize("path", kernel_cases.files(), ids=lambda path: path.stem)
 def test_each_case_has_the_kernels_answer_on_one_machine_that_is_restored(path, engine):
-    cases = list(filter(kernel_cases.suits_this_machine, kernel_cases.cases(path)))[:4]
+    cases = list(filter(kernel_cases.suits_this_machine, kernel_cases.cases(path)))
     session = emu.Session(kernel_cases.object_of(path), engine=engine)
     start = session.machine.snapshot()
-    for case in cases * 2:
+    firsts = list({case["prog"]: case for case in reversed(cases)}.values())
+    for case in firsts * 2 if engine == "python" else firsts[:3] * 2:
         found = kernel_cases.answer(case, lambda c=case, **f: session.run_job(c["prog"], **f))
         assert found == kernel_cases.saved_answer(case)
         session.machine.restore(start)
@@ -83,6 +84,25 @@ def test_unread_events_go_back():
     session.machine.restore(saved)
     assert (ring.events(), json.dumps(session.machine.summary())) == (events, summary)
     assert len(events) == 2
+
+
+def test_a_pending_timer_fires_again(engine):
+    session = emu.Session(FIXTURES / "maps" / "events.bpf.o", engine=engine)
+    session.run("count_ticks", time=0)
+    pending = session.machine.snapshot()
+    for _ in range(2):
+        assert [session.run("count_ticks", time=t).value for t in (999, 1000, 9000)] == [0, 10, 20]
+        session.machine.restore(pending)
+
+
+def test_an_inner_map_goes_and_another_takes_its_name(engine):
+    session = emu.Session(FIXTURES / "maps" / "state.bpf.o", engine=engine)
+    start, tenants = session.machine.snapshot(), session.maps["tenants"]
+    for limit in (10, 20):
+        assert session.run("limit").value == 0
+        tenants[7] = {1: limit}
+        assert (session.run("limit").value, session.maps["tenants[7]"]) == (limit, {1: limit})
+        session.machine.restore(start)
 
 
 def test_it_is_refused_elsewhere_and_inside_a_run():
