@@ -52,8 +52,10 @@ if TYPE_CHECKING:
     from emu.instrument.tracefile.chunks import TraceCut as TraceCut
     from emu.instrument.tracefile.reader import open_trace as open_trace
     from emu.instrument.tracer import Tracer as Tracer
+    from emu.replaying.session import Replay as Replay
     from emu.replaying.session import replay as replay
     from emu.session import Session as Session
+    from emu.session import Snapshot as Snapshot
 else:
     # Each export loads on first use, from where the lines above say: it keeps start-up short.
     with open(__file__, encoding="utf-8") as _source:

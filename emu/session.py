@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from emu.ebpf.surface import BpfSurface
-from emu.errors import Fault, UsageError, unknown_name
+from emu.errors import FAULTED, INTERRUPTED, Fault, UsageError, unknown_name
 from emu.files import StrPath, check_output, protecting
 from emu.guests import load
 from emu.instrument.events import EventCallback, EventSink
 from emu.instrument.guest import ENGINES, Host, Program
-from emu.instrument.instrumentation import CallWrapper, Instrumentation
+from emu.instrument.instrumentation import Instrumentation, Wiring
 from emu.instrument.journal import Journal
 from emu.instrument.runs import Run, Runs
-from emu.instrument.tool import Tool
 from emu.toolbox import ToolSpec, make_tools
 
 if TYPE_CHECKING:
@@ -29,26 +30,18 @@ if TYPE_CHECKING:
         """What `run` takes, for one guest or another."""
 
 
-_FAULTED, _INTERRUPTED = 1, 130
+class Snapshot:
+    """A guest's state, for `restore` on the session that took it."""
 
-
-class Wiring(NamedTuple):
-    """What a machine is started with. Replay and recording each put themselves in between."""
-
-    tools: Mapping[str, Tool]
-    events: EventSink
-    journal: Journal
-    wrap: CallWrapper | None = None
-    only: int | None = None
-    hidden: Mapping[str, str | None] = {}  # tools of emu's own, and whose effects each repeats
+    def __init__(self, session: Session, state: object, slot: int) -> None:
+        self._session, self._state, self._slot = session, state, slot
 
 
 class Session(BpfSurface):
     """Runs a program under tools. State carries on from one `run` to the next.
 
-    What is particular to the guest, such as `maps`, `globals` and `mock`, is its machine's and
-    shows through. `settings` are the guest's too: `seed`, `max_instructions`, `btf` and so on.
-    With `trace`, the session is saved to that file, which is complete once it has finished.
+    `settings` are the guest's: `seed`, `max_instructions`, `btf` and so on. With `trace`, the
+    session is saved to that file, which is complete once it has finished.
     """
 
     def __init__(
@@ -72,7 +65,8 @@ class Session(BpfSurface):
         self._returns: Counter[int] = Counter()
         self._entry_point: str | None = None
         self._fault: Fault | None = None
-        self.interrupted = False
+        self.interrupted = self._running = False
+        self._new_slots, self._free_slots = count(), list[int]()
         self._results: dict[str, Any] | None = None
         self._rendered: dict[str, str] | None = None
         self._recorder: Recorder | None = None
@@ -82,13 +76,7 @@ class Session(BpfSurface):
         try:
             if trace is not None:
                 wiring = self._record(trace, wiring)
-            self._instrumentation = Instrumentation(
-                wiring.tools,
-                wiring.events,
-                only=wiring.only,
-                wrap_context_call=wiring.wrap,
-                unlimited=wiring.hidden,
-            )
+            self._instrumentation = Instrumentation(wiring)
             self._instrumentation.listeners.append(self._count_returns)
             host = Host(self._instrumentation, wiring.journal, engine, progress)
             self.machine = self.program.start(host, **settings)
@@ -114,8 +102,8 @@ class Session(BpfSurface):
     def status(self) -> int:
         """The exit status of `emu run`."""
         if self.interrupted:
-            return _INTERRUPTED
-        return _FAULTED if self._fault else self.machine.exit_status or 0
+            return INTERRUPTED
+        return FAULTED if self._fault else self.machine.exit_status or 0
 
     def run(self, program: str | None = None, **inputs: Unpack[Inputs]) -> Run:
         """One invocation. A guest's fault is raised; the session can go on afterwards."""
@@ -134,6 +122,18 @@ class Session(BpfSurface):
             ):
                 check_output(self._own_trace.name)
         self._invoke(self.machine.run_job, program, flags)
+
+    def snapshot(self) -> Snapshot:
+        """The guest's state between runs, to `restore` any number of times."""
+        self._check_idle("take a snapshot")
+        return self._take_snapshot()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Put the guest back. Tools and the count of invocations go on."""
+        self._check_idle("restore a snapshot")
+        if not isinstance(snapshot, Snapshot) or snapshot._session is not self:
+            raise UsageError("restore takes a snapshot that this same session took")
+        self._restore(snapshot)
 
     def finish(self) -> dict[str, Any]:
         """End the session and return each tool's result, by name."""
@@ -162,7 +162,7 @@ class Session(BpfSurface):
         return {
             "program": self._entry_point,
             "invocations": self._instrumentation.invocations,
-            "returns": {str(value): count for value, count in sorted(self._returns.items())},
+            "returns": {str(value): times for value, times in sorted(self._returns.items())},
             **({"return_names": named} if named else {}),
             "fault": str(self._fault) if self._fault else None,
             **({"fault_details": self._fault.as_data()} if self._fault else {}),
@@ -200,7 +200,7 @@ class Session(BpfSurface):
     def _finish_tools(self) -> dict[str, Any]:
         try:
             if self._recorder:
-                self._recorder.end_steps()
+                self._recorder.save_state()
             results = self._instrumentation.finish()
         finally:
             self.machine.close()
@@ -209,9 +209,9 @@ class Session(BpfSurface):
     def _invoke(
         self, method: Callable[..., Any], program: str | None, inputs: Mapping[str, Any]
     ) -> Any:
-        if self._results is not None:
-            raise UsageError("this session has finished; start a new one")
+        self._check_idle("start a run")
         self._enter(self.program.find_entry_point(program))
+        self._running = True
         try:
             return method(self._entry_point, **inputs)
         except Fault as fault:
@@ -220,6 +220,28 @@ class Session(BpfSurface):
         except KeyboardInterrupt:
             self._interrupt()
             raise
+        finally:
+            self._running = False
+
+    def _check_idle(self, wish: str) -> None:
+        if self._results is not None:
+            raise UsageError("this session has finished; start a new one")
+        if self._running:
+            raise UsageError(f"a tool or mock cannot {wish} inside a run")
+
+    def _take_snapshot(self) -> Snapshot:
+        slot = self._free_slots.pop() if self._free_slots else next(self._new_slots)
+        snapshot = Snapshot(self, self.machine.snapshot(), slot)
+        # A trace names snapshots by slot, and reusing those lets a replay free them too.
+        weakref.finalize(snapshot, self._free_slots.append, slot)
+        if self._recorder:
+            self._recorder.mark("snapshot", slot)
+        return snapshot
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        if self._recorder:
+            self._recorder.mark("restore", snapshot._slot)
+        self.machine.restore(snapshot._state)
 
     def _enter(self, entry_point: str) -> None:
         if self._recorder and entry_point != self._entry_point:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from array import array
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from io import IOBase
-from typing import Any
+from typing import Any, NamedTuple
 
 from emu.errors import ToolError, unknown_name
 from emu.instrument import placement
 from emu.instrument.events import EventSink
 from emu.instrument.image import Image, Routine, Trace
+from emu.instrument.journal import Journal
 from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, ProbeTable
 from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
@@ -24,30 +25,33 @@ _HOOKS = [name for name in vars(Tool) if name.startswith("on_")]
 CallWrapper = Callable[[Call, str, Place, int], Call]
 
 
+class Wiring(NamedTuple):
+    """What a machine is started with. Replay and recording each put themselves in between."""
+
+    tools: Mapping[str, Tool]
+    events: EventSink
+    journal: Journal
+    wrap: CallWrapper | None = None
+    only: int | None = None
+    hidden: Mapping[str, str] = {}  # tools of emu's own, and whose effects each repeats
+
+
 class Instrumentation:
     """Runs the static hooks to fill `probes`, and tells tools and `listeners` of invocations.
 
     An engine reports each invocation in order: with `start` and `end`, or, unless
     `watches_each_run`, in bulk with `tally`. With `only` set, it fires probes in that invocation
     alone (see `watches`), but still reports them all; the others get `unwatched_probes`, which
-    are those of the tools named in `unlimited`.
+    are those of the `hidden` tools.
     """
 
-    def __init__(
-        self,
-        tools: Mapping[str, Tool],
-        events: EventSink,
-        *,
-        only: int | None = None,
-        unlimited: Collection[str] = (),
-        wrap_context_call: CallWrapper | None = None,
-    ) -> None:
-        self._unlimited, self.unwatched_probes = unlimited, ProbeTable()
-        self.tools, self.only, self._wrap = dict(tools), only, wrap_context_call
+    def __init__(self, wiring: Wiring) -> None:
+        self._unlimited, self.unwatched_probes = wiring.hidden, ProbeTable()
+        self.tools, self.only, self._wrap = dict(wiring.tools), wiring.only, wiring.wrap
+        self.events, self.probes = wiring.events, ProbeTable()
         for name, tool in self.tools.items():
             _check_hooks(name, tool)
-            tool._emu.name, tool._emu.events = name, events
-        self.events, self.probes = events, ProbeTable()
+            tool._emu.name, tool._emu.events = name, wiring.events
         self.listeners: list[Callable[[Runs], object]] = []
         self.invocations = 0
         self._on_start = [tool.on_start for tool in self._overriding("on_start")]

@@ -73,6 +73,7 @@ MISTAKES = [
     "session.relink()",
     "session.run(pakcet=b'')",
     "session.run(args=5)",
+    "session.restore(None)",
     "emu.anything",
 ]
 

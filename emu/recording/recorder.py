@@ -1,14 +1,13 @@
 """Saving a session as it runs: its steps, answers, digests, events and tools' effects."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 from emu.errors import Fault, ToolError, UsageError
 from emu.instrument.context import Context
 from emu.instrument.events import EventFanOut
 from emu.instrument.guest import Machine, Program
+from emu.instrument.instrumentation import Wiring
 from emu.instrument.journal import Answer, Journal, Step
 from emu.instrument.probes import Call, Place
 from emu.instrument.runs import Runs
@@ -17,9 +16,6 @@ from emu.instrument.tracefile.checks import checks_of
 from emu.instrument.tracefile.events import EventSaver
 from emu.instrument.tracefile.plain import MAX_NESTING, NOT_PLAIN, check_shape, new_packer
 from emu.recording.file import TraceFile
-
-if TYPE_CHECKING:
-    from emu.session import Wiring
 
 
 class Recorder(Journal):
@@ -36,7 +32,7 @@ class Recorder(Journal):
         self._unfinished: Runs | None = None
         self._interrupted = False
         names = (wiring.hidden.get(name, name) for name in wiring.tools)
-        file.start_run(program, list(dict.fromkeys(filter(None, names))))
+        file.start_run(program, list(dict.fromkeys(names)))
         saver = EventSaver(file.writer, self._invocation)
         self.wiring = wiring._replace(
             journal=self,
@@ -52,8 +48,12 @@ class Recorder(Journal):
     def enter(self, entry_point: str) -> None:
         self._add("journal", ("entry", entry_point))
 
+    def mark(self, what: Literal["snapshot", "restore"], slot: int) -> None:
+        self.save_state()
+        self._add("journal", (what, slot))
+
     def step(self, step: Step) -> None:
-        self._save_state()
+        self.save_state()
         try:
             self._add("journal", ("step", step))
         except NOT_PLAIN as error:
@@ -74,8 +74,12 @@ class Recorder(Journal):
         """No rerun can stop where Ctrl-C did, so what it needs is saved no further."""
         self._interrupted, self._file.complete = True, False
 
-    def end_steps(self) -> None:
-        self._save_state()
+    def save_state(self) -> None:
+        if self._machine:
+            instrumentation = self._machine.host.instrumentation
+            instrumentation.flush()
+            self._save_unfinished()
+            self._add("journal", ("state", instrumentation.invocations, self._machine.digest()))
 
     def save_report(self, report: dict[str, Any], rendered: Mapping[str, str], status: int) -> None:
         record = {"report": report, "rendered": rendered, "status": status}
@@ -92,13 +96,6 @@ class Recorder(Journal):
     def _add(self, stream: str, entry: Any) -> None:
         if not self._interrupted:
             self._file.writer.add(stream, entry)
-
-    def _save_state(self) -> None:
-        if self._machine:
-            instrumentation = self._machine.host.instrumentation
-            instrumentation.flush()
-            self._save_unfinished()
-            self._add("journal", ("state", instrumentation.invocations, self._machine.digest()))
 
     def _save_checks(self, runs: Runs) -> None:
         if runs.first != self._counted:  # Ctrl-C came while a batch was being announced
@@ -117,7 +114,7 @@ class Recorder(Journal):
             self._add("checks", check)
 
     def _watch_effects(self, call: Call, tool: str, place: Place, pc: int) -> Call:
-        site = (self._inner.hidden.get(tool) or tool, place.name.lower(), pc)
+        site = (self._inner.hidden.get(tool, tool), place.name.lower(), pc)
 
         def save(context: Context, effect: effects.Effect) -> None:
             count, *skips = effects.moment(context)

@@ -87,13 +87,18 @@ class SavedJournal(Journal):
         following: list[Any] = self.entries.peek() or []
         return following[:1] != ["answer"]
 
+    def check_so_far(self) -> None:
+        """Between invocations, where a saved check may cover more than have run."""
+        assert self.machine
+        self.machine.host.instrumentation.flush()
+        if self._counts and (check := self._next_check()):
+            self._locate(check, self._counts, self._values)
+
     def check_state(self, invocations: int, digest: int) -> None:
         """Between steps."""
         assert self.machine
+        self.check_so_far()
         instrumentation = self.machine.host.instrumentation
-        instrumentation.flush()
-        if self._counts and (check := self._next_check()):
-            self._locate(check, self._counts, self._values)
         if invocations != instrumentation.invocations:
             raise self.strayed(
                 f"it made {instrumentation.invocations:,} invocations, not {invocations:,}",

@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 from emu import files, guests
 from emu.errors import Fault, InputError, UsageError, unknown_name
+from emu.instrument import steps
 from emu.instrument.guest import Program
-from emu.instrument.journal import EndOfTrace, Step
-from emu.instrument.runs import Run
+from emu.instrument.instrumentation import Wiring
+from emu.instrument.journal import EndOfTrace
+from emu.instrument.runs import Runs
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.reader import SavedRun, TraceReader, open_trace
 from emu.recording.file import TraceFile
 from emu.replaying.effects import SavedEffects
 from emu.replaying.journal import Cursor, SavedJournal
-from emu.session import Session, Wiring
+from emu.session import Session, Snapshot
 from emu.toolbox import ToolSpec
 
 Tools = Iterable[ToolSpec] | Callable[[], Iterable[ToolSpec]]
 
-_BEFORE_END, _AFTER_END = "end of trace (before)", "end of trace (after)"
+_SAVED_ALONE = "a replay can only do what was saved; move it with advance"
 
 
-class _Cursors(NamedTuple):
-    journal: Cursor
-    checks: Cursor
-    effects: Cursor
+class _Playback:
+    """One pass over a trace, which the replays of its runs share, in order."""
+
+    def __init__(self, source: files.StrPath | TraceReader) -> None:
+        self.reader = source if isinstance(source, TraceReader) else open_trace(source)
+        streams = (Cursor(self.reader, name) for name in ("journal", "checks", "effects"))
+        self.journal, self.checks, self.effects = streams
+        self._loaded: Program | None = None
+
+    def load(self, run: SavedRun) -> Program:
+        if self._loaded is None or self._loaded.data is not run.program.data:
+            self._loaded = guests.load_saved(run.program)
+        return self._loaded
 
 
 def replay(
@@ -40,14 +52,14 @@ def replay(
     on_event: Callable[[dict[str, Any]], object] | None = None,
     progress: Callable[[float | None], object] = lambda share: None,
     trace: files.StrPath | None = None,
-) -> Iterator[ReplayedSession]:
+) -> Iterator[Replay]:
     """Replay each run of a trace, or those of `program`, and yield its finished session.
 
     `tools` are as for a Session, or a function that makes them for each run. With `only`, they
-    watch that invocation alone. A trace that is cut short is replayed as far as it goes, and
-    then raises TraceCut. `trace` saves the replay, with its tools' events, as a new trace.
+    watch that invocation alone, and it is the last. A trace that is cut short is replayed as far
+    as it goes, and then raises TraceCut. `trace` saves the replay, with its tools' events.
     """
-    reader = source if isinstance(source, TraceReader) else open_trace(source)
+    reader = (playback := _Playback(source)).reader
     runs = [run for run in select_runs(reader, program, only) if run.settings is not None]
     specs = tools if callable(tools) else list(tools)
     if len(runs) > 1 and not callable(specs) and any(isinstance(spec, Tool) for spec in specs):
@@ -55,20 +67,20 @@ def replay(
             "this trace has several runs, and each needs fresh tools: "
             "give classes or a function that makes them, or choose a program"
         )
-    cursors = _Cursors(*(Cursor(reader, stream) for stream in _Cursors._fields))
     with ExitStack() as stack:
-        output, loaded = None, None
+        output, interrupt = None, None
         for run in runs:
-            if loaded is None or loaded.data is not run.program.data:
-                loaded = guests.load_saved(run.program)
             if trace is not None and output is None:
                 with files.protecting([reader.path]):
-                    output = TraceFile(trace, private=loaded.owns_standard_streams)
+                    output = TraceFile(trace, private=playback.load(run).owns_standard_streams)
                 stack.enter_context(output)
             fresh = specs() if callable(specs) else specs
             options = {"on_event": on_event, "progress": progress, "trace": output}
-            session = ReplayedSession(reader, run, cursors, only, loaded, fresh, engine, **options)
-            interrupt = session.play()
+            with Replay(playback, fresh, engine, run=run.index, only=only, **options) as session:
+                try:
+                    session.advance()
+                except KeyboardInterrupt as error:
+                    interrupt = error
             if interrupt or run is runs[-1]:
                 stack.close()  # the caller may never ask for another
             yield session
@@ -94,27 +106,42 @@ def select_runs(reader: TraceReader, program: str | None, only: int | None) -> l
     return runs
 
 
-class ReplayedSession(Session):
-    """A session whose steps come from a trace. `saved` is the run that it repeats."""
+class Replay(Session):
+    """A session whose steps come from a trace, as far as `advance` takes it.
+
+    It repeats `saved`: the trace's run of that index, or its first run of that program.
+    """
 
     def __init__(
         self,
-        reader: TraceReader,
-        saved: SavedRun,
-        cursors: _Cursors,
-        only: int | None,
-        program: Program,
-        tools: Iterable[ToolSpec],
-        engine: str,
+        source: files.StrPath | TraceReader | _Playback,
+        tools: Iterable[ToolSpec] | ToolSpec = (),
+        engine: str = "auto",
+        *,
+        run: int | str = 0,
+        only: int | None = None,
         **options: Any,
     ) -> None:
-        self.saved, self._only, settings = saved, only, saved.settings or {}
-        self._journal = SavedJournal(reader.path, saved, cursors.journal, cursors.checks)
-        self._effects = SavedEffects(self._journal, cursors.effects)
+        playback = source if isinstance(source, _Playback) else _Playback(source)
+        reader = playback.reader
+        index = select_runs(reader, run, None)[0].index if isinstance(run, str) else run
+        if not 0 <= index < len(reader.runs) or (settings := reader.runs[index].settings) is None:
+            reader.check_complete()
+            raise UsageError(f"there is no run {run}: {reader.path} holds {len(reader.runs)}")
+        self.saved, self._only, self.ended = reader.runs[index], only, False
+        self._journal = SavedJournal(reader.path, self.saved, playback.journal, playback.checks)
+        self._effects = SavedEffects(self._journal, playback.effects)
+        self._next_step: steps.Step | None = None
+        self._snapshots: dict[int, Snapshot] = {}
+        program = playback.load(self.saved)
         if not settings.keys() <= program.setting_names:
             raise self._journal.malformed("its settings record")
-        super().__init__(program, tools, engine, **options, **settings)
+        for name in options.keys() - {"on_event", "progress", "trace"}:
+            raise UsageError(f"a replay has the saved run's settings, and takes no {name}")
+        with files.protecting([reader.path]):
+            super().__init__(program, tools, engine, **options, **settings)
         self._journal.begin(self.machine)
+        self._instrumentation.listeners.append(self._drop_rest_of_step)
 
     @property
     def status(self) -> int:
@@ -122,75 +149,109 @@ class ReplayedSession(Session):
             return self.saved.status
         return super().status
 
-    def play(self) -> KeyboardInterrupt | None:
-        """Take every step and finish. Gives the Ctrl-C that cut it short, if one did."""
-        interrupt = None
-        with self:
-            try:
-                self._take_steps()
-            except EndOfTrace:
-                self._interrupt("the trace is cut short; this report is partial")
-            except KeyboardInterrupt as error:
-                self._interrupt()
-                interrupt = error
-        return interrupt
+    @property
+    def position(self) -> int:
+        """How many invocations have ended, which is the index of the next."""
+        return self._instrumentation.invocations
+
+    def advance(self, position: int | None = None) -> None:
+        """Go on until that invocation is about to start, or else until the run has `ended`."""
+        self._check_idle("advance the replay")
+        if position is not None and position < self.position:
+            raise UsageError(f"the replay is at {self.position}, and cannot go back to {position}")
+        if self.ended:
+            return
+        self._running = self.ended = True  # an error ends it too
+        try:
+            self.ended = not self._play(sys.maxsize if position is None else position)
+            self._journal.check_so_far()
+            self._effects.check_done(self.position)
+        except EndOfTrace:
+            self._interrupt("the trace is cut short; this report is partial")
+        except KeyboardInterrupt:
+            self._interrupt()
+            raise
+        finally:
+            self._running = False
+
+    def restore(self, snapshot: Snapshot) -> NoReturn:
+        raise UsageError(_SAVED_ALONE)
+
+    def _invoke(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError(_SAVED_ALONE)
 
     def _wire(self, wiring: Wiring) -> Wiring:
-        tools = self._effects.among(wiring.tools)
-        hidden: dict[str, str | None] = dict(self._effects.stand_ins)
-        if not self.saved.complete:
-            hidden |= {_BEFORE_END: None, _AFTER_END: None}
-            tools = {_BEFORE_END: _StopAtEnd(self._journal), **tools}
-            if self._only is not None:
-                tools[_AFTER_END] = _StopAfterWatched()
-        return Wiring(tools, wiring.events, self._journal, self._effects.guard, self._only, hidden)
+        tools, guard = self._effects.among(wiring.tools), self._effects.guard
+        return Wiring(
+            tools, wiring.events, self._journal, guard, self._only, self._effects.stand_ins
+        )
 
-    def _take_steps(self) -> None:
+    def _play(self, goal: int) -> bool:
+        """Whether there is more, beyond `goal`."""
+        while self._only is None or self.position <= self._only:
+            if step := self._next_step:
+                if step.invocations > 0 and self.position >= goal:
+                    return True
+                self._take(step, goal)
+            elif (entry := self._journal.entries.take()) is not None:
+                self._read(entry)
+            elif self.saved.complete:
+                break
+            else:
+                raise EndOfTrace
+        return False
+
+    def _read(self, entry: list[Any]) -> None:
         journal = self._journal
-        while (entry := journal.entries.take()) is not None:
-            match entry:
-                case ["entry", str(name)]:
-                    self._enter(name)
-                case ["state", int(invocations), int(digest)]:
-                    journal.check_state(invocations, digest)
-                    self._effects.check_done(invocations)
-                case ["step", dict(step)]:
-                    self._take_step(step)
-                case ["answer", question, _]:
-                    raise journal.strayed(f"it did not need {question}, as the saved run did")
-                case ["failed", why]:
-                    raise journal.strayed(f"the saved run failed here with {why}")
-                case _:
-                    raise journal.malformed("a step")
-        if not self.saved.complete:
-            raise EndOfTrace
+        match entry:
+            case ["entry", str(name)]:
+                self._enter(name)
+            case ["state", int(invocations), int(digest)]:
+                journal.check_state(invocations, digest)
+                self._effects.check_done(invocations)
+            case ["step", dict(step)]:
+                try:
+                    self._next_step = steps.decode(step, self.machine.step_types)
+                except InputError as error:
+                    self._excuse(error)
+            case ["snapshot", int(slot)]:
+                self._snapshots[slot] = self._take_snapshot()
+            case ["restore", int(slot)] if slot in self._snapshots:
+                self._restore(self._snapshots[slot])
+            case ["answer", question, _]:
+                raise journal.strayed(f"it did not need {question}, as the saved run did")
+            case ["failed", why]:
+                raise journal.strayed(f"the saved run failed here with {why}")
+            case _:
+                raise journal.malformed("a step")
 
-    def _take_step(self, step: Step) -> None:
+    def _take(self, step: steps.Step, goal: int) -> None:
+        """As much of a step as comes before the next place to stop."""
+        position, self._next_step = self.position, None
+        if step.invocations > 0:
+            if self._journal.is_past_the_end(position):
+                raise EndOfTrace
+            if self._only is not None:
+                goal = min(goal, max(self._only, position + 1))
+            if not self.saved.complete:  # past the whole invocations, each must show an answer
+                goal = min(goal, max(self.saved.invocations, position + 1))
+            if step.invocations > goal - position:
+                step, self._next_step = step.split(goal - position)
         try:
             self.machine.do(step)
         except Fault as fault:
-            if self._journal.is_past_the_end(self._instrumentation.invocations - 1):
+            if self._journal.is_past_the_end(self.position - 1):
                 raise EndOfTrace from None
-            self._fault = fault
+            self._fault, self._next_step = fault, None
         except (InputError, UsageError, LookupError) as error:
-            # A library's user may have caught the same refusal, and gone on.
-            match self._journal.entries.take():
-                case ["failed", str(why)] if why.startswith(f"{type(error).__name__}:"):
-                    return
-            raise
+            self._excuse(error)
 
+    def _excuse(self, refusal: Exception) -> None:
+        """A library's user may have caught the same refusal, and gone on."""
+        self._next_step = None
+        if (self._journal.entries.take() or [None])[0] != "failed":
+            raise refusal
 
-class _StopAtEnd(Tool):
-    """Keeps a replay out of the invocations whose effects and answers a cut trace may lack."""
-
-    def __init__(self, journal: SavedJournal) -> None:
-        self._journal = journal
-
-    def on_start(self, run: Run) -> None:
-        if self._journal.is_past_the_end(run.index):
-            raise EndOfTrace
-
-
-class _StopAfterWatched(Tool):
-    def on_end(self, run: Run) -> None:
-        raise EndOfTrace
+    def _drop_rest_of_step(self, runs: Runs) -> None:
+        if runs.cut_short:
+            self._next_step = None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from emu.instrument.image import Routine
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
-from emu.replaying.session import ReplayedSession, replay
+from emu.replaying.session import Replay, replay
 from emu.report.costs import CostSpread
 from emu.toolbox import ToolSpec
 from emu.views.counts import FlowCounter, total
@@ -20,7 +20,7 @@ _REGISTER_TOOLS = ("deadwrites", "reglife:live=1")
 class Measured:
     """One saved run. `results` has the bundled tools' results, by name."""
 
-    def __init__(self, session: ReplayedSession, census: FlowCounter, costs: CostSpread) -> None:
+    def __init__(self, session: Replay, census: FlowCounter, costs: CostSpread) -> None:
         self.report, self.costs, self.counts = session.report(), costs, total([census])
         self.results: Mapping[str, Data] = self.report["tools"]
         self.program: str = self.report["program"] or ""

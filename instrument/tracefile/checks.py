@@ -27,6 +27,8 @@ class Check(NamedTuple):
         except zlib.error:
             return None
         count_marks, value_marks = _low_bytes(counts), _low_bytes(values)
+        if saved.startswith(count_marks) and saved.startswith(value_marks, size):
+            return None
         for at in range(len(counts)):
             ours = count_marks[at : at + 1] + value_marks[at : at + 1]
             if ours != saved[at::size]:
