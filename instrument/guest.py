@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from emu.errors import UsageError, unknown_name
-from emu.instrument import steps
 from emu.instrument.image import Image, Routine
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.journal import Journal
 from emu.instrument.options import Option
 from emu.instrument.runs import Run
+from emu.instrument.steps import Step
 
 ENGINES = ("auto", "python", "llvm")
 
@@ -29,8 +29,6 @@ class Host(NamedTuple):
 
 class Frontend(Protocol):
     """The module `emu.<guest>.frontend`."""
-
-    OPTIONS: Sequence[Option]
 
     def recognises(self, data: bytes, name: str) -> bool:
         """Whether a file given with no ISA is this guest's. It must import nothing heavy."""
@@ -52,7 +50,7 @@ class Program(ABC):
     listing_header: Sequence[str] = ()  # directives that let the assembler read a listing back
 
     kind: str  # for messages: "an eBPF program"
-    options: Sequence[Option] = ()  # its frontend's
+    options: Sequence[Option] = ()  # `OPTIONS` in its guest's `options.py`
     owns_standard_streams = False  # then reports go to standard error, and traces are private
 
     @property
@@ -96,7 +94,7 @@ class Machine(ABC):
     started with `settings` and given the same steps and answers reaches the same state.
     """
 
-    step_types: Sequence[type[steps.Step]] = ()
+    step_types: Sequence[type[Step]]  # those that `perform` takes
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -104,10 +102,8 @@ class Machine(ABC):
         self.notes: list[str] = []  # defaults taken and things left out, for the user to see
         self.exit_status: int | None = None  # a status that the command line passes through
 
-    def do(self, step: Any) -> Any:
-        if self.step_types and isinstance(step, dict):
-            step = steps.decode(step, self.step_types)
-        self.host.journal.step(steps.encode(step) if isinstance(step, steps.Step) else step)
+    def do(self, step: Step) -> Any:
+        self.host.journal.step(step)
         try:
             return self.perform(step)
         except BaseException as error:
@@ -120,8 +116,8 @@ class Machine(ABC):
         return self.host.instrumentation.invocations
 
     @abstractmethod
-    def perform(self, step: Any) -> Any:
-        """Carry out a step. A saved one may be malformed, which is an InputError.
+    def perform(self, step: Step) -> Any:
+        """Carry out a step. A saved one's values may make no sense, which is an InputError.
 
         A Fault is raised after the invocation's end has been reported.
         """
@@ -146,13 +142,13 @@ class Machine(ABC):
         """A checksum of state that results do not show, for a replay to compare between steps."""
         return 0
 
+    @abstractmethod
     def snapshot(self) -> Any:
         """The guest's state between steps, for `restore` on this machine, any number of times."""
-        raise NotImplementedError
 
+    @abstractmethod
     def restore(self, snapshot: Any) -> None:
         """Go back or forward to a snapshot. Tools' state and the count of invocations go on."""
-        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Release what the guest holds."""

@@ -1,23 +1,11 @@
 """What a rerun needs from a guest: its steps, and the answers that came from outside."""
 
-from collections.abc import Callable, Mapping
-from types import UnionType
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
-from emu.errors import InputError
+from emu.instrument.steps import Step
 
 Answer = TypeVar("Answer")
-
-# Plain data that only its guest understands; the key "do" says what kind of step it is.
-Step = Mapping[str, Any]
-
-
-def step_field(step: Step, key: str, kind: type | UnionType) -> Any:
-    """A field of a step, which may have come from a damaged trace."""
-    value = step.get(key)
-    if not isinstance(value, kind):
-        raise InputError(f"a {step.get('do')!r} step cannot have {type(value).__name__} as {key}")
-    return value
 
 
 class EndOfTrace(BaseException):

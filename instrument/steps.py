@@ -44,16 +44,19 @@ def encode(step: Step) -> dict[str, Any]:
 
 def decode(saved: Mapping[str, Any], known: Iterable[type[Step]]) -> Step:
     """The step that a map stands for. It may come from a damaged trace."""
-    name = saved.get("do")
     for kind in known:
         if all(saved.get(key) == tag for key, tag in kind.tags.items()):
-            fields = {key: saved[key] for key in kind.kinds if key in saved}
-            for key, wanted in kind.kinds.items():
-                if not _fits(value := fields.get(key, getattr(kind, key, ...)), wanted):
-                    given = "nothing" if value is ... else type(value).__name__
-                    raise InputError(f"a {name!r} step cannot have {given} as {key}")
-            return kind(**fields)
-    raise InputError(f"this program has no step {name!r} like the saved one")
+            return checked(kind(**{key: saved[key] for key in kind.kinds if key in saved}))
+    raise InputError(f"this program has no step {saved.get('do')!r} like the saved one")
+
+
+def checked(step: Step) -> Step:
+    """The step, if each field has its type. Those from a trace or a user may not."""
+    for key, wanted in step.kinds.items():
+        if not _fits(value := getattr(step, key, ...), wanted):
+            given = "nothing" if value is ... else type(value).__name__
+            raise InputError(f"a {step.tags['do']!r} step cannot have {given} as {key}")
+    return step
 
 
 def _fits(value: object, wanted: Any) -> bool:

@@ -5,7 +5,6 @@ import re
 from emu.agx.encodings import stream
 from emu.agx.encodings.assembler import assemble as assemble
 from emu.agx.encodings.stream import best_fit, encoding_for, is_plausible, older_refusal
-from emu.agx.options import OPTIONS as OPTIONS
 from emu.agx.program import ShaderProgram
 from emu.errors import InputError, UsageError, naming
 from emu.loaders.hex.text import looks_like_hex, parse_hex

@@ -15,7 +15,6 @@ from emu.errors import UsageError
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.export import write_jsonl
 from emu.instrument.tracefile.reader import TraceReader, open_trace
-from emu.replaying.session import replay, select_runs
 from emu.toolbox import split_spec
 
 
@@ -71,6 +70,8 @@ def command(
 def _run_tools(
     trace: TraceReader, out: IO[str], as_json: bool, events: bool, /, **given: Any
 ) -> int:
+    from emu.replaying.session import replay  # saved results need no guest
+
     status, progress = 0, Progress(shares_output=events)
     on_event = event_printer(sys.stdout) if events else None
     sessions = replay(trace, on_event=on_event, progress=progress, **given)
@@ -86,7 +87,7 @@ def _run_tools(
 def _show_saved(
     trace: TraceReader, out: IO[str], as_json: bool, events: bool, program: str | None
 ) -> int:
-    runs = select_runs(trace, program, None)
+    runs = trace.select_runs(program)
     waiting = deque(runs)
 
     def report_before(index: int) -> None:

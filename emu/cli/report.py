@@ -8,7 +8,6 @@ from emu import files
 from emu.cli.progress import Progress
 from emu.errors import InputError
 from emu.instrument.tracefile.reader import open_trace
-from emu.replaying.session import select_runs
 from emu.views.text import one_line
 
 
@@ -47,7 +46,7 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
     reader, sources, progress = open_trace(trace), Sources(source), Progress()
     with files.protecting([trace]):
         files.check_output(output)
-    runs = len(select_runs(reader, prog, None))
+    runs = len(reader.select_runs(prog))
     with progress.showing(trace):
         measured = measure(reader, prog, not quick, progress)
         chapters = [Chapter(run, sources, reader, runs) for run in measured]

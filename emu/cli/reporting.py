@@ -3,13 +3,15 @@
 import os
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from emu import files
 from emu.errors import UsageError
 from emu.instrument.table import outline
-from emu.session import Session
 from emu.terminal import json_line, printable
+
+if TYPE_CHECKING:
+    from emu.session import Session
 
 _MOST_RETURNS = 8
 _SHOWN_APART = {
@@ -34,7 +36,7 @@ def event_printer(out: IO[str]) -> Callable[[dict[str, Any]], object]:
     return lambda event: out.write(json_line(event) + "\n")
 
 
-def print_session(session: Session, out: IO[str], as_json: bool) -> None:
+def print_session(session: "Session", out: IO[str], as_json: bool) -> None:
     print_report(session.report(), {} if as_json else session.rendered(), out, as_json)
 
 

@@ -2,7 +2,6 @@
 
 import re
 
-from emu.ebpf.options import OPTIONS as OPTIONS
 from emu.errors import InputError, naming
 from emu.instrument.guest import Program
 

@@ -21,7 +21,7 @@ from emu.errors import InputError, UsageError, naming
 from emu.files import StrPath, read_bytes
 from emu.instrument.guest import Host, Machine
 from emu.instrument.runs import Run
-from emu.instrument.steps import Step, decode
+from emu.instrument.steps import Step
 from emu.loaders.bpf.specs import Function
 
 if TYPE_CHECKING:
@@ -128,12 +128,11 @@ class BpfMachine(Machine):
     def restore(self, snapshot: object) -> None:
         self._history.restore(snapshot)
 
-    def do(self, step: Any) -> Any:
+    def do(self, step: Step) -> Any:
         if isinstance(step, steps.Note) and step.text in self.notes:
             return None
         if self.mocks.effects is None:
             return super().do(step)
-        step = step if isinstance(step, Step) else decode(step, steps.ALL)
         self.mocks.effects.append(step)
         return self.perform(step)
 

@@ -2,7 +2,6 @@
 
 from emu.errors import InputError, UsageError
 from emu.instrument.guest import Program
-from emu.native.options import OPTIONS as OPTIONS
 
 _NOT_OURS = (b"\xf7\0", b"\0\xf7")  # e_machine of an eBPF object, in either byte order
 _LONGEST_SHEBANG = 256

@@ -102,7 +102,8 @@ class NativeMachine(Machine):
         run: Run = self.do(RunProcess(arguments=arguments, environment=self._environment))
         return run
 
-    def perform(self, step: RunProcess) -> Run:
+    def perform(self, step: Step) -> Run:
+        assert isinstance(step, RunProcess)
         for key in ("arguments", "environment"):
             if any(b"\0" in text for text in getattr(step, key)):
                 raise InputError(f"a process's {key} must be text with no NUL in it")

@@ -8,9 +8,10 @@ from emu.instrument.context import Context
 from emu.instrument.events import EventFanOut
 from emu.instrument.guest import Machine, Program
 from emu.instrument.instrumentation import Wiring
-from emu.instrument.journal import Answer, Journal, Step
+from emu.instrument.journal import Answer, Journal
 from emu.instrument.probes import Call, Place
 from emu.instrument.runs import Runs
+from emu.instrument.steps import Step, encode
 from emu.instrument.tracefile import effects
 from emu.instrument.tracefile.checks import checks_of
 from emu.instrument.tracefile.events import EventSaver
@@ -55,7 +56,7 @@ class Recorder(Journal):
     def step(self, step: Step) -> None:
         self.save_state()
         try:
-            self._add("journal", ("step", step))
+            self._add("journal", ("step", encode(step)))
         except NOT_PLAIN as error:
             raise UsageError(f"a traced session's inputs must be plain data: {error}") from None
 

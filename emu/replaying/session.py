@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from emu import files, guests
-from emu.errors import Fault, InputError, UsageError, unknown_name
+from emu.errors import Fault, InputError, UsageError
 from emu.instrument import steps
 from emu.instrument.guest import Program
 from emu.instrument.instrumentation import Wiring
@@ -60,7 +60,7 @@ def replay(
     as it goes, and then raises TraceCut. `trace` saves the replay, with its tools' events.
     """
     reader = (playback := _Playback(source)).reader
-    runs = [run for run in select_runs(reader, program, only) if run.settings is not None]
+    runs = [run for run in reader.select_runs(program, only) if run.settings is not None]
     specs = tools if callable(tools) else list(tools)
     if len(runs) > 1 and not callable(specs) and any(isinstance(spec, Tool) for spec in specs):
         raise UsageError(
@@ -89,23 +89,6 @@ def replay(
     reader.check_complete()
 
 
-def select_runs(reader: TraceReader, program: str | None, only: int | None) -> list[SavedRun]:
-    runs = reader.runs
-    if program is not None:
-        names = [run.report["program"] if run.report else None for run in runs]
-        if program not in names:
-            reader.check_complete()
-            raise UsageError(unknown_name("saved program", program, filter(None, names)))
-        runs = [run for run, name in zip(runs, names, strict=True) if name == program]
-    if only is not None:
-        most = max((run.invocations for run in runs), default=0)
-        if not 0 <= only < most:
-            held = f"invocations 0 to {most - 1}" if most else "no whole invocation"
-            raise UsageError(f"there is no invocation {only}: {reader.path} holds {held}")
-        runs = [run for run in runs if only < run.invocations]
-    return runs
-
-
 class Replay(Session):
     """A session whose steps come from a trace, as far as `advance` takes it.
 
@@ -124,7 +107,7 @@ class Replay(Session):
     ) -> None:
         playback = source if isinstance(source, _Playback) else _Playback(source)
         reader = playback.reader
-        index = select_runs(reader, run, None)[0].index if isinstance(run, str) else run
+        index = reader.select_runs(run)[0].index if isinstance(run, str) else run
         if not 0 <= index < len(reader.runs) or (settings := reader.runs[index].settings) is None:
             reader.check_complete()
             raise UsageError(f"there is no run {run}: {reader.path} holds {len(reader.runs)}")
@@ -163,9 +146,10 @@ class Replay(Session):
             return
         self._running = self.ended = True  # an error ends it too
         try:
-            self.ended = not self._play(sys.maxsize if position is None else position)
+            has_more = self._play(sys.maxsize if position is None else position)
             self._journal.check_so_far()
             self._effects.check_done(self.position)
+            self.ended = not has_more
         except EndOfTrace:
             self._interrupt("the trace is cut short; this report is partial")
         except KeyboardInterrupt:

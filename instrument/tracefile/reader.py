@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from emu.errors import InputError
+from emu.errors import InputError, UsageError, unknown_name
 from emu.instrument.tracefile.chunks import VERSION, Record, TraceCut, check_header, read_records
 from emu.instrument.tracefile.events import Event, EventBatch, read_entry
 from emu.instrument.tracefile.plain import count_values
@@ -91,6 +91,23 @@ class TraceReader:
         """Raise TraceCut, which says where the trace ends, if it is cut short."""
         if self._contents.cut:
             raise self._contents.cut
+
+    def select_runs(self, program: str | None, only: int | None = None) -> list[SavedRun]:
+        """Those of one program, and those that have the invocation `only`."""
+        runs = self.runs
+        if program is not None:
+            names = [run.report["program"] if run.report else None for run in runs]
+            if program not in names:
+                self.check_complete()
+                raise UsageError(unknown_name("saved program", program, filter(None, names)))
+            runs = [run for run, name in zip(runs, names, strict=True) if name == program]
+        if only is not None:
+            most = max((run.invocations for run in runs), default=0)
+            if not 0 <= only < most:
+                held = f"invocations 0 to {most - 1}" if most else "no whole invocation"
+                raise UsageError(f"there is no invocation {only}: {self.path} holds {held}")
+            runs = [run for run in runs if only < run.invocations]
+        return runs
 
     def events(self, tool: str | None = None, kind: str | None = None) -> Iterator[dict[str, Any]]:
         """Each event, with `tool`, `kind` and its fields. A cut trace ends in TraceCut."""

@@ -68,6 +68,18 @@ def test_an_ebpf_session(tmp_path, engine):
     assert replayed(tmp_path / "u", engine) == session.report()
 
 
+def test_a_mock_s_function_is_put_back(tmp_path, engine):
+    code = b.helper(traces.KTIME) + b.EXIT
+    with emu.Session(code, [Ends], engine, isa="ebpf", trace=tmp_path / "t") as session:
+        session.mock(traces.KTIME, lambda call: 1)
+        snapshot = session.snapshot()
+        session.mock(traces.KTIME, lambda call: 2)
+        assert session.run().value == 2
+        session.restore(snapshot)
+        assert session.run().value == 1
+    assert replayed(tmp_path / "t", engine) == session.report()
+
+
 def test_a_shader_s_session(tmp_path):
     session = emu.Session(SHADER, [Ends], trace=tmp_path / "t")
 

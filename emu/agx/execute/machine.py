@@ -56,7 +56,8 @@ class ShaderMachine(Machine):
             if done % 256 == 255:
                 self.host.progress(done / repeat)
 
-    def perform(self, step: WalkStep) -> Run:
+    def perform(self, step: Step) -> Run:
+        assert isinstance(step, WalkStep)
         if (entry_point := step.entry_point) not in self._walks:
             raise InputError("a saved step is not a walk of this shader")
         instrumentation = self.host.instrumentation

@@ -15,14 +15,14 @@ from emu.ebpf.model.types import Typed
 from emu.ebpf.model.values import Origin
 from emu.ebpf.runtime.output import Output
 from emu.errors import InputError, UsageError
-from emu.instrument.steps import Step, encode
+from emu.instrument.steps import Step, checked
 
 
 class KernelView:
     """Nothing is allocated until a step or a helper wants it, so both tiers see one layout."""
 
     def __init__(self, tasks: Tasks, seq_file: SeqFile, output: Output, do: Do) -> None:
-        self._tasks, self._seq_file, self._do_checked = tasks, seq_file, do
+        self._tasks, self._seq_file, self._do_unchecked = tasks, seq_file, do
         self._memory, self._values, self._types = tasks.kernel, tasks.values, tasks.types
         self.effects = output.effects
 
@@ -97,7 +97,7 @@ class KernelView:
 
     def _do(self, step: Step) -> Any:
         """The user's arguments are checked as those of a saved step are."""
-        return self._do_checked(encode(step))
+        return self._do_unchecked(checked(step))
 
     def _task(self, number: int) -> Task:
         if not 0 <= number < len(self._tasks.all):

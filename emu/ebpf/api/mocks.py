@@ -15,7 +15,7 @@ from emu.ebpf.runtime.programs import Programs
 from emu.ebpf.runtime.values import parse_integer
 from emu.errors import InputError, UsageError, unknown_name
 from emu.instrument.journal import Journal
-from emu.instrument.steps import Step, encode
+from emu.instrument.steps import Step, checked, decode, encode
 
 
 class HelperCall:
@@ -32,7 +32,7 @@ class HelperCall:
         return bytes(self._memory.rest(address)).partition(b"\0")[0]
 
     def write(self, address: int, data: bytes) -> None:
-        self._do(encode(steps.Write(address=address, data=bytes(data))))  # to have it checked
+        self._do(checked(steps.Write(address=address, data=bytes(data))))
 
 
 Mock = Callable[[HelperCall], int]
@@ -78,7 +78,7 @@ class Mocks:
             match self._journal.ask(name, answer):
                 case [int(value), list(saved)] if all(isinstance(step, dict) for step in saved):
                     for step in saved if self._journal.replaying else ():
-                        self._do(step)
+                        self._do(decode(step, steps.ALL))
                     return value
         finally:
             self.effects = None

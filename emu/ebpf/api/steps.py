@@ -6,7 +6,7 @@ from typing import Any, Self
 from emu.instrument.steps import Step
 from emu.loaders.capture.packets import RECORD, PacketBatch
 
-Do = Callable[[Any], Any]  # a machine's `do`
+Do = Callable[[Step], Any]  # a machine's `do`
 
 
 class RunBatch(Step, do="run"):

@@ -4,6 +4,7 @@ import pytest
 from processes import ISAS, X86, cases
 
 import emu
+from emu.instrument.steps import decode
 
 
 def outcome(session, *names):
@@ -37,5 +38,6 @@ def test_a_restored_machine_goes_on_as_the_original_did(isa):
 )
 def test_a_damaged_step_is_refused(fields, words):
     step = {"do": "run", "arguments": [b"cases"], "environment": []} | fields
+    machine = emu.Session(X86).machine
     with pytest.raises(emu.InputError, match=words):
-        emu.Session(X86).machine.do(step)
+        machine.do(decode(step, machine.step_types))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import emu
 from emu.ebpf.api.steps import RunBatch
-from emu.instrument.steps import encode
+from emu.instrument.steps import decode, encode
 from emu.loaders.capture.packets import make_record
 
 # An XDP program that adds 1 to the packet's first byte, and returns it.
@@ -40,7 +40,7 @@ def test_any_pieces_make_the_same_invocations(engine, packets, repeat, data):
     session = emu.Session(BUMP, values := Values(), engine, isa="ebpf", type="xdp")
     for piece in pieces:
         before = len(values.seen)
-        session.machine.do(encode(piece))
+        session.machine.do(decode(encode(piece), [RunBatch]))
         assert len(values.seen) == before + piece.invocations
     assert values.seen == [50 * n + 1 + again for n in range(packets) for again in range(repeat)]
 

@@ -14,7 +14,7 @@ from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.invocation import DEFAULT_FRAME
 from emu.instrument.events import EventSink
 from emu.instrument.guest import Host
-from emu.instrument.instrumentation import Instrumentation
+from emu.instrument.instrumentation import Instrumentation, Wiring
 from emu.instrument.journal import Journal
 from emu.loaders.bpf.specs import MapSpec, Reference, Referent
 from emu.loaders.capture.packets import PacketBatch
@@ -33,7 +33,7 @@ class Stores(emu.Tool):
 
 
 def new_kernel(engine, **tools):
-    return Kernel(Host(Instrumentation(tools, EventSink()), Journal(), engine))
+    return Kernel(Host(Instrumentation(Wiring(tools, EventSink(), Journal())), Journal(), engine))
 
 
 def load(kernel, code, map_):
