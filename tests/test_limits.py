@@ -114,16 +114,16 @@ def test_files(file):
     run, deep = ["run", XDP], "[" * 151 + "]" * 151
     cases = {
         "files.MAX_FILE_BYTES": ("512 MiB", ["info", file(size=512 * MIB + 1)]),
-        "loaders.hex_text.MAX_HEX_CHARACTERS": (
+        "loaders.hex.text.MAX_HEX_CHARACTERS": (
             "16 MiB",
             ["dis", "--isa=ebpf", file("00 " * 6 * MIB)],
         ),
-        "loaders.hex_dumps.MAX_DUMP_BYTES": ("64 MiB", [*run, "--packet", dump]),
+        "loaders.hex.dumps.MAX_DUMP_BYTES": ("64 MiB", [*run, "--packet", dump]),
         "ebpf.api.state_file.MAX_MAPS_FILE_BYTES": ("256 MiB", [*run, "--maps", file(size=GIB)]),
         "ebpf.runtime.values.MAX_JSON_NESTING": ("150 levels", [*run, "--maps", file(deep)]),
         "the same in a flag": ("150 levels", [*run, f"--ctx=rx_queue_index={deep}"]),
-        "loaders.capture_source.MAX_RECORD_BYTES": ("1 MiB", [*run, "--pcap", file(bomb)]),
-        "loaders.capture_ng.MAX_INTERFACES": ("65,536", [*run, "--pcap", file(interfaces)]),
+        "loaders.capture.source.MAX_RECORD_BYTES": ("1 MiB", [*run, "--pcap", file(bomb)]),
+        "loaders.capture.pcapng.MAX_INTERFACES": ("65,536", [*run, "--pcap", file(interfaces)]),
         "cli.asm.MAX_SOURCE_BYTES": ("128 MiB", ["asm", "/dev/zero"]),
         "ebpf.asm.text.MAX_LINE_CHARACTERS": ("1,048,576", ["asm", file("r" * 2 * MIB)]),
         "ebpf.asm.unit.MAX_ASSEMBLED_BYTES": (
@@ -199,13 +199,16 @@ def test_btf(file):
     locks.struct("____btf_map_m", 52, pair)
     locked = '.section maps,"aw"\n.globl m\nm: .long 1, 4, 48, 1, 0\n.section .BTF\n.byte '
     cases = {
-        "loaders.btf.MAX_BTF_TYPES": (
+        "loaders.btf.reader.MAX_BTF_TYPES": (
             "1,048,576",
             ["run", FIXTURES / "loading" / "core.bpf.o", "--btf", file(many.data())],
         ),
-        "loaders.btf.MAX_BTF_NESTING": ("64 deep", shown(lambda t, int_: nested(t, int_, 1, 2000))),
-        "loaders.btf.MAX_REPEATED_MEMBERS": ("65,536", shown(repeated)),
-        "loaders.btf_values.MAX_VALUE_BYTES": (
+        "loaders.btf.reader.MAX_BTF_NESTING": (
+            "64 deep",
+            shown(lambda t, int_: nested(t, int_, 1, 2000)),
+        ),
+        "loaders.btf.reader.MAX_REPEATED_MEMBERS": ("65,536", shown(repeated)),
+        "loaders.btf.values.MAX_VALUE_BYTES": (
             "16 MiB",
             shown(lambda t, int_: t.array(int_, GIB), "--set=value=[1]"),
         ),
@@ -234,10 +237,13 @@ def test_shaders(file):
     slices = shaders.fat([(shaders.APPLE_GPU, shaders.G16P, b"")] * 65)
     cases = {
         "agx.frontend.MAX_CODE_BYTES": ("16 MiB", ["dis", "--isa=m4", file(size=16 * MIB + 2)]),
-        "loaders.macho.MAX_SLICES": ("limit is 64", ["dis", file(slices)]),
-        "loaders.macho.MAX_SECTIONS": ("255", ["dis", file(shaders.macho([("s", b"")] * 256))]),
-        "loaders.metal.MAX_STAGES": ("4096", ["dis", file(stages)]),
-        "loaders.metal.MAX_SYMBOLS": ("65536", ["dis", file(symbols)]),
+        "loaders.metal.macho.MAX_SLICES": ("limit is 64", ["dis", file(slices)]),
+        "loaders.metal.macho.MAX_SECTIONS": (
+            "255",
+            ["dis", file(shaders.macho([("s", b"")] * 256))],
+        ),
+        "loaders.metal.archive.MAX_STAGES": ("4096", ["dis", file(stages)]),
+        "loaders.metal.archive.MAX_SYMBOLS": ("65536", ["dis", file(symbols)]),
     }
     check_refused(cases)
 
@@ -249,9 +255,9 @@ def test_linux_programs(file):
     loads = [at for at in range(64, 64 + 56 * data[56], 56) if data[at : at + 4] == b"\1\0\0\0"]
     struct.pack_into("<Q", far, loads[-1] + 40, 1 << 40)  # its size in memory
     cases = {
-        "loaders.executable.MAX_SEGMENTS": ("1024", ["info", file(headers, size=MIB)]),
-        "native.layout.MAX_ADDRESS": ("64 GiB that a guest has", ["run", file(far)]),
-        "native.startup.MAX_ARGUMENT_BYTES": (
+        "loaders.elf.executable.MAX_SEGMENTS": ("1024", ["info", file(headers, size=MIB)]),
+        "native.engine.hooks.layout.MAX_ADDRESS": ("64 GiB that a guest has", ["run", file(far)]),
+        "native.linux.state.startup.MAX_ARGUMENT_BYTES": (
             "2 MiB",
             ["run", FIXTURES / "native" / "cases-aarch64", "x" * 2 * MIB],
         ),

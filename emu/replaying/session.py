@@ -174,7 +174,7 @@ class Replay(Session):
         """Whether there is more, beyond `goal`."""
         while self._only is None or self.position <= self._only:
             if step := self._next_step:
-                if step.invocations > 0 and self.position >= goal:
+                if self.position >= goal and step.invocations > 0:
                     return True
                 self._take(step, goal)
             elif (entry := self._journal.entries.take()) is not None:
@@ -212,14 +212,14 @@ class Replay(Session):
     def _take(self, step: steps.Step, goal: int) -> None:
         """As much of a step as comes before the next place to stop."""
         position, self._next_step = self.position, None
-        if step.invocations > 0:
+        if (invocations := step.invocations) > 0:
             if self._journal.is_past_the_end(position):
                 raise EndOfTrace
             if self._only is not None:
                 goal = min(goal, max(self._only, position + 1))
             if not self.saved.complete:  # past the whole invocations, each must show an answer
                 goal = min(goal, max(self.saved.invocations, position + 1))
-            if step.invocations > goal - position:
+            if invocations > goal - position:
                 step, self._next_step = step.split(goal - position)
         try:
             self.machine.do(step)
