@@ -218,6 +218,17 @@ def test_only_watches_one_invocation_after_the_writes_of_the_others(tmp_path, en
         replayed(tmp_path / "t", ["inscount"], only=1000)
 
 
+def test_a_tool_s_writes_replay_across_a_restore(tmp_path, engine, few_packets):
+    with emu.Session(GATEWAY, [Meddler, Results], engine, trace=tmp_path / "t") as session:
+        start = session.snapshot()
+        for _ in range(3):
+            session.run_job("gateway", maps=GATEWAY_JOB["maps"], pcap=few_packets, show_maps=True)
+            session.restore(start)
+    report = session.report()
+    del report["tools"]["meddler"]
+    assert replayed(tmp_path / "t", [Results], OTHER_ENGINE[engine])[0] == report
+
+
 def test_a_replay_can_be_saved_and_replayed(tmp_path, few_packets):
     report = live(tmp_path / "t", [Results, Meddler], packets=few_packets)
     _, events = replayed(tmp_path / "t", [Results, Meddler], trace=tmp_path / "u")
