@@ -44,7 +44,7 @@ class RunBatch(Step, do="run"):
     def cut(self, packets: int) -> tuple[Self, Self]:
         """Two copies, which have so many of the packets and the rest."""
         records, end = self.batch.checked().records, 0
-        for _ in range(packets):
+        for _ in range(min(packets, self.packets)):  # a damaged step may claim more
             end += RECORD.size + RECORD.unpack_from(records, end)[2]
         head, rest = type(self)(**vars(self)), type(self)(**vars(self))
         head.records, head.packets = records[:end], packets

@@ -125,3 +125,12 @@ def test_misuse_is_named(gateway_trace):
             misuse()
     replay.advance()
     assert replay.position == 1000
+
+
+def test_a_damaged_step_is_refused_when_it_is_split(tmp_path):
+    with emu.Session(traces.FIRST_BYTE, isa="ebpf", trace=tmp_path / "t") as session:
+        session.run(mem=b"\1")
+    records = traces.read_records(tmp_path / "t")
+    next(e[1] for e in traces.entries(records, "journal") if e[0] == "step")["short"] = -5
+    with pytest.raises(emu.InputError, match="damaged"):
+        emu.Replay(traces.write_records(tmp_path / "t", records)).advance(3)
