@@ -5,11 +5,14 @@ import subprocess
 import sys
 import tomllib
 
+import networkx
 import pytest
 from needs import EXAMPLES, ROOT
 
 import emu
 from emu.guests import GUESTS
+
+FOLDERS = ("emu", "instrument", "loaders", "tools")
 
 
 def emu_imports(folder):
@@ -24,9 +27,46 @@ def emu_imports(folder):
             yield from ((path, name) for name in names if name.startswith("emu."))
 
 
-@pytest.mark.parametrize("folder", ["loaders", "instrument"])
-def test_the_lower_layers_import_errors_alone(folder):
-    allowed = (f"emu.{folder}.", "emu.errors.", "emu.jit.")
+def file_of(name):
+    """The module that a dotted name is, or is in."""
+    parts = name.split(".")[1:]
+    while True:
+        for base in (ROOT / "emu", ROOT):
+            path = base.joinpath(*parts)
+            for file in (path.with_suffix(".py"), path / "__init__.py"):
+                if file.exists() and file.relative_to(ROOT).parts[0] in FOLDERS:
+                    return file
+        parts.pop()
+
+
+def folder_of(path):
+    """The files directly in emu/ are both its bottom and its top, so each stands alone."""
+    return path if path.parent == ROOT / "emu" else path.parent
+
+
+def outer_folder_of(path):
+    return ROOT.joinpath(*path.relative_to(ROOT).parts[: 2 if ROOT / "emu" in path.parents else 1])
+
+
+@pytest.mark.parametrize("unit", [lambda path: path, folder_of, outer_folder_of])
+def test_there_is_no_import_circle(unit):
+    """Imports for types alone count, as do those inside functions."""
+    imports = (found for folder in FOLDERS for found in emu_imports(folder))
+    graph = networkx.DiGraph((unit(path), unit(file_of(name))) for path, name in imports)
+    circles = [part for part in networkx.strongly_connected_components(graph) if len(part) > 1]
+    assert [sorted(str(path.relative_to(ROOT)) for path in part) for part in circles] == []
+
+
+def test_native_code_is_made_in_one_place():
+    sources = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*.*")]
+    assert [path for path in sources if path.suffix in (".ll", ".c")] == []
+    users = [p for p in sources if p.suffix == ".py" and "import llvmlite" in p.read_text()]
+    assert users == [ROOT / "emu/jit/machine/backend.py"]
+
+
+@pytest.mark.parametrize(("folder", "also"), [("loaders", ()), ("instrument", ("emu.jit.",))])
+def test_the_lower_layers_import_little(folder, also):
+    allowed = (f"emu.{folder}.", "emu.errors.", *also)
     assert [found for found in emu_imports(folder) if not found[1].startswith(allowed)] == []
 
 
@@ -52,7 +92,7 @@ def test_the_wheel_lists_every_package_and_tool():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     packages = {
         ".".join(("emu", *path.parent.relative_to(ROOT).parts[folder == "emu" :]))
-        for folder in ("emu", "instrument", "loaders", "tools")
+        for folder in FOLDERS
         for path in (ROOT / folder).rglob("__init__.py")
     }
     assert set(project["tool"]["setuptools"]["packages"]) == packages
