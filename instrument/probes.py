@@ -19,6 +19,7 @@ from emu.instrument.args import (
     evaluate,
 )
 from emu.instrument.storage import Buffer, Counter
+from emu.jit.language.views import address_of
 from emu.jit.units import direct_call
 
 
@@ -93,9 +94,9 @@ class Call(Probe):
     @property
     def native(self) -> tuple[int, list[Expression | int]] | None:
         """The address and words to call, if the function is compiled and needs no Python object."""
-        if self.takes_context:
+        if self.takes_context or not (call := direct_call(self.function, self.args, Expression)):
             return None
-        return direct_call(self.function, self.args, Expression)
+        return call[0], [a if isinstance(a, Expression | int) else address_of(a) for a in call[1]]
 
     def act(self, *values: Any) -> None:
         self.function(*values)

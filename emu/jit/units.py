@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import MethodType
 from typing import Any, cast
 
@@ -41,10 +42,12 @@ def entry(function: Callable[..., object]) -> int:
 def direct_call(
     function: Callable[..., object], arguments: Sequence[object], at_run_time: type
 ) -> tuple[int, list[Any]] | None:
-    """The entry and its words, if native code can make this call with no help from Python.
+    """The entry and its arguments, if native code can make this call with no help from Python.
 
-    Arguments of the class `at_run_time` stand for unsigned words, and are kept.
+    Arguments of the class `at_run_time` stand for unsigned words. A record is passed by address.
     """
+    if isinstance(function, partial) and not function.keywords:
+        return direct_call(function.func, (*function.args, *arguments), at_run_time)
     if not marks_of(function).compiled:
         return None
     plain, record = _unbound(function)
@@ -54,21 +57,22 @@ def direct_call(
         words.insert(0, record)
     if len(kinds) != len(words):
         return None
-    for n, (kind, word) in enumerate(zip(kinds, words, strict=True)):
-        if isinstance(kind, Reference) and isinstance(word, kind.target):
-            words[n] = address_of(word)
-        elif kind not in (INT, WORD, BOOL) or not (
-            isinstance(word, at_run_time) or (isinstance(word, int) and 0 <= word < 1 << 64)
-        ):
+    for kind, word in zip(kinds, words, strict=True):
+        if isinstance(kind, Reference):
+            fits = isinstance(word, kind.target)
+        else:
+            is_word = isinstance(word, at_run_time) or (isinstance(word, int) and not word >> 64)
+            fits = is_word and kind in (INT, WORD, BOOL)
+        if not fits:
             return None
     return entry(function), words
 
 
 def resolve(record: Record, index: int) -> int:
     """Fill in a class's table of virtual methods."""
-    method = getattr(type(record), record.methods[index])
+    method = getattr(type(record), record._methods_[index])
     address = _code(getattr(method, "fget", method), record, str(index)).address("entry")
-    record.method_table[index] = address
+    record._method_table_[index] = address
     return address
 
 

@@ -6,6 +6,7 @@ from emu.ebpf.contexts.structs import Shape, StructContext
 from emu.ebpf.contexts.xdp import PAGE
 from emu.ebpf.runtime.fields import Layout
 from emu.ebpf.runtime.invocation import ProgramContext
+from emu.ebpf.runtime.memory import Bytes
 
 _READ, _CHARACTER_DEVICE = 2, 2
 
@@ -28,7 +29,7 @@ class Sysctl(StructContext):
     defaults: ClassVar = {"name": "net/ipv4/ip_forward", "value": "0\n"}
     default_input = "a read of net/ipv4/ip_forward"
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         super().load(frame)
         self.struct["write"] = self.is_given("new_value")
         self.restore_given()

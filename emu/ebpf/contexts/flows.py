@@ -3,6 +3,9 @@
 import zlib
 from typing import NamedTuple
 
+from emu.ebpf.runtime.memory import Bytes
+from emu.jit import compiled
+
 ETHERNET_BYTES = 14
 VLAN_BYTES = 4
 IPV4, IPV6, DOT1Q, DOT1AD = 0x0800, 0x86DD, 0x8100, 0x88A8
@@ -16,13 +19,13 @@ _IPV6_OPTIONS = (0, 43, 60)
 _FIRST_ETHERTYPE, _RAW_802_3, _LLC = 0x600, 1, 4
 _MAX_NESTED_HEADERS = 8
 
-Bytes = bytes | memoryview
 
-
+@compiled
 def swap16(value: int) -> int:
     return value >> 8 & 0xFF | (value & 0xFF) << 8
 
 
+@compiled
 def protocol_at(frame: Bytes, offset: int) -> int:
     """Linux's protocol for the type field at `offset`, which in 802.3 is a length instead."""
     ethertype = int.from_bytes(frame[offset : offset + 2], "big")

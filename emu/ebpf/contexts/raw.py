@@ -5,7 +5,7 @@ from typing import Any
 
 from emu.ebpf.isa.integers import WORD
 from emu.ebpf.runtime.invocation import ProgramContext
-from emu.ebpf.runtime.memory import Space
+from emu.ebpf.runtime.memory import Bytes, Space
 from emu.errors import UsageError
 
 
@@ -22,7 +22,7 @@ class Raw(ProgramContext):
             raise UsageError("raw code has no context fields; give its program type with --type")
         self._mem = mem
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         if frame and self._mem is not None:
             raise UsageError("raw code takes one input, so give packets or --mem, not both")
         data, memory = frame or self._mem or b"", self.memory

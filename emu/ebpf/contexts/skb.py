@@ -1,16 +1,17 @@
 """`struct __sk_buff`, for tc and the other programs that are handed a socket buffer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from emu.ebpf.contexts import flows, sock
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, ETHERNET_BYTES, IPV4, IPV6, swap16
-from emu.ebpf.contexts.structs import HiddenNumber, HiddenObject, PacketContext, Shape
+from emu.ebpf.contexts.structs import PacketContext, Shape
 from emu.ebpf.contexts.xdp import PAGE_END, metadata_size
 from emu.ebpf.runtime.fields import Field, Layout
-from emu.ebpf.runtime.invocation import Entry, FrameRule, Invocation, NativeLayout, ProgramContext
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
+from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
+from emu.jit import Array, compiled, load, u32
 
 SK_BUFF = Layout.parse(
     "__sk_buff",
@@ -24,15 +25,18 @@ LEN, PKT_TYPE, PROTOCOL, HASH, GSO_SIZE, _DATA, _DATA_END, _DATA_META = (
     SK_BUFF.offset(name) // 4
     for name in ("len", "pkt_type", "protocol", "hash", "gso_size", "data", "data_end", "data_meta")
 )
-_LENGTH, _LINEAR, _LINK, _NETWORK = range(-2, -6, -1)  # spare words
+_FAMILY, _SOCKET_FAMILY = SK_BUFF.offset("family") // 4, sock.SOCKET.layout.offset("family") // 4
 
+
+def _address_fields(version: str) -> tuple[int, ...]:
+    """The offsets of the local and the remote one: in the context, then in its socket."""
+    own = (SK_BUFF.offset(f"{end}_{version}") for end in ("local", "remote"))
+    return *own, *(sock.SOCKET.layout.offset(f"{side}_{version}") for side in ("src", "dst"))
+
+
+_IP4_FIELDS, _IP6_FIELDS = _address_fields("ip4"), _address_fields("ip6")
 _HOST, _MULTICAST, _OTHER_HOST = 0, 2, 3
-_HEADERS = ETHERNET_BYTES + flows.IP_HEADER_BYTES[IPV6]  # all that the rules look at
-_TYPE_SHIFT = 8 * 12
-_MAY_BE_802_3 = FrameRule(0xF8 << _TYPE_SHIFT, 0)  # its type is below IPv4's
-# The protocol, its socket family and fields, and where its addresses start in a frame.
-_ADDRESSES = ((IPV4, AF_INET, "ip4", 26), (IPV6, AF_INET6, "ip6", 22))
-_FROM_FRAME = ("len", "pkt_type", "protocol", "data_meta", *sock.END_MIRRORS)
+_HEADERS = ETHERNET_BYTES + flows.IP_HEADER_BYTES[IPV6]  # all that `load` looks at
 _LINEAR_FRAME = PAGE_END - 64  # what fits in a page behind the usual headroom
 _NETWORK_RANGE, _LINK_RANGE = -0x100000, -0x200000  # SKF_NET_OFF and SKF_LL_OFF
 
@@ -55,95 +59,92 @@ class Skb(sock.SocketContext, PacketContext):
     defaults: ClassVar = sock.BARE_SOCKET | {"ifindex": 1, "sk.cookie": 0}
     mirrors: ClassVar = sock.END_MIRRORS
     pointers = ("data", "data_end")
-    skipped_bytes = ETHERNET_BYTES  # of the frame, ahead of `data`
-    takes_frames = True
+    skipped_bytes: int = ETHERNET_BYTES  # of the frame, ahead of `data`
+    takes_frames: bool = True
 
-    length, linear = HiddenNumber(_LENGTH), HiddenNumber(_LINEAR)
-    unseen_link, network = HiddenNumber(_LINK), HiddenNumber(_NETWORK)
-    transport, verified_checksums = HiddenNumber(-6), HiddenNumber(-7)
-    is_encapsulated, has_hash = HiddenNumber(-8), HiddenNumber(-9)
-    tunnel = HiddenObject[Tunnel](-10)
+    words: Array[u32]
+    length: u32
+    linear: u32
+    unseen_link: u32
+    network: u32
+    transport: u32
+    verified_checksums: u32
+    is_encapsulated: bool
+    has_hash: bool
+    has_tunnel: bool
+    _tunnel: Tunnel
+    _metadata: int
+    _start: int
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         super().__init__(memory, run, entry)
         self.words = self.struct.words
-        self._metadata = self._start = 0
-        self._layout_for_frames = NativeLayout(
-            range(_HEADERS, _LINEAR_FRAME + 1),
-            0,
-            self.struct.space,
-            self.struct.template,
-            tuple(4 * (word % len(self.words)) for word in (LEN, _DATA_END, _LENGTH, _LINEAR)),
-            self.skipped_bytes,
-            tuple(self._rules()),
-            _MAY_BE_802_3,
-        )
-
-    def _rules(self) -> Iterator[FrameRule]:
-        """What the test run learns from a frame. The device is loopback, whose address is 0."""
-        struct, socket = self.struct, self.socket
-
-        def constant(place: memoryview, value: int) -> tuple[memoryview, bytearray]:
-            return place, bytearray(value.to_bytes(len(place), "little"))
-
-        def both_views(name: str) -> tuple[memoryview, memoryview]:
-            return struct.view(name), socket.view(sock.END_MIRRORS[name].removeprefix("sk."))
-
-        packet_type = struct.view("pkt_type")
-        always = (socket.storage, socket.template), (struct.view("protocol"), slice(12, 14))
-        yield FrameRule(0, 0, (*always, constant(packet_type, _OTHER_HOST)))
-        yield FrameRule((1 << 48) - 1, 0, (constant(packet_type, _HOST),))
-        yield FrameRule(1, 1, (constant(packet_type, _MULTICAST),))
-        for protocol, family, name, start in _ADDRESSES:
-            copies: list[tuple[memoryview, bytearray | slice]] = [
-                constant(place, family) for place in both_views("family")
-            ]
-            for index, end in enumerate(("local", "remote")):
-                for place in both_views(f"{end}_{name}"):
-                    first = start + index * len(place)
-                    copies.append((place, slice(first, first + len(place))))
-            yield FrameRule(0xFFFF << _TYPE_SHIFT, swap16(protocol) << _TYPE_SHIFT, tuple(copies))
 
     def make_templates(self, given: Mapping[str, Any]) -> None:
         super().make_templates(given)
-        words, skipped = memoryview(self.struct.template).cast("I"), self.skipped_bytes
+        words = self.struct.template.cast("I")
         self._metadata = metadata_size(words[_DATA_META])
-        self._start = self._metadata + skipped
+        self._start = self._metadata + self.skipped_bytes
         words[_DATA_META] = self.packet.address
         words[_DATA] = self.packet.address + self._metadata
-        words[_LINK], words[_NETWORK] = skipped, (ETHERNET_BYTES - skipped) * self.takes_frames
         self.tcp.reset()
-        self.native_layout = None
-        if self.takes_frames and not any(map(self.is_given, _FROM_FRAME)):
-            self.native_layout = self._layout_for_frames
-            words[LEN] = words[_LENGTH] = words[_LINEAR] = -skipped & 0xFFFFFFFF
-            words[_DATA_END] = words[_DATA] - skipped
 
-    def load(self, frame: bytes) -> None:
+    @compiled
+    def load(self, frame: Bytes) -> None:
         self.struct.reset()
+        self.socket.reset()
         self.packet.load(frame, 0)
         frame, skipped = frame[self._metadata :], self.skipped_bytes
+        self.unseen_link, self.network = skipped, (ETHERNET_BYTES - skipped) * self.takes_frames
+        self.transport = self.verified_checksums = 0
+        self.is_redirected = self.is_encapsulated = self.has_hash = self.has_tunnel = False
         self.resize(max(len(frame) - skipped, 0), max(min(len(frame), _LINEAR_FRAME) - skipped, 0))
         if self.takes_frames and len(frame) >= ETHERNET_BYTES:
-            self._classify(frame[:_HEADERS].ljust(_HEADERS, b"\0"))
-        else:
-            self.socket.reset()
+            if len(frame) < _HEADERS:
+                padded = memoryview(bytearray(_HEADERS))
+                padded[: len(frame)] = frame
+                frame = padded
+            self._classify(frame)
         self.restore_given()
 
-    def _classify(self, headers: bytes) -> None:
-        head = int.from_bytes(headers[:ETHERNET_BYTES], "little")
-        for mask, value, copies in self._layout_for_frames.rules:
-            if head & mask == value:
-                for target, source in copies:
-                    target[:] = headers[source] if isinstance(source, slice) else source
-        if not head & _MAY_BE_802_3.mask:
-            self.protocol = flows.protocol_at(headers, 12)
+    @compiled
+    def _classify(self, frame: Bytes) -> None:
+        """What the test run learns from a frame. The device is loopback, whose address is 0."""
+        words, protocol = self.words, flows.protocol_at(frame, 12)
+        to_others = _MULTICAST if frame[0] & 1 else _OTHER_HOST
+        words[PKT_TYPE], words[PROTOCOL] = (
+            to_others if load(frame, 0, 6) else _HOST,
+            swap16(protocol),
+        )
+        if protocol == IPV4:
+            self._take_addresses(AF_INET, frame[26:30], frame[30:34], _IP4_FIELDS)
+        elif protocol == IPV6:
+            self._take_addresses(AF_INET6, frame[22:38], frame[38:54], _IP6_FIELDS)
+
+    @compiled(inline=True)
+    def _take_addresses(
+        self, family: int, local: Bytes, remote: Bytes, at: tuple[int, ...]
+    ) -> None:
+        own, socket, size = self.struct.storage, self.socket.storage, len(local)
+        self.words[_FAMILY] = self.socket.words[_SOCKET_FAMILY] = family
+        own[at[0] : at[0] + size] = socket[at[2] : at[2] + size] = local
+        own[at[1] : at[1] + size] = socket[at[3] : at[3] + size] = remote
 
     @property
+    def tunnel(self) -> Tunnel | None:
+        return self._tunnel if self.has_tunnel else None
+
+    @tunnel.setter
+    def tunnel(self, tunnel: Tunnel) -> None:
+        self._tunnel, self.has_tunnel = tunnel, True
+
+    @property
+    @compiled
     def link(self) -> int:
         return -self.unseen_link
 
     @property
+    @compiled
     def protocol(self) -> int:
         return swap16(self.words[PROTOCOL])
 
@@ -151,19 +152,22 @@ class Skb(sock.SocketContext, PacketContext):
     def protocol(self, protocol: int) -> None:
         self.words[PROTOCOL] = swap16(protocol)
 
+    @compiled
     def data(self) -> memoryview:
-        return self.packet.storage[self._start : self._start + self.words[_LENGTH]]
+        return self.packet.storage[self._start : self._start + self.length]
 
     def headers(self) -> tuple[memoryview, memoryview]:
         linear = self.packet.storage[: self._start + self.linear]
         return linear[self._start + self.link :], linear[self._start + self.network :]
 
+    @compiled
     def resize(self, length: int, linear: int) -> None:
         words, metadata = self.words, self._metadata
-        words[LEN], words[_LENGTH], words[_LINEAR] = length, length, linear
+        words[LEN], self.length, self.linear = length, length, linear
         self.packet.move(self._start - metadata, metadata + linear)
         words[_DATA_END] = self.packet.address + metadata + linear
 
+    @compiled
     def pull(self, size: int) -> bool:
         """Make the first `size` bytes linear, if there are so many."""
         if self.linear < size <= self.length:
@@ -180,6 +184,7 @@ class Skb(sock.SocketContext, PacketContext):
         self.resize(self.length + growth, self.linear + growth)
         return True
 
+    @compiled
     def clear_hash(self) -> None:
         self.words[HASH], self.has_hash = 0, False
 
@@ -193,7 +198,7 @@ class Skb(sock.SocketContext, PacketContext):
                 return b""
             is_network = offset >= _NETWORK_RANGE
             offset += self.network - _NETWORK_RANGE if is_network else self.link - _LINK_RANGE
-        if offset + size > self.words[_LENGTH]:
+        if offset + size > self.length:
             return b""
         start = self._start + offset
         return self.packet.storage[start : start + size].tobytes()
@@ -229,7 +234,7 @@ class FlowDissector(PacketContext):
         super().__init__(memory, run, entry)
         self._keys = self.attach("flow_keys", _FLOW_KEYS)
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         super().load(frame)
         packet, words = self.packet, self.struct.words
         packet.load(frame, 0)

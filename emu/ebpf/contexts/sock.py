@@ -1,10 +1,10 @@
 """The socket behind a context: `struct bpf_sock`, `struct bpf_tcp_sock` and its options."""
 
 from emu.ebpf.contexts.flows import AF_INET, TCP
-from emu.ebpf.contexts.structs import Shape, StructContext
+from emu.ebpf.contexts.structs import GuestStruct, Shape, StructContext
 from emu.ebpf.runtime.fields import Layout
 from emu.ebpf.runtime.invocation import Entry, Invocation
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
 
 ESTABLISHED, TIME_WAIT, CLOSE, LISTEN, NEW_SYN_RECV = 1, 6, 7, 10, 12
 STREAM, DATAGRAM = 1, 2
@@ -73,6 +73,9 @@ END_MIRRORS = {"family": "sk.family"} | {
 class SocketContext(StructContext):
     """A context with a socket. `options` holds what the program set, by level and name."""
 
+    socket: GuestStruct
+    tcp: GuestStruct
+
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         super().__init__(memory, run, entry)
         is_socket = self.shape.layout.name == SOCKET.layout.name
@@ -80,6 +83,6 @@ class SocketContext(StructContext):
         self.tcp = self.attach("tcp", TCP_SOCKET)
         self.options: dict[tuple[int, int], int | str] = {}
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         super().load(frame)
         self.options.clear()

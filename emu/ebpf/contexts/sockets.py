@@ -10,6 +10,7 @@ from emu.ebpf.contexts.structs import PacketContext, Shape, StructContext
 from emu.ebpf.contexts.xdp import PAGE
 from emu.ebpf.runtime.fields import Field, Layout
 from emu.ebpf.runtime.invocation import ProgramContext
+from emu.ebpf.runtime.memory import Bytes
 
 _UDP_SOCKET = {"sk.type": sock.DATAGRAM, "sk.protocol": UDP}
 
@@ -76,7 +77,7 @@ class Sockopt(SocketContext):
     pointers = ("optval", "optval_end")
     takes_memory = True
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         super().load(frame)
         struct, packet = self.struct, self.packet
         value = self.mem or bytes(struct.view("value"))
@@ -123,7 +124,7 @@ class SockOps(SocketContext):
     pointers = ("skb_data", "skb_data_end")
     takes_memory = True
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         super().load(frame)
         header = self.mem[:_MAX_TCP_HEADER]
         self.show_header(header)
@@ -158,12 +159,12 @@ class SkMsg(SocketContext, PacketContext):
     pointers = ("data", "data_end")
     _length = 0
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         super().load(frame)
         self.replace(frame)
         self.restore_given()
 
-    def replace(self, message: bytes) -> None:
+    def replace(self, message: Bytes) -> None:
         self.packet.load(message, 0)
         self._length = self.struct["size"] = len(message)
         self.show(0, len(message))
@@ -215,7 +216,7 @@ class SkReuseport(SocketContext, PacketContext):
     defaults: ClassVar = sock.NEW_SOCKET | {"sk.state": sock.LISTEN}
     pointers = ("data", "data_end")
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         super().load(frame)
         struct, socket, packet = self.struct, self.socket, self.packet
         flow = flows.find_flow(flows.protocol_at(frame, 12), frame, ETHERNET_BYTES)

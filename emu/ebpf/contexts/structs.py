@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from emu.ebpf.runtime.fields import Field, Fields, Layout
 from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
-from emu.ebpf.runtime.memory import ROW, SIZE, WRITABLE, Memory
+from emu.ebpf.runtime.memory import ROW, SIZE, WRITABLE, Bytes, Memory
 from emu.errors import UsageError
-
-# Behind each struct, for state that lasts one input and has no name that users could set.
-_SPARE_BYTES = 48
-
-Kept = TypeVar("Kept")
+from emu.jit import Array, Record, array, compiled, grown, u8, u32
 
 
 class Redirect(NamedTuple):
@@ -33,16 +29,22 @@ class Shape(NamedTuple):
     writable: bool = False
 
 
-class GuestStruct:
+class GuestStruct(Record):
+    storage: memoryview
+    words: Array[u32]
+    template: memoryview  # what each input starts from
+    given: Array[u32]  # the start and the end of each field that the user has set
+    following: GuestStruct | None  # of the same context
+
     def __init__(self, memory: Memory, shape: Shape) -> None:
         self.layout = shape.layout
-        self.space = memory.allocate(f"struct {self.layout.name}", self.layout.size + _SPARE_BYTES)
+        self.space = memory.allocate(f"struct {self.layout.name}", self.layout.size)
         row = self.space.number * ROW
         memory.table[row + SIZE] = shape.visible
         memory.table[row + WRITABLE] = shape.visible * shape.writable
         self.address, self.storage = self.space.first, self.space.storage
         self.words = self.storage.cast("I")
-        self.template = bytearray(len(self.storage))  # what each input starts from
+        self.template = array(u8, len(self.storage))
 
     def __getitem__(self, name: str) -> Any:
         return self.layout.fields[name].read(self.storage)
@@ -53,38 +55,9 @@ class GuestStruct:
     def view(self, name: str) -> memoryview:
         return self.storage[self.layout.fields[name].span]
 
+    @compiled
     def reset(self) -> None:
         self.storage[:] = self.template
-
-
-class HiddenNumber:
-    """An attribute kept in a spare word of the context's struct, which each input resets.
-
-    The native loop loads inputs without Python, so plain attributes would go stale. `word` counts
-    back from the end: -1 is taken by `redirect`.
-    """
-
-    def __init__(self, word: int) -> None:
-        self.word = word
-
-    def __get__(self, context: StructContext, owner: type) -> int:
-        return context.struct.words[self.word]
-
-    def __set__(self, context: StructContext, value: int) -> None:
-        context.struct.words[self.word] = value
-
-
-class HiddenObject(Generic[Kept]):
-    """An attribute that is None again when a spare word of the context's struct is reset."""
-
-    def __init__(self, word: int) -> None:
-        self._word = word
-
-    def __get__(self, context: StructContext, owner: type) -> Kept | None:
-        return vars(context)[f"_at_{self._word}"] if context.struct.words[self._word] else None
-
-    def __set__(self, context: StructContext, value: Kept | None) -> None:
-        vars(context)[f"_at_{self._word}"], context.struct.words[self._word] = value, 1
 
 
 class StructContext(ProgramContext):
@@ -96,16 +69,25 @@ class StructContext(ProgramContext):
     defaults: ClassVar[Mapping[str, Any]] = {}
     mirrors: ClassVar[Mapping[str, str]] = {}  # a field, and the attached one that it shows
     pointers: ClassVar[tuple[str, ...]] = ()  # the fields that follow from the input
-    redirect = HiddenObject[Redirect](-1)
+    struct: GuestStruct
+    is_redirected: bool
+    _redirect: Redirect | None
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         super().__init__(memory, run, entry)
         self.struct = GuestStruct(memory, self.shape)
         self.address = self.struct.address
         self._structs = {"": self.struct}
-        self._given: list[tuple[GuestStruct, slice]] = []
         self._configured: Mapping[str, Any] | None = None
         self.mem = b""
+
+    @property
+    def redirect(self) -> Redirect | None:
+        return self._redirect if self.is_redirected else None
+
+    @redirect.setter
+    def redirect(self, where: Redirect | None) -> None:
+        self._redirect, self.is_redirected = where, where is not None
 
     @property
     def fields(self) -> Mapping[str, Any]:
@@ -114,6 +96,7 @@ class StructContext(ProgramContext):
 
     def attach(self, name: str, shape: Shape) -> GuestStruct:
         self._structs[name] = struct = GuestStruct(self.memory, shape)
+        struct.following, self.struct.following = self.struct.following, struct
         return struct
 
     def defaults_for_program(self) -> Mapping[str, Any]:
@@ -130,24 +113,31 @@ class StructContext(ProgramContext):
             self._configured = dict(fields)
             self.make_templates(fields)
 
-    def load(self, frame: bytes) -> None:
-        for struct in self._structs.values():
+    @compiled
+    def load(self, frame: Bytes) -> None:
+        self.is_redirected = False
+        struct: GuestStruct | None = self.struct
+        while struct is not None:
             struct.reset()
+            struct = struct.following
 
     def is_given(self, name: str) -> bool:
         struct, field = self._locate(name)
-        span = range(field.offset, field.offset + field.size)
-        return any(owner is struct and given.start in span for owner, given in self._given)
+        return any(0 <= start - field.offset < field.size for start in struct.given[::2])
 
+    @compiled
     def restore_given(self) -> None:
         """What the user set wins over what `load` took from the packet."""
-        for struct, span in self._given:
-            struct.storage[span] = struct.template[span]
+        struct: GuestStruct | None = self.struct
+        while struct is not None:
+            for n in range(0, len(struct.given), 2):
+                start, end = struct.given[n], struct.given[n + 1]
+                struct.storage[start:end] = struct.template[start:end]
+            struct = struct.following
 
     def make_templates(self, given: Mapping[str, Any]) -> None:
-        self._given.clear()
         for name, struct in self._structs.items():
-            struct.template[:] = bytes(len(struct.template))
+            struct.template[:], struct.given = bytes(len(struct.template)), array(u32, 0)
             if name in self.struct.layout.fields:
                 self._set(name, struct.address)
         for path, value in self.defaults_for_program().items():
@@ -156,18 +146,18 @@ class StructContext(ProgramContext):
         for path, value in given.items():
             if (name := layout[path].name) in self.pointers:
                 raise UsageError(f"{name} points into the input, so it cannot be set")
-            self._given.append(self._set(name, value))
+            self._set(name, value, is_given=True)
         for own, attached in self.mirrors.items():
             source, copy = (own, attached) if self.is_given(own) else (attached, own)
             struct, field = self._locate(source)
-            place = self._set(copy, field.read(struct.template))
-            if self.is_given(source):
-                self._given.append(place)
+            self._set(copy, field.read(struct.template), is_given=self.is_given(source))
 
-    def _set(self, path: str, value: object) -> tuple[GuestStruct, slice]:
+    def _set(self, path: str, value: object, *, is_given: bool = False) -> None:
         struct, field = self._locate(path)
         field.write(struct.template, value)
-        return struct, field.span
+        if is_given:
+            struct.given = grown(struct.given, u32, len(struct.given) + 2)
+            struct.given[-2], struct.given[-1] = field.span.start, field.span.stop
 
     def _locate(self, path: str) -> tuple[GuestStruct, Field]:
         prefix, _, name = path.rpartition(".")
@@ -189,10 +179,6 @@ class PacketContext(StructContext):
     """A context with a packet, of which programs may see only the first part directly."""
 
     takes_packets, default_frame = True, ProgramContext.default_frame
-
-    def data(self) -> memoryview:
-        """The whole packet from `data` on, with the fragments that only helpers reach."""
-        return self.packet.window()
 
     def headers(self) -> tuple[memoryview, ...]:
         """The linear part from the link header on, then from the network header on."""

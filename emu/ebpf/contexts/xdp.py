@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from emu.ebpf.contexts.structs import HiddenNumber, PacketContext, Shape
+from emu.ebpf.contexts.structs import PacketContext, Shape
 from emu.ebpf.runtime.fields import Layout
-from emu.ebpf.runtime.invocation import Entry, Invocation, NativeLayout
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes
 from emu.errors import InputError
+from emu.jit import compiled, u32
 
 PAGE = 4096
 HEADROOM = 256
@@ -36,14 +36,7 @@ class Xdp(PacketContext):
     shape = Shape(XDP_MD, XDP_MD.size)
     defaults: ClassVar = {"ingress_ifindex": 1}
     pointers = ("data", "data_end")
-    fragment_bytes = HiddenNumber(-2)
-
-    def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
-        super().__init__(memory, run, entry)
-        self._words = self.struct.words
-        self.native_layout = NativeLayout(
-            range(_LINEAR + 1), HEADROOM, self.struct.space, self.struct.template, (4 * _DATA_END,)
-        )
+    fragment_bytes: u32
 
     def make_templates(self, given: Mapping[str, Any]) -> None:
         super().make_templates(given)
@@ -51,31 +44,34 @@ class Xdp(PacketContext):
         words[_DATA] = start + metadata_size(words[_DATA_META])
         words[_DATA_END] = words[_DATA_META] = start
 
-    def load(self, frame: bytes) -> None:
-        self.struct.reset()
+    @compiled
+    def load(self, frame: Bytes) -> None:
+        super().load(frame)
         self.packet.load(frame, HEADROOM)
-        if len(frame) > _LINEAR:
-            self.place(HEADROOM, self.metadata, _LINEAR, len(frame) - _LINEAR)
-        else:
-            self._words[_DATA_END] += len(frame)
+        linear = min(len(frame), _LINEAR)
+        self.place(HEADROOM, self.metadata, linear, len(frame) - linear)
 
     @property
+    @compiled
     def metadata(self) -> int:
-        return self._words[_DATA] - self.packet.address
+        return self.struct.words[_DATA] - self.packet.address
 
+    @compiled
     def place(self, start: int, metadata: int, size: int, fragment_bytes: int) -> None:
         """Show `size` bytes from `start` of the page, of which the first are `metadata`."""
-        packet, words = self.packet, self._words
+        packet, words = self.packet, self.struct.words
         packet.move(start, size)
         words[_DATA], words[_DATA_END] = packet.address + metadata, packet.address + size
         self.fragment_bytes = fragment_bytes
 
+    @compiled
     def data(self) -> memoryview:
         return self._with_metadata()[self.metadata :]
 
     def output(self) -> bytes:
         return self._with_metadata().tobytes()
 
+    @compiled
     def _with_metadata(self) -> memoryview:
         packet = self.packet
         start = packet.start

@@ -2,13 +2,11 @@
 
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.executor import Guest
-from emu.ebpf.engine.plan import Segment
 from emu.ebpf.engine.probing import Lazy, Moment, Prober
 from emu.ebpf.helpers.registry import Model
 from emu.ebpf.isa.decoder import REGISTERS, Decoded
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import SLOT, Kind
-from emu.ebpf.maps.base import Map
+from emu.ebpf.isa.table import SLOT
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import Phase
 from emu.errors import Fault
@@ -24,8 +22,6 @@ def _raise_fault(reason: str, kind: str) -> None:
 
 
 class Calls:
-    segment: Segment = ()  # the one being translated
-
     def __init__(self, guest: Guest, emitter: Emitter, prober: Prober) -> None:
         self._guest, self._host, self._emit, self._prober = (guest, guest.calls, emitter, prober)
 
@@ -113,18 +109,9 @@ class Calls:
         args = [emit.get(register) for register in REGISTERS[1 : 1 + model.arguments]]
         if model.needs_position:
             self._prober.publish_position()
-        emit.set("r0", emit.call_helper(model, args, self._map_in_r1()))
+        emit.set("r0", emit.ask_host(model.function, args))
         if model.needs_position:
             emit.set("n", emit.cell(cells.COUNT))  # a callback may have run
-
-    def _map_in_r1(self) -> Map | None:
-        """A guess, since a tool may change r1: the tier checks it as the call is made."""
-        for earlier in reversed(self.segment[:-1]):
-            if "r1" in earlier.writes:
-                operation = self._guest.programs.operation(earlier)
-                is_constant = operation.form.kind is Kind.CONSTANT
-                return self._guest.maps.get(operation.imm) if is_constant else None
-        return None
 
     def _tail_call(self, ins: Instruction, moment: Moment) -> None:
         emit = self._emit

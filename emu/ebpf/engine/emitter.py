@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from emu.ebpf.engine.plan import Bump
-from emu.ebpf.helpers.registry import Model
-from emu.ebpf.maps.base import Map
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
 
@@ -105,11 +103,7 @@ class Emitter(ABC):
 
     @abstractmethod
     def ask_host(self, function: Callable[..., int], args: Sequence[Value | Object]) -> Value:
-        """Call Python for an integer, which wraps to 64 bits."""
-
-    def call_helper(self, model: Model, args: Sequence[Value], known_map: Map | None) -> Value:
-        """A tier may have a faster way, above all when it knows the map in r1."""
-        return self.ask_host(model.function, args)
+        """Call a function for an integer, which wraps to 64 bits."""
 
     @abstractmethod
     def resolve(self, pc: Value) -> Value:

@@ -1,20 +1,19 @@
 """A tier, as the kernel sees it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from emu.ebpf.engine.plan import Plan
 from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import Helpers
-from emu.ebpf.maps.base import Handles
 from emu.ebpf.model.memory import KernelMemory
 from emu.ebpf.runtime.cells import Phase
-from emu.ebpf.runtime.invocation import Invocation, ProgramContext
+from emu.ebpf.runtime.invocation import Invocation, Tier
 from emu.ebpf.runtime.live_context import LiveContext
 from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.programs import Programs
 from emu.instrument.image import Instruction
+from emu.jit.language.marks import Function
 from emu.loaders.capture.packets import PacketBatch
 
 Report = Callable[[Sequence[int], Sequence[int]], object]
@@ -26,14 +25,13 @@ class Guest(NamedTuple):
     memory: Memory
     run: Invocation
     programs: Programs
-    maps: Handles
     helpers: Helpers
     calls: HostCalls
     live_context: LiveContext
     kernel_memory: KernelMemory
 
 
-class Executor(ABC):
+class Executor(Tier):
     """Translates routines as they are first called, and runs them."""
 
     drives = False  # whether it has `drive`
@@ -44,22 +42,11 @@ class Executor(ABC):
     def unreached(self, ins: Instruction, phase: Phase) -> int:
         return self.plan.unreached(ins, phase)
 
-    @abstractmethod
-    def call(self, pc: int, arguments: Sequence[int], depth: int, count: int) -> tuple[int, int]:
-        """Run a routine with r1-r5 and the count so far, and return r0 and the new count.
+    def quickest(self, function: Function) -> Function:
+        """A record's method, as Python should call it on this tier."""
+        return function
 
-        When it raises, the abort cells say where the run was.
-        """
-
-    def drive(
-        self,
-        pc: int,
-        context: ProgramContext,
-        batch: PacketBatch,
-        repeat: int,
-        owed: int,
-        report: Report,
-    ) -> None:
+    def drive(self, pc: int, batch: PacketBatch, repeat: int, owed: int, report: Report) -> None:
         """Run the loaded input `owed` more times, then a whole batch.
 
         `report` gets the counts and values of the invocations that finish.

@@ -71,7 +71,6 @@ class Translator:
             counts = (count for _, count in self._plan.segment_counts(segment))
             for bump in self._plan.bumps(segment[0].pc, counts):
                 emit.bump(bump)
-        self._calls.segment = segment
         for ins in segment:
             if ins.pc in links.unresolved:
                 self._calls.fault(ins, links.unresolved[ins.pc], "relocation")

@@ -6,11 +6,13 @@ from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.data import KCONFIG
+from emu.jit import compiled
 
 
 @helper(
     "bpf_ktime_get_ns", "bpf_ktime_get_boot_ns", "bpf_ktime_get_coarse_ns", "bpf_ktime_get_tai_ns"
 )
+@compiled
 def ktime(clock: Clock) -> int:
     return clock.now
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from emu.ebpf.kernel.kernel import Kernel
-from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.runtime.snapshot import Snapshot
 from emu.errors import UsageError
 
@@ -41,9 +40,6 @@ class History:
             self._as_made[kind].restore()
         saved.state.restore()
         kernel.memory.views.clear()
-        for map_ in kernel.maps.by_handle.values():
-            if isinstance(map_, KeyedMap):
-                map_.forget_lookups()
         if kernel.linking is not saved.linking:
             kernel.discard_code()
             kernel.linking = saved.linking

@@ -66,7 +66,7 @@ class Runner:
 
         self._reset()
         try:
-            tier.drive(routine.pc, self._run.context, *inputs, report)
+            tier.drive(routine.pc, *inputs, report)
         except BaseException as error:
             return self._end_early(tier, Run(self._watchers.invocations, routine.name), error)
         return None
@@ -75,7 +75,7 @@ class Runner:
         self, usual: Executor, routine: Routine, inputs: Inputs, shows_packets: bool
     ) -> Run | None:
         watchers, state, context, run = self._watchers, self._cells, self._run.context, None
-        for repeats in self._load_each(inputs):
+        for repeats in self._load_each(usual, inputs):
             for _ in range(repeats):
                 index = watchers.invocations
                 run = Run(index, routine.name, context.output() if shows_packets else None)
@@ -84,12 +84,13 @@ class Runner:
                 self._run.tier = tier
                 watchers.start(run)
                 self._reset()
-                arguments = (state[cells.ARGUMENT_1], state[cells.ARGUMENT_2], 0, 0, 0)
                 try:
-                    count = 0
-                    for pc, given in self._timers.due() if self._maps.has_timers else ():
-                        count = tier.call(pc, given, 0, count)[1]
-                    value, run.instructions = tier.call(routine.pc, arguments, 0, count)
+                    state[cells.COUNT], call = 0, tier.quickest(tier.call)
+                    for callback in self._timers.due() if self._maps.has_timers else ():
+                        call(*callback, 0, 0, 0)
+                    first, second = state[cells.ARGUMENT_1], state[cells.ARGUMENT_2]
+                    value = call(routine.pc, first, second, 0, 0, 0, 0)
+                    run.instructions = state[cells.COUNT]
                 except BaseException as error:
                     return self._end_early(tier, run, error)
                 state[cells.INVOCATION] += 1
@@ -103,12 +104,13 @@ class Runner:
                 self.on_result(run)
         return run
 
-    def _load_each(self, inputs: Inputs) -> Iterator[int]:
+    def _load_each(self, tier: Executor, inputs: Inputs) -> Iterator[int]:
         """Yields how often each input is to run."""
         if inputs.owed:
             yield inputs.owed
+        load = tier.quickest(self._run.context.load)
         for self._cells[cells.CLOCK], frame in inputs.batch.frames():
-            self._run.context.load(frame)
+            load(frame)
             yield inputs.repeat
 
     def _reset(self) -> None:

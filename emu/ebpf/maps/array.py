@@ -3,21 +3,24 @@
 from collections.abc import Iterator
 
 from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, Definition, KeyedMap, index_of, key_at
-from emu.ebpf.maps.lookup_cache import LookupCache
+from emu.ebpf.maps.entries import Entries
 from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL
-from emu.ebpf.runtime.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Memory, Space
+from emu.ebpf.runtime.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Bytes, Memory, Space
+from emu.jit import compiled
 
 _MOST_DENSE_BYTES = 32 << 20
 _SCAN_BYTES = 4096
 
 
 class Array(KeyedMap):
-    """A small one is one space that native code indexes. A large one makes values on first use."""
+    """A small one is one space. A large one makes values on first use."""
+
+    _dense: Space | None
+    _touched: Entries
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
-        self._touched: dict[int, int] = {}
-        self._dense: Space | None = None
+        self._touched = Entries(4)
         count = self.max_entries
         if count <= MAX_OBJECTS_IN_SPACE and count * self.value_size <= _MOST_DENSE_BYTES:
             self._dense = self._memory.allocate(
@@ -27,19 +30,24 @@ class Array(KeyedMap):
                 writable=self._writable,
             )
 
-    def lookup(self, key: bytes) -> int:
-        index = int.from_bytes(key, "little")
-        if index >= self.max_entries:
+    @compiled
+    def lookup(self, key: Bytes) -> int:
+        if (index := index_of(key)) >= self.max_entries:
             return 0
-        if self._dense:
-            return self._dense.first | index << INDEX_SHIFT
-        if index not in self._touched:
-            self._touched[index] = address = self._slab.take()
-            if self.opaque:
-                self._keys_by_address[address] = key
-        return self._touched[index]
+        if self._dense is None:
+            return self._touch(key)
+        return self._dense.first | index << INDEX_SHIFT
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
+    @compiled(inline=False)
+    def _touch(self, key: Bytes) -> int:
+        if not (address := self._touched.address(key)):
+            self._touched.add(key, address := self._slab.take())
+            if self._keeps_keys:
+                self._keep_key(address, key)
+        return address
+
+    @compiled
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
         if flags & ~LOCK > EXIST:
             return -EINVAL
         if not (address := self.lookup(key)):
@@ -51,19 +59,21 @@ class Array(KeyedMap):
         self._write(address, key, value)
         return 0
 
-    def delete(self, key: bytes) -> int:
+    @compiled
+    def delete(self, key: Bytes) -> int:
         return -EINVAL
 
-    def value(self, key: bytes) -> bytes | None:
-        if (index := index_of(key)) >= self.max_entries:
+    def value(self, key: Bytes) -> bytes | None:
+        if index_of(key) >= self.max_entries:
             return None
-        if self._dense or index in self._touched:
+        if self._dense or self._touched.address(key):
             return self._read(self.lookup(key))
         return bytes(self.value_size)
 
     def keys(self) -> list[bytes]:
         zeros = bytes(self.value_size)
-        indexes = _maybe_written(self._dense) if self._dense else sorted(self._touched)
+        touched = sorted(index_of(key) for _, key, _ in self._touched)
+        indexes = _maybe_written(self._dense) if self._dense else touched
         return [key for key in map(key_at, indexes) if self.value(key) != zeros]
 
     def walk(self) -> Iterator[tuple[bytes, int]]:
@@ -82,9 +92,6 @@ class Array(KeyedMap):
         if self._dense is None:
             return super().has_value_at(address)
         return address == self._dense.address(address >> INDEX_SHIFT)
-
-    def native_lookup(self) -> Space | LookupCache | None:
-        return self._dense or super().native_lookup()
 
 
 def _maybe_written(values: Space) -> Iterator[int]:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from emu.ebpf.maps.flags import BASIC, POSSIBLE_CPUS, RDONLY_PROG
-from emu.ebpf.maps.lookup_cache import MAX_CACHED_KEY_BYTES, LookupCache
 from emu.ebpf.maps.opaque import SPIN_LOCK, opaque_fields
-from emu.ebpf.maps.slab import Slab, backing
+from emu.ebpf.maps.slab import Slab
 from emu.ebpf.runtime.code import Code
-from emu.ebpf.runtime.memory import Memory, Space
+from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.errors import Fault
+from emu.jit import Array, Record, array, compiled, u8, u32, u64, virtual
 from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 
 ANY, NOEXIST, EXIST, LOCK = 0, 1, 2, 4  # the flags of an update
+LOOKUP, UPDATE, DELETE = 1, 2, 4  # the three general helpers
 
 _BYTES_TO_TRACK_AN_ENTRY = 256
 
@@ -49,39 +49,47 @@ class Definition(NamedTuple):
     template: Definition | None = None  # of its inner maps
 
 
-class Map:
+class Map(Record):
     """Methods answer as the helpers do: an address or 0, and 0 or a negative error number.
 
     A type with no model is of this class alone.
     """
+
+    handle: u64
+    key_size: u64
+    value_size: u64
+    max_entries: u64
+    flags: u32
+    calls: u8  # the general helpers that a program may use on it
+    _memory: Memory
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         self._memory = memory
         self.spec, self.kind, self.handle, self.btf, self.origin, self.template = definition
         self.name, self.max_entries = self.spec.name, self.spec.max_entries
         self.key_size, self.value_size = self.spec.key_size, self.spec.value_size
+        self.flags, names = self.spec.flags, ("lookup", "update", "delete")
+        self.calls = sum(1 << bit for bit, name in enumerate(names) if name in self.kind.calls)
 
     @property
     def keyed_part(self) -> Map:
         """What the user's updates and deletes go to."""
         return self
 
+    @compiled
     def check_writable(self) -> None:
         """By a program; the user may always write."""
-        if self.spec.flags & RDONLY_PROG:
+        if self.flags & RDONLY_PROG:
             raise Fault(f"map {self.name} is read-only (BPF_F_RDONLY_PROG)", kind="helper")
 
-    def native_lookup(self) -> Space | LookupCache | None:
-        """How native code may look up: by index in a space, through a cache, or not at all.
 
-        From then on, a map that gives a cache must tell it whenever `lookup` would change.
-        """
-        return None
-
-
-class KeyedMap(Map, ABC):
+class KeyedMap(Map):
     values_are_writable = True
-    transient = ("_cache",)  # compiled code points into it
+    _slab: Slab
+    _opaque_spans: Array[u32]  # the start and the end of each
+    _has_lock: bool
+    _keeps_keys: bool
+    _has_copies: bool
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
@@ -95,31 +103,37 @@ class KeyedMap(Map, ABC):
             writable=self._writable,
             overhead=_BYTES_TO_TRACK_AN_ENTRY + self.key_size,
         )
-        self._cache: LookupCache | None = None
-        self._keys_by_address: dict[int, bytes] = {}  # kept only if there are opaque fields
+        self._opaque_spans = array(u32, 2 * len(self.opaque))
+        for n, (_, start, end) in enumerate(self.opaque):
+            self._opaque_spans[2 * n], self._opaque_spans[2 * n + 1] = start, end
+        self._keeps_keys = any(field.kind != SPIN_LOCK for field in self.opaque)
+        self._keys_by_address: dict[int, bytes] = {}
         self._on_other_cpus: dict[tuple[int, int], int] = {}
 
-    @abstractmethod
-    def lookup(self, key: bytes) -> int:
+    @virtual
+    def lookup(self, key: Bytes) -> int:
         """What a program gets."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def update(self, key: bytes, value: bytes, flags: int) -> int: ...
+    @virtual
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
+        raise NotImplementedError
 
-    @abstractmethod
-    def delete(self, key: bytes) -> int: ...
+    @virtual
+    def delete(self, key: Bytes) -> int:
+        raise NotImplementedError
 
-    @abstractmethod
-    def value(self, key: bytes) -> bytes | None:
+    def value(self, key: Bytes) -> bytes | None:
         """What the user gets. It changes nothing."""
+        raise NotImplementedError
 
-    @abstractmethod
     def keys(self) -> list[bytes]:
         """Without those of an array's all-zero values."""
+        raise NotImplementedError
 
-    @abstractmethod
     def walk(self) -> Iterator[tuple[bytes, int]]:
         """Each key and its value's address. The map may change on the way."""
+        raise NotImplementedError
 
     def __len__(self) -> int:
         return len(self.keys())
@@ -127,9 +141,11 @@ class KeyedMap(Map, ABC):
     def __bool__(self) -> bool:
         return True
 
-    def update_from(self, key: bytes, pointer: int, flags: int) -> int:
+    @virtual
+    @compiled
+    def update_from(self, key: Bytes, pointer: int, flags: int) -> int:
         """A program's update."""
-        return self.update(key, self._memory.read(pointer, self.value_size), flags)
+        return self.update(key, self._memory.view(pointer, self.value_size), flags)
 
     def entries(self) -> Iterator[tuple[bytes, bytes]]:
         return ((key, self.value(key) or b"") for key in self.keys())
@@ -139,7 +155,7 @@ class KeyedMap(Map, ABC):
             self.delete(key)
 
     def key_of(self, address: int) -> bytes | None:
-        """Of a value that has opaque fields."""
+        """Of a value that has a timer or kernel pointers."""
         return self._keys_by_address.get(address)
 
     def has_value_at(self, address: int) -> bool:
@@ -155,53 +171,56 @@ class KeyedMap(Map, ABC):
         if not address or not cpu:
             return address
         if (address, cpu) not in self._on_other_cpus:
+            self._has_copies = True
             self._on_other_cpus[address, cpu] = self._slab.take_with(bytes(self.value_size))
         return self._on_other_cpus[address, cpu]
 
-    def native_lookup(self) -> Space | LookupCache | None:
-        cacheable = self.key_size <= MAX_CACHED_KEY_BYTES and "lookup" in self.kind.calls
-        if self._cache is None and cacheable:
-            self._cache = LookupCache(self.key_size)
-        return self._cache
-
-    def forget_lookups(self) -> None:
-        if self._cache:
-            self._cache.forget_all()
-
     def _read(self, address: int) -> bytes:
-        value = backing(self._memory, address, self.value_size)
-        if not self.opaque:
-            return value.tobytes()
-        return bytes(self._blank_opaque(memoryview(bytearray(value))))
-
-    def _write(self, address: int, key: bytes, value: bytes) -> None:
-        """This also cancels the old value's timer and lets go of its kernel pointers."""
-        target = backing(self._memory, address, self.value_size)
-        target[:] = value
+        value = self._memory.backing(address)
         if self.opaque:
-            self._blank_opaque(target)
-            self._keys_by_address[address] = key
+            self._blank_opaque(value := memoryview(bytearray(value)))
+        return value.tobytes()
 
+    @compiled
+    def _write(self, address: int, key: Bytes, value: Bytes) -> None:
+        """This also cancels the old value's timer and lets go of its kernel pointers."""
+        if self._keeps_keys:
+            self._keep_key(address, key)
+        target = self._memory.backing(address)
+        target[:] = value
+        if self._opaque_spans:
+            self._blank_opaque(target)
+
+    @compiled
     def _retire(self, address: int) -> None:
         """The value has left the map, though a program may still read it."""
-        if self.opaque:
-            self._blank_opaque(backing(self._memory, address, self.value_size))
-            self._keys_by_address.pop(address, None)
-        for cpu in range(1, POSSIBLE_CPUS) if self._on_other_cpus else ():
+        if self._opaque_spans:
+            self._blank_opaque(self._memory.backing(address))
+        if self._keeps_keys or self._has_copies:
+            self._forget(address)
+
+    @compiled(inline=False)
+    def _blank_opaque(self, value: memoryview) -> None:
+        spans = self._opaque_spans
+        for n in range(0, len(spans), 2):
+            value[spans[n] : spans[n + 1]] = bytes(spans[n + 1] - spans[n])
+
+    def _keep_key(self, address: int, key: Bytes) -> None:
+        self._keys_by_address[address] = bytes(key)
+
+    def _forget(self, address: int) -> None:
+        self._keys_by_address.pop(address, None)
+        for cpu in range(1, POSSIBLE_CPUS):
             if copy := self._on_other_cpus.pop((address, cpu), 0):
                 self._slab.free(copy)
-
-    def _blank_opaque(self, value: memoryview) -> memoryview:
-        for _, start, end in self.opaque:
-            value[start:end] = bytes(end - start)
-        return value
 
 
 class Handles(dict[int, Map]):
     """A kernel's maps, by the handles that programs hold."""
 
 
-def index_of(key: bytes) -> int:
+@compiled
+def index_of(key: Bytes) -> int:
     return int.from_bytes(key, "little")
 
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emu.ebpf.maps.base import Definition, Handles, Map
-from emu.ebpf.maps.slab import Slab, backing
+from emu.ebpf.maps.slab import Slab
 from emu.ebpf.maps.slots import Slots
 from emu.ebpf.runtime.errno import E2BIG, ENOENT, ENOSPC
 from emu.ebpf.runtime.invocation import Invocation
@@ -102,7 +102,7 @@ class Reservations:
         if (reserved := self.by_address.pop(record, None)) is None:
             raise Fault(f"{record:#x} is not a reserved record of a ring buffer", kind="helper")
         if not discard:
-            data = backing(self._memory, record, reserved.size).tobytes()
+            data = self._memory.backing(record)[: reserved.size].tobytes()
             reserved.buffer.send(Event(reserved.position, data))
         reserved.slab.free(record)
 

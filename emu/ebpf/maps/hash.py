@@ -3,64 +3,71 @@
 from collections.abc import Iterator
 
 from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, Definition, KeyedMap
+from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.flags import NO_PREALLOC
 from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL, ENOENT
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
+from emu.jit import compiled, load, store, u64
 
 
 class Hash(KeyedMap):
     """An update makes a new value, so a pointer to the old one goes on showing the old one."""
 
-    when_full = -E2BIG
+    when_full: int = -E2BIG
+    _entries: Entries
+    _updates_in_place: bool
+    _spare: u64  # Linux sets one value aside, so that a full map can still be updated
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
-        self._addresses: dict[bytes, int] = {}
+        self._entries = Entries(self.key_size)
         self._updates_in_place = self.kind.per_cpu
-        self._spare = 0  # Linux sets one value aside, so that a full map can still be updated
 
-    def lookup(self, key: bytes) -> int:
-        return self._addresses.get(key, 0)
+    @compiled
+    def lookup(self, key: Bytes) -> int:
+        return self._entries.address(key)
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
-        old = self._addresses.get(key)
-        if flags and (refusal := self._refusal(flags, old is not None)):
+    @compiled
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
+        row = self._entries.find(key)
+        if flags and (refusal := self._refusal(flags, len(row) > 0)):
             return refusal
-        if old is None:
-            if len(self._addresses) >= self.max_entries:
+        if not row:
+            if self._entries.size >= self.max_entries:
                 return self.when_full
-            address = self._slab.take()
+            self._entries.add(key, address := self._slab.take())
         elif self._updates_in_place or flags & LOCK:
-            self._write(old, key, value)
-            return 0
+            address = load(row, 0, 8)
         else:
-            address = self._replace(old)
+            store(row, 0, 8, address := self._replace(load(row, 0, 8)))
         self._write(address, key, value)
-        self._addresses[key] = address
-        self._changed(key)
         return 0
 
-    def delete(self, key: bytes) -> int:
-        if not (address := self._addresses.pop(key, 0)):
+    @compiled
+    def delete(self, key: Bytes) -> int:
+        if not (address := self._entries.remove(key)):
             return -ENOENT
         self._retire(address)
         self._slab.free(address)
-        self._changed(key)
         return 0
 
-    def value(self, key: bytes) -> bytes | None:
-        address = self._addresses.get(key)
+    def value(self, key: Bytes) -> bytes | None:
+        address = self._entries.address(key)
         return self._read(address) if address else None
 
     def keys(self) -> list[bytes]:
-        return list(self._addresses)
+        return [key for _, key, _ in self._entries]
+
+    def entries(self) -> Iterator[tuple[bytes, bytes]]:
+        return ((key, self._read(address)) for address, key, _ in self._entries)
 
     def walk(self) -> Iterator[tuple[bytes, int]]:
-        return ((key, self._addresses[key]) for key in self.keys() if key in self._addresses)
+        return ((key, at) for _, key, _ in self._entries if (at := self._entries.address(key)))
 
     def __len__(self) -> int:
-        return len(self._addresses)
+        return self._entries.size
 
+    @compiled
     def _refusal(self, flags: int, exists: bool) -> int:
         if flags & ~LOCK > EXIST or (flags & LOCK and not self._has_lock):
             return -EINVAL
@@ -68,15 +75,12 @@ class Hash(KeyedMap):
             return -EEXIST if flags & NOEXIST else 0
         return -ENOENT if flags & EXIST else 0
 
+    @compiled
     def _replace(self, old: int) -> int:
         self._retire(old)
-        if self.spec.flags & NO_PREALLOC:
+        if self.flags & NO_PREALLOC:
             address = self._slab.take()
             self._slab.free(old)
         else:
             address, self._spare = self._spare or self._slab.take(), old
         return address
-
-    def _changed(self, key: bytes) -> None:
-        if self._cache:
-            self._cache.forget(key)

@@ -1,68 +1,95 @@
 """Longest-prefix match."""
 
+from collections.abc import Iterator
+
 from emu.ebpf.maps.base import EXIST, Definition
+from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.hash import Hash
-from emu.ebpf.runtime.errno import EINVAL, ENOENT, ENOSPC
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.errno import EINVAL, ENOSPC
+from emu.ebpf.runtime.memory import Bytes, Memory
+from emu.jit import Array, array, compiled, load, store, u8, u32, u64
 
 
 class LpmTrie(Hash):
-    """One table for each prefix length in use, so a lookup does not slow as entries are added.
+    """A lookup tries each prefix length in use, so it does not slow as entries are added.
 
-    Bits past the prefix do not tell keys apart, but an entry keeps the ones it was last given.
+    Bits past the prefix do not tell keys apart, so rows are found with those cleared. A row's spare
+    bytes have the key as it was last given.
     """
 
     when_full = -ENOSPC
+    _counts: Array[u32]  # of entries, by length
+    _in_use: Array[u64]  # a bit for each length
+    _cleared: memoryview
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
-        self._bits = 8 * (self.key_size - 4)
-        self._keys_by_length: dict[int, dict[int, bytes]] = {}  # the longest first
+        self._entries, bits = Entries(self.key_size, self.key_size), 8 * (self.key_size - 4)
+        self._counts, self._in_use = array(u32, bits + 1), array(u64, bits // 64 + 1)
+        self._cleared = array(u8, self.key_size)
 
-    def lookup(self, key: bytes) -> int:
-        most, data = int.from_bytes(key[:4], "little"), int.from_bytes(key[4:], "big")
-        if most <= (bits := self._bits):
-            for length, keys in self._keys_by_length.items():
-                if length <= most and (found := keys.get(data >> bits - length)):
-                    return self._addresses[found]
+    @compiled
+    def lookup(self, key: Bytes) -> int:
+        if (most := load(key, 0, 4)) >= len(self._counts):
+            return 0
+        for word in range(most >> 6, -1, -1):
+            lengths = self._in_use[word] & (2 << min(most - 64 * word, 63)) - 1
+            while lengths:
+                bit = lengths.bit_length() - 1
+                if address := self._entries.address(self._prefix(key, 64 * word + bit)):
+                    return address
+                lengths ^= 1 << bit
         return 0
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
-        if flags > EXIST or not (place := self._place(key)):
+    @compiled
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
+        if flags > EXIST or (length := load(key, 0, 4)) >= len(self._counts):
             return -EINVAL
-        length, prefix = place
-        stored = self._keys_by_length.get(length, {}).get(prefix)
-        if refusal := super().update(stored or key, value, flags):
+        prefix, entries, before = self._prefix(key, length), self._entries, self._entries.size
+        if refusal := super().update(prefix, value, flags):
             return refusal
-        if stored:
-            self._addresses[key] = self._addresses.pop(stored)
-        if length not in self._keys_by_length:
-            tables = [*self._keys_by_length.items(), (length, {})]
-            self._keys_by_length = dict(sorted(tables, key=lambda table: -table[0]))
-        self._keys_by_length[length][prefix] = key
+        is_new = entries.size > before
+        row = (
+            entries.row(entries.used - 1) if is_new else entries.add(prefix, entries.remove(prefix))
+        )
+        row[-len(key) :] = key
+        self._count(length, is_new)
         return 0
 
-    def delete(self, key: bytes) -> int:
-        if not (place := self._place(key)):
+    @compiled
+    def delete(self, key: Bytes) -> int:
+        if (length := load(key, 0, 4)) >= len(self._counts):
             return -EINVAL
-        length, prefix = place
-        keys = self._keys_by_length.get(length, {})
-        if not (stored := keys.pop(prefix, None)):
-            return -ENOENT
-        if not keys:
-            del self._keys_by_length[length]
-        return super().delete(stored)
+        if not (refusal := super().delete(self._prefix(key, length))):
+            self._count(length, -1)
+        return refusal
 
-    def value(self, key: bytes) -> bytes | None:
-        address = self._addresses.get(key) or self.lookup(key)
-        return self._read(address) if address else None
+    def value(self, key: Bytes) -> bytes | None:
+        return self._read(address) if (address := self.lookup(key)) else None
 
-    def _place(self, key: bytes) -> tuple[int, int] | None:
-        """The prefix's length and bits."""
-        length = int.from_bytes(key[:4], "little")
-        if length > self._bits:
-            return None
-        return length, int.from_bytes(key[4:], "big") >> self._bits - length
+    def keys(self) -> list[bytes]:
+        return [key for _, _, key in self._entries]
 
-    def _changed(self, key: bytes) -> None:
-        self.forget_lookups()
+    def entries(self) -> Iterator[tuple[bytes, bytes]]:
+        return ((key, self._read(address)) for address, _, key in self._entries)
+
+    def walk(self) -> Iterator[tuple[bytes, int]]:
+        return (
+            (key, at) for _, short, key in self._entries if (at := self._entries.address(short))
+        )
+
+    @compiled
+    def _prefix(self, key: Bytes, length: int) -> memoryview:
+        cleared, end = self._cleared, 4 + (length >> 3)
+        cleared[:] = key
+        store(cleared, 0, 4, length)
+        if end < len(cleared):
+            cleared[end] &= 0xFF00 >> (length & 7)
+            cleared[end + 1 :] = bytes(len(cleared) - end - 1)
+        return cleared
+
+    @compiled
+    def _count(self, length: int, change: int) -> None:
+        self._counts[length] += change
+        others = self._in_use[length >> 6] & ~(1 << (length & 63))
+        self._in_use[length >> 6] = others | (self._counts[length] > 0) << (length & 63)

@@ -5,197 +5,212 @@ a hot list: a marked one moves to the hot list, an unmarked one drifts back, and
 unmarked cold ones are evicted, a batch at a time and so before the map is full.
 """
 
-from collections import OrderedDict
-from itertools import islice
-
 from emu.ebpf.maps.base import EXIST, Definition
+from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.flags import NO_COMMON_LRU, POSSIBLE_CPUS
 from emu.ebpf.maps.hash import Hash
 from emu.ebpf.runtime.errno import EINVAL, ENOENT
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
+from emu.jit import Array, Record, array, compiled, grown, load, store, u8, u32, u64
 
 # The most entries that one pass looks at, or frees.
 _SHARED_BATCH, _PER_CPU_BATCH = 128, 4
+# With shared lists, a CPU claims a batch of free entries, and lists them when it runs out.
+_COLD, _HOT, _FREE, _CLAIMED, _UNLISTED, _LISTS = range(6)
 
 
-class _Entry:
-    __slots__ = ("address", "key", "marked", "newer", "older")
+class _Lists(Record):
+    """Nodes are numbers. Each list is a ring through the node with the list's own number."""
 
-    def __init__(self, address: int) -> None:
-        self.address, self.key, self.marked = address, b"", False
-        self.newer = self.older = self
+    count: u64
+    hand: u64  # where the last sweep of the cold list stopped
+    sizes: Array[u64]
+    newer: Array[u32]
+    older: Array[u32]
+    home: memoryview  # the list that a node is on
+    marks: memoryview
+    addresses: Array[u64]
+    keys: memoryview
+    _key_size: u64
+
+    def __init__(self, key_size: int) -> None:
+        self._key_size, self.count, self.sizes = key_size, _LISTS, array(u64, _LISTS)
+        self._enlarge()
+        for ends in range(_LISTS):
+            self.newer[ends] = self.older[ends] = ends
+
+    @compiled
+    def make(self, address: int, home: int) -> int:
+        if (node := self.count) == len(self.marks):
+            self._enlarge()
+        self.count, self.addresses[node] = node + 1, address
+        self._add(node, home)
+        return node
+
+    @compiled
+    def move(self, node: int, home: int) -> int:
+        """It becomes the newest there."""
+        newer, older = self.newer[node], self.older[node]
+        if node == self.hand:
+            self.hand = newer
+        self.older[newer], self.newer[older] = older, newer
+        self.sizes[self.home[node]] -= 1
+        self._add(node, home)
+        return node
+
+    @compiled
+    def relist(self, node: int) -> None:
+        """On the list that its mark earns it, which uses the mark up."""
+        self.move(node, _HOT if self.marks[node] else _COLD)
+        self.marks[node] = 0
+
+    @compiled
+    def key(self, node: int) -> memoryview:
+        return self.keys[node * self._key_size : (node + 1) * self._key_size]
+
+    @compiled
+    def _add(self, node: int, home: int) -> None:
+        last = self.older[home]
+        self.newer[node], self.older[node], self.home[node] = home, last, home
+        self.newer[last] = self.older[home] = node
+        self.sizes[home] += 1
+
+    def _enlarge(self) -> None:
+        count = 4 * self.count
+        self.newer, self.older = grown(self.newer, u32, count), grown(self.older, u32, count)
+        self.home, self.marks = grown(self.home, u8, count), grown(self.marks, u8, count)
+        self.addresses = grown(self.addresses, u64, count)
+        self.keys = grown(self.keys, u8, count * self._key_size)
 
 
-class _ColdList:
-    """A ring, with a hand that sweeps from old to new and remembers where it stopped."""
-
-    def __init__(self) -> None:
-        self._hand = self._ends = _Entry(0)
-        self.size = 0
-
-    def add(self, entry: _Entry) -> None:
-        entry.newer, entry.older = self._ends, self._ends.older
-        entry.newer.older = entry.older.newer = entry
-        self.size += 1
-
-    def remove(self, entry: _Entry) -> None:
-        if entry is self._hand:
-            self._hand = entry.newer
-        entry.newer.older, entry.older.newer = entry.older, entry.newer
-        self.size -= 1
-
-    def oldest(self) -> _Entry:
-        return self._ends.newer
-
-    def sweep(self, count: int) -> list[_Entry]:
-        """The marked ones among the next `count`."""
-        marked, hand = [], self._hand
-        for _ in range(min(count, self.size)):
-            if hand is self._ends:
-                hand = hand.newer
-            if hand.marked:
-                marked.append(hand)
-            hand = hand.newer
-        self._hand = hand
-        return marked
+@compiled
+def _node_of(row: memoryview) -> int:
+    """0 for no row."""
+    return load(row, len(row) - 4, 4) if row else 0
 
 
 class LruHash(Hash):
-    """Native code caches a lookup only while its entry is marked, so it need not mark again."""
+    _lists: _Lists
+    _shared: bool
+    _unmade: u64
+    _scan: u64
+    _batch: u64
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
-        self._shared = not self.spec.flags & NO_COMMON_LRU
+        self._entries, self._lists = Entries(self.key_size, 4), _Lists(self.key_size)
+        self._shared = not self.flags & NO_COMMON_LRU
         if self._shared:
             self._unmade, self._scan = self.max_entries, _SHARED_BATCH
             self._batch = max(1, min(self.max_entries // POSSIBLE_CPUS // 2, _SHARED_BATCH))
         else:
             self._unmade = -(-self.max_entries // POSSIBLE_CPUS)
             self._scan = self._batch = _PER_CPU_BATCH
-        self._entries: dict[bytes, _Entry] = {}
-        self._cold = _ColdList()
-        self._hot: OrderedDict[_Entry, None] = OrderedDict()
-        self._free: list[_Entry] = []
-        # With shared lists, a CPU claims a batch of free entries and lists them when it runs out.
-        self._claimed: list[_Entry] = []
-        self._unlisted: dict[_Entry, None] = {}
 
-    def lookup(self, key: bytes) -> int:
-        if (entry := self._entries.get(key)) is None:
+    @compiled
+    def lookup(self, key: Bytes) -> int:
+        if not (row := self._entries.find(key)):
             return 0
-        entry.marked = True
-        return entry.address
+        self._lists.marks[_node_of(row)] = 1
+        return load(row, 0, 8)
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
+    @compiled
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
         if flags > EXIST:
             return -EINVAL
         # Room is made first, even for an update that then fails, and may evict this very key.
-        new = None if self._updates_in_place and flags == EXIST else self._obtain()
-        old = self._entries.get(key)
-        refusal = flags and self._refusal(flags, old is not None)
+        lists, new = self._lists, 0 if self._updates_in_place and flags == EXIST else self._obtain()
+        old = _node_of(row := self._entries.find(key))
+        refusal = flags and self._refusal(flags, old != 0)
         if new and not refusal and not (old and self._updates_in_place):
-            self._write(new.address, key, value)
-            new.key, new.marked = key, old is not None
-            self._entries[key], self._addresses[key] = new, new.address
-            self._changed(key)
+            address, lists.marks[new] = lists.addresses[new], int(old != 0)
+            lists.key(new)[:] = key
+            row = row or self._entries.add(key, address)
+            store(row, 0, 8, address)
+            store(row, len(row) - 4, 4, new)
+            self._write(address, key, value)
             new = old
         elif old and not refusal:
-            old.marked = True
-            self._write(old.address, key, value)
+            lists.marks[old] = 1
+            self._write(lists.addresses[old], key, value)
         if new:
             self._release(new)
         return refusal
 
-    def delete(self, key: bytes) -> int:
-        if (entry := self._entries.get(key)) is None:
+    @compiled
+    def delete(self, key: Bytes) -> int:
+        if not (node := _node_of(self._entries.find(key))):
             return -ENOENT
-        self._forget(entry)
-        self._release(entry)
+        self._entries.remove(key)
+        self._release(node)
         return 0
 
-    def _obtain(self) -> _Entry:
+    @compiled
+    def _obtain(self) -> int:
+        lists = self._lists
         if self._shared:
-            if not self._claimed:
+            if not lists.sizes[_CLAIMED]:
                 self._claim_batch()
-            entry = self._claimed.pop()
-            self._unlisted[entry] = None
+            node = lists.move(lists.older[_CLAIMED], _UNLISTED)
         else:
             self._age()
-            if not self._free and not self._unmade:
-                self._free = self._evict(self._batch)
-            entry = self._take_free()
-            self._cold.add(entry)
-        entry.marked = False
-        return entry
+            if not lists.sizes[_FREE] and not self._unmade:
+                self._evict(self._batch, _FREE)
+            node = self._take_free(_COLD)
+        lists.marks[node] = 0
+        return node
 
-    def _release(self, entry: _Entry) -> None:
-        self._retire(entry.address)
-        if entry in self._unlisted:
-            del self._unlisted[entry]
-            self._claimed.append(entry)
-        else:
-            self._unlist(entry)
-            self._free.append(entry)
+    @compiled
+    def _release(self, node: int) -> None:
+        lists = self._lists
+        self._retire(lists.addresses[node])
+        lists.move(node, _CLAIMED if lists.home[node] == _UNLISTED else _FREE)
 
+    @compiled(inline=False)
     def _claim_batch(self) -> None:
-        for entry in self._unlisted:
-            self._list(entry)
-        self._unlisted.clear()
+        lists = self._lists
+        while lists.sizes[_UNLISTED]:
+            lists.relist(lists.newer[_UNLISTED])
         self._age()
-        available = min(self._batch, len(self._free) + self._unmade)
-        self._claimed = [self._take_free() for _ in range(available)]
+        available = min(self._batch, lists.sizes[_FREE] + self._unmade)
+        for _ in range(available):
+            self._take_free(_CLAIMED)
         if available < self._batch:
-            self._claimed += self._evict(self._batch - available)
+            self._evict(self._batch - available, _CLAIMED)
 
-    def _take_free(self) -> _Entry:
-        if self._free:
-            return self._free.pop()
+    @compiled
+    def _take_free(self, home: int) -> int:
+        if self._lists.sizes[_FREE]:
+            return self._lists.move(self._lists.older[_FREE], home)
         self._unmade -= 1
-        return _Entry(self._slab.take())
+        return self._lists.make(self._slab.take(), home)
 
+    @compiled
     def _age(self) -> None:
-        if self._cold.size < len(self._hot):
-            for entry in list(islice(self._hot, self._scan)):
-                del self._hot[entry]
-                self._list(entry)
-        for entry in self._cold.sweep(self._scan):
-            self._cold.remove(entry)
-            self._list(entry)
+        lists = self._lists
+        if lists.sizes[_COLD] < lists.sizes[_HOT]:
+            for _ in range(min(self._scan, lists.sizes[_HOT])):
+                lists.relist(lists.newer[_HOT])
+        for _ in range(min(self._scan, lists.sizes[_COLD])):
+            node = lists.hand or lists.newer[_COLD]
+            lists.hand = lists.newer[node]
+            if lists.marks[node]:
+                lists.relist(node)
 
-    def _evict(self, wanted: int) -> list[_Entry]:
-        victims: list[_Entry] = []
-        for _ in range(min(self._scan, self._cold.size)):
-            self._cold.remove(entry := self._cold.oldest())
-            if entry.marked:
-                self._list(entry)
+    @compiled
+    def _evict(self, wanted: int, home: int) -> None:
+        lists, evicted = self._lists, 0
+        for _ in range(min(self._scan, lists.sizes[_COLD])):
+            if lists.marks[node := lists.newer[_COLD]]:
+                lists.relist(node)
                 continue
-            victims.append(entry)
-            if len(victims) == wanted:
-                break
-        if not victims and (self._cold.size or self._hot):
-            victims = [self._cold.oldest() if self._cold.size else next(iter(self._hot))]
-            self._unlist(victims[0])
-        for entry in victims:
-            self._forget(entry)
-            self._retire(entry.address)
-        return victims
+            self._expel(node, home)
+            if (evicted := evicted + 1) == wanted:
+                return
+        if not evicted and (lists.sizes[_COLD] or lists.sizes[_HOT]):
+            self._expel(lists.newer[_COLD if lists.sizes[_COLD] else _HOT], home)
 
-    def _list(self, entry: _Entry) -> None:
-        """As the newest of the list that its mark earns it, which uses the mark up."""
-        if entry.marked:
-            entry.marked = False
-            self._hot[entry] = None
-            self._changed(entry.key)
-        else:
-            self._cold.add(entry)
-
-    def _unlist(self, entry: _Entry) -> None:
-        if entry in self._hot:
-            del self._hot[entry]
-        else:
-            self._cold.remove(entry)
-
-    def _forget(self, entry: _Entry) -> None:
-        del self._entries[entry.key], self._addresses[entry.key]
-        if entry.marked:
-            self._changed(entry.key)
+    @compiled
+    def _expel(self, node: int, home: int) -> None:
+        self._retire(self._entries.remove(self._lists.key(node)))
+        self._lists.move(node, home)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from emu.ebpf.maps.base import ANY, EXIST, Definition, Map
 from emu.ebpf.maps.jhash import jhash
 from emu.ebpf.runtime.errno import E2BIG, EINVAL
-from emu.ebpf.runtime.memory import Memory, zeroed
+from emu.ebpf.runtime.memory import Memory
+from emu.jit import array, u8
 
 _BYTES_TO_TRACK_A_VALUE = 48
 _DEFAULT_HASHES = 5
@@ -63,7 +64,7 @@ class BloomFilter(Map):
         wanted = self.max_entries * self._hashes // 5 * 7  # 7/5 stands for 1/ln 2
         self._mask = (1 << min(32, max(6, (wanted - 1).bit_length()))) - 1
         memory.charge(self._mask // 8 + 1, f"map {self.name}")
-        self._bits = zeroed(self._mask // 8 + 1)
+        self._bits = array(u8, self._mask // 8 + 1)
 
     def push(self, value: bytes, flags: int) -> int:
         if flags != ANY:

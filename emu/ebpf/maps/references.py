@@ -5,8 +5,9 @@ from emu.ebpf.maps.base import Definition, Handles, Map, index_of
 from emu.ebpf.maps.flags import INNER_MAP
 from emu.ebpf.maps.slots import Slots
 from emu.ebpf.runtime.errno import EINVAL
-from emu.ebpf.runtime.memory import SPACE_SHIFT, Memory
+from emu.ebpf.runtime.memory import SPACE_SHIFT, Bytes, Memory
 from emu.ebpf.runtime.programs import Programs
+from emu.jit import compiled
 
 
 class ProgramArray(Slots):
@@ -15,18 +16,11 @@ class ProgramArray(Slots):
     def __init__(self, memory: Memory, programs: Programs, definition: Definition) -> None:
         super().__init__(memory, definition)
         self._routines = programs.routines
-        self.pcs: dict[int, int] = {}
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
         if index_of(value) not in self._routines:
             return -EINVAL
-        if not (refusal := super().update(key, value, flags)):
-            self.pcs[index_of(key)] = index_of(value)
-        return refusal
-
-    def delete(self, key: bytes) -> int:
-        self.pcs.pop(index_of(key), None)
-        return super().delete(key)
+        return super().update(key, value, flags)
 
 
 class MapOfMaps(Slots):
@@ -36,10 +30,11 @@ class MapOfMaps(Slots):
         super().__init__(memory, definition)
         self._handles = handles
 
-    def lookup(self, key: bytes) -> int:
-        return index_of(self.value(key) or b"") << SPACE_SHIFT
+    @compiled
+    def lookup(self, key: Bytes) -> int:
+        return max(self.number_of(key), 0) << SPACE_SHIFT
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
         inner = self._handles.get(index_of(value) << SPACE_SHIFT)
         if inner is None or self.mismatch(inner):
             return -EINVAL

@@ -1,50 +1,59 @@
 """Where maps keep their values."""
 
-from emu.ebpf.runtime.memory import (
-    INDEX_SHIFT,
-    MAX_OBJECTS_IN_SPACE,
-    SPACE_MASK,
-    SPACE_SHIFT,
-    Memory,
-)
+from emu.ebpf.runtime.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Bytes, Memory
+from emu.jit import Array, Record, compiled, grown, u64
 
 _MOST_BYTES_AT_ONCE = 16 << 20
 
 
-class Slab:
+class Slab(Record):
     """Guest objects of one size, made on demand.
 
     As with Linux's allocators, a freed object stays readable, and is the first to be used again.
-    `overhead` is what Python spends on keeping track of each.
+    `overhead` is what keeping track of each is charged at. It also decides their addresses.
     """
+
+    _memory: Memory
+    _next: u64  # from here on, so many addresses have never been used
+    _unused: u64
+    _freed: Array[u64]
+    _freed_count: u64
 
     def __init__(
         self, memory: Memory, name: str, size: int, *, writable: bool = True, overhead: int = 64
     ) -> None:
         self._memory, self._name, self._size = memory, name, size
         self._writable, self._overhead = writable, overhead
-        self._next = self._end = 0  # the addresses that have never been used
         self._batch = 4
         self._firsts: list[int] = []  # of each space
-        self._freed: list[int] = []
 
+    @compiled
     def take(self) -> int:
         """The address of an object, which holds zeros unless it was used before."""
-        if self._freed:
-            return self._freed.pop()
-        if self._next == self._end:
+        if self._freed_count:
+            self._freed_count -= 1
+            return self._freed[self._freed_count]
+        if not self._unused:
             self._grow()
         address = self._next
-        self._next += 1 << INDEX_SHIFT
+        self._next, self._unused = address + (1 << INDEX_SHIFT), self._unused - 1
         return address
 
-    def take_with(self, content: bytes) -> int:
+    @compiled
+    def take_with(self, content: Bytes) -> int:
         address = self.take()
-        backing(self._memory, address, len(content))[:] = content
+        self._memory.backing(address)[: len(content)] = content
         return address
 
+    @compiled
     def free(self, address: int) -> None:
-        self._freed.append(address)
+        if self._freed_count == len(self._freed):
+            self._enlarge()
+        self._freed[self._freed_count] = address
+        self._freed_count += 1
+
+    def _enlarge(self) -> None:
+        self._freed = grown(self._freed, u64, 2 * len(self._freed) + 8)
 
     def has_object_at(self, address: int) -> bool:
         return address & (1 << INDEX_SHIFT) - 1 in self._firsts
@@ -55,11 +64,4 @@ class Slab:
         self._memory.charge(count * self._overhead, self._name)
         space = self._memory.allocate(self._name, self._size, count, writable=self._writable)
         self._firsts.append(space.first)
-        self._next, self._end = space.first, space.address(count)
-
-
-def backing(memory: Memory, address: int, size: int) -> memoryview:
-    """The start of an object that emu made. It can be written even if programs may not."""
-    space = memory.spaces[address >> SPACE_SHIFT & SPACE_MASK]
-    start = (address >> INDEX_SHIFT) * space.stride
-    return space.storage[start : start + size]
+        self._next, self._unused = space.first, count

@@ -1,10 +1,11 @@
 """Values that belong to a task, inode, socket or cgroup."""
 
 from emu.ebpf.maps.base import ANY, Definition
+from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.hash import Hash
 from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import EINVAL
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
 
 
 class LocalStorage(Hash):
@@ -13,6 +14,7 @@ class LocalStorage(Hash):
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
         self.key_size, self.max_entries = 8, 1 << 32
+        self._entries = Entries(8)
         self._occupants: dict[int, bytes] = {}
 
     def succeed(self, address: int, key: bytes) -> None:
@@ -31,16 +33,16 @@ class CgroupStorage(Hash):
         self._key = ROOT_CGROUP.to_bytes(self.key_size, "little")
         self.clear()
 
-    def lookup(self, key: bytes = b"") -> int:
+    def lookup(self, key: Bytes = b"") -> int:
         return super().lookup(self._key)
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
         return super().update(self._key, value, flags)
 
-    def delete(self, key: bytes) -> int:
+    def delete(self, key: Bytes) -> int:
         return -EINVAL
 
-    def value(self, key: bytes) -> bytes | None:
+    def value(self, key: Bytes) -> bytes | None:
         return super().value(self._key)
 
     def clear(self) -> None:

@@ -6,13 +6,15 @@ from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
 from emu.ebpf.maps import kinds
-from emu.ebpf.maps.base import Definition, Handles, KeyedMap, Map
+from emu.ebpf.maps.base import LOOKUP, Definition, Handles, KeyedMap, Map
 from emu.ebpf.maps.opaque import TIMER
 from emu.ebpf.runtime.code import Code
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import SPACE_MASK, SPACE_SHIFT, Memory
 from emu.ebpf.runtime.output import Output
 from emu.ebpf.runtime.parts import Parts
 from emu.errors import Fault
+from emu.jit import Array, Record, array, compiled, u64
+from emu.jit.language.raw import address_of, record_at
 from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
@@ -22,15 +24,15 @@ if TYPE_CHECKING:
 SomeMap = TypeVar("SomeMap", bound=Map)
 
 
-class MapTable:
+class MapTable(Record):
+    _records: Array[u64]  # the address of each map, by the space of its handle
+
     def __init__(self, parts: Parts, memory: Memory, output: Output, handles: Handles) -> None:
         self._make, self._memory, self._output = parts.make, memory, output
         self.by_handle = handles
         self.by_name: dict[str, Map] = {}
         self.declared: list[Map] = []  # all but the inner maps that the user has made
-        self.for_lookup = _Permitted(self, "lookup")
-        self.for_update = _Permitted(self, "update")
-        self.for_delete = _Permitted(self, "delete")
+        self._records = array(u64, SPACE_MASK + 1)
         self.is_shown = self.has_timers = False
 
     def create(
@@ -53,6 +55,7 @@ class MapTable:
         handle = self._memory.allocate(f"map {spec.name} itself", 0).first
         map_ = self._make(kind.model or Map, Definition(spec, kind, handle, btf, origin, template))
         self.by_handle[handle] = self.by_name[spec.name] = map_
+        self._records[handle >> SPACE_SHIFT] = address_of(map_)
         self.declared += [map_] * is_declared
         if isinstance(map_, KeyedMap) and any(field.kind == TIMER for field in map_.opaque):
             self.has_timers = True
@@ -62,12 +65,23 @@ class MapTable:
         names = (f"{stem}#{n}" if n > 1 else stem for n in count(1))
         return next(name for name in names if name not in self.by_name)
 
+    @compiled(inline=True)
     def at(self, handle: int, kind: type[SomeMap] | tuple[type[SomeMap], ...]) -> SomeMap:
         """The map that a helper was passed."""
-        map_ = self.by_handle.get(handle)
-        if isinstance(map_, kind):
-            return map_
-        raise self.misuse(handle)
+        map_ = record_at(Map, self._records[handle >> SPACE_SHIFT & SPACE_MASK])
+        if not isinstance(map_, kind) or map_.handle != handle:
+            raise self.misuse(handle)
+        return map_
+
+    @compiled(inline=True)
+    def keyed(self, handle: int, call: int) -> KeyedMap:
+        """For one of the three general helpers, which only maps with keys allow."""
+        map_ = record_at(KeyedMap, self._records[handle >> SPACE_SHIFT & SPACE_MASK])
+        if map_ is None or map_.handle != handle or not map_.calls & call:
+            raise self.misuse(handle)
+        if call != LOOKUP:
+            map_.check_writable()
+        return map_
 
     def misuse(self, handle: int) -> Fault:
         """For a helper that cannot take this map."""
@@ -75,19 +89,3 @@ class MapTable:
             return Fault(f"{handle:#x} is not a map", kind="helper")
         why = "this helper does not take" if map_.kind.model else "has no model"
         return Fault(f"map {map_.name} is of type {map_.kind.name}, which {why}", kind="helper")
-
-
-class _Permitted(dict[int, KeyedMap]):
-    """By handle, the maps on which programs may make one of the general calls."""
-
-    def __init__(self, table: MapTable, call: str) -> None:
-        self._table, self._call = table, call
-
-    def __missing__(self, handle: int) -> KeyedMap:
-        map_ = self._table.by_handle.get(handle)
-        if not isinstance(map_, KeyedMap) or self._call not in map_.kind.calls:
-            raise self._table.misuse(handle)
-        if self._call != "lookup":
-            map_.check_writable()
-        self[handle] = map_
-        return map_

@@ -11,7 +11,7 @@ from emu.ebpf.maps.base import Definition, index_of
 from emu.ebpf.maps.slab import Slab
 from emu.ebpf.maps.slots import Slots
 from emu.ebpf.runtime.errno import EINVAL, ENOENT
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
 
 _BPF_SOCK_BYTES = 80
 
@@ -19,7 +19,7 @@ _BPF_SOCK_BYTES = 80
 class DeviceMap(Slots):
     """A value starts with an ifindex."""
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
         if index_of(value[:4]) or not self.has_slot(key):
             return super().update(key, value, flags)
         if "hash" in self.kind.name:
@@ -47,21 +47,21 @@ class SocketMap(Slots):
         super().__init__(memory, definition)
         self._sockets = sockets
 
-    def update(self, key: bytes, value: bytes, flags: int) -> int:
+    def update(self, key: Bytes, value: Bytes, flags: int) -> int:
         self._sockets.address_of(index_of(value))  # so that no other socket gets this number
         return super().update(key, value, flags)
 
-    def lookup(self, key: bytes) -> int:
+    def lookup(self, key: Bytes) -> int:
         value = self.value(key)
         return 0 if value is None else self._sockets.address_of(index_of(value))
 
-    def update_from(self, key: bytes, pointer: int, flags: int) -> int:
+    def update_from(self, key: Bytes, pointer: int, flags: int) -> int:
         """A program stores the socket that it points to."""
         self._memory.read(pointer, 1)
         value = self._sockets.number_of(pointer).to_bytes(8, "little")[: self.value_size]
         return self.update(key, value, flags)
 
-    def delete(self, key: bytes) -> int:
+    def delete(self, key: Bytes) -> int:
         refusal = super().delete(key)
         return -EINVAL if refusal == -ENOENT and self.kind.name == "sockmap" else refusal
 

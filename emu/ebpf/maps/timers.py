@@ -40,7 +40,7 @@ class Timers:
             self._queue = sorted(entry for entry in self._queue if self._is_pending(*entry[1:]))
         heapq.heappush(self._queue, (expiry, timer.start, timer))
 
-    def due(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+    def due(self) -> Iterator[tuple[int, int, int, int]]:
         """The pc and arguments of each callback. A timer that one of them starts has to wait."""
         expired = []
         while self._queue and self._queue[0][0] <= self._clock.now:
@@ -52,7 +52,7 @@ class Timers:
                 timer.start, self.running = None, timer
                 key_address = timer.map.key_slab.take_with(key)
                 try:
-                    yield timer.callback, (timer.map.handle, key_address, value, 0, 0)
+                    yield timer.callback, timer.map.handle, key_address, value
                 finally:
                     timer.map.key_slab.free(key_address)
                     self.running = None

@@ -1,7 +1,8 @@
 """The words of state that generated code and Python share, and how a place in a run is named."""
 
-from array import array
 from enum import IntEnum
+
+from emu.jit import array, u64
 
 MAX_CALL_FRAMES = 8
 MAX_TAIL_CALLS = 33
@@ -66,7 +67,7 @@ class Trap(Exception):
     """Generated code gave up; the abort cells say where, and the phase says why."""
 
 
-def new_cells() -> "array[int]":
-    cells = array("Q", bytes(8 * _TOTAL))
+def new_cells() -> memoryview:
+    cells = array(u64, _TOTAL)
     cells[CALLERS] = NO_RETURN
     return cells

@@ -5,14 +5,14 @@ values of one map or the stack's frames, so running off the end of one never rea
 Space 0 is NULL, and the first sixteen lie below 4 GiB, where 32-bit context fields can point.
 """
 
-import ctypes
-import mmap
 from array import array
 from collections.abc import Callable
-from typing import Any
 
+from emu import jit
 from emu.ebpf.isa.integers import WORD
 from emu.errors import Fault, InputError
+from emu.jit import Array, Record, compiled, u64
+from emu.jit.language.raw import address_of, view_at
 
 SPACE_SHIFT, INDEX_SHIFT = 28, 44
 OFFSET_MASK, SPACE_MASK = (1 << SPACE_SHIFT) - 1, 0xFFFF
@@ -23,76 +23,66 @@ MAX_OBJECTS_IN_SPACE = 1 << 20
 MAX_GUEST_BYTES = 2 << 30
 
 # A row of the table that native code reads. WRITABLE is the size again, or 0 for constants.
-BASE, STRIDE, COUNT, SIZE, WRITABLE = range(5)
+BASE, STRIDE, COUNT, SIZE, WRITABLE, _IS_CACHED = range(6)
 ROW = 8
 
 _NEARBY = 1 << 16
-_NOTHING = memoryview(b"")
 
 Describer = Callable[[int], str]
+Bytes = bytes | memoryview
 
 
-def host_address(buffer: Any) -> int:
-    """Where a writable buffer lies. The caller keeps it alive and never resizes it."""
-    if isinstance(buffer, array):
-        return buffer.buffer_info()[0]
-    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
-
-
-def zeroed(size: int) -> memoryview:
-    """Large blocks cost nothing until they are touched."""
-    if size < 1 << 16:
-        return memoryview(bytearray(size or 1))
-    try:
-        return memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
-    except OSError as error:
-        raise InputError(f"cannot reserve {size:,} bytes for the guest: {error.strerror}") from None
-
-
-class Space:
+class Space(Record):
     """`count` objects of one size. `describe` names the one at an index, for fault messages."""
+
+    number: u64
+    first: u64
+    storage: memoryview
 
     def __init__(self, number: int, describe: Describer, stride: int, count: int) -> None:
         self.number, self.describe, self.stride, self.count = number, describe, stride, count
         self.first = number << SPACE_SHIFT
-        self.storage = zeroed(stride * count)
-        self.host = host_address(self.storage)
+        self.storage = jit.array(jit.u8, stride * count or 1)
 
     def address(self, index: int = 0) -> int:
         return self.first | index << INDEX_SHIFT
 
 
 class _Views(dict[int, memoryview]):
-    """Each object by `address >> SPACE_SHIFT`. No object is an empty view, so any access fails."""
+    """For Python's own accesses: each object by `address >> SPACE_SHIFT`."""
 
-    def __init__(self, table: memoryview, spaces: list[Space]) -> None:
-        self._table, self._spaces = table, spaces
-        self.unstable = -1  # the key of an object that native code is moving
+    def __init__(self, table: memoryview) -> None:
+        self._table = table
 
     def __missing__(self, key: int) -> memoryview:
-        table, number, index = self._table, key & SPACE_MASK, key >> INDEX_SHIFT - SPACE_SHIFT
-        row = number * ROW
-        if not 0 <= index < table[row + COUNT]:
-            return _NOTHING
-        space = self._spaces[number]
-        start = table[row + BASE] - space.host + index * space.stride
-        view = space.storage[start : start + table[row + SIZE]]
-        if not table[row + WRITABLE]:
-            view = view.toreadonly()
-        if key != self.unstable:
+        view, row = _object_at(self._table, key << SPACE_SHIFT), (key & SPACE_MASK) * ROW
+        if view:
             if len(self) >= 1 << 18:
                 self.clear()
-            self[key] = view
+            self[key] = view = view if self._table[row + WRITABLE] else view.toreadonly()
+            self._table[row + _IS_CACHED] = 1
         return view
 
 
-class Memory:
+@compiled(inline=True)
+def _object_at(table: Array[u64], address: int, limit: int = SIZE) -> memoryview:
+    """Where there is no object, an empty view, so that any access fails."""
+    row, index = (address >> SPACE_SHIFT & SPACE_MASK) * ROW, address >> INDEX_SHIFT
+    if not 0 <= index < table[row + COUNT]:
+        return view_at(0, 0)
+    return view_at(table[row + BASE] + index * table[row + STRIDE], table[row + limit])
+
+
+class Memory(Record):
+    """A view that it gives lasts only as long as it does."""
+
+    table: Array[u64]
     transient = ("views",)
 
     def __init__(self) -> None:
-        self.table = zeroed(8 * ROW * (SPACE_MASK + 1)).cast("Q")
+        self.table = jit.array(u64, ROW * (SPACE_MASK + 1))
         self.spaces = [Space(0, lambda index: "NULL", 0, 0)]
-        self.views = _Views(self.table, self.spaces)
+        self.views = _Views(self.table)
         self._charged = 0
 
     def allocate(
@@ -108,8 +98,8 @@ class Memory:
         self.charge(stride * count, describe(0))
         space = Space(len(self.spaces), describe, stride, count)
         self.spaces.append(space)
-        row = space.number * ROW
-        self.table[row : row + 5] = array("Q", (space.host, stride, count, size, size * writable))
+        row, host = space.number * ROW, address_of(space.storage)
+        self.table[row : row + 5] = array("Q", (host, stride, count, size, size * writable))
         return space
 
     def charge(self, size: int, what: str) -> None:
@@ -120,26 +110,38 @@ class Memory:
             )
         self._charged += size
 
+    @compiled
     def set_window(self, space: Space, start: int, size: int) -> None:
         """Show `size` bytes from `start` of a lone writable object's storage, at its address."""
-        assert space.count == 1 and start >= 0 and 0 <= size <= len(space.storage) - start
+        assert start >= 0 and 0 <= size <= len(space.storage) - start
         table, row = self.table, space.number * ROW
-        table[row + BASE] = space.host + start
+        table[row + BASE] = address_of(space.storage) + start
         table[row + SIZE] = table[row + WRITABLE] = size
-        self.views.pop(space.number, None)
+        if table[row + _IS_CACHED]:
+            self._forget_view(space.number)
 
+    def _forget_view(self, number: int) -> None:
+        self.views.pop(number, None)
+        self.table[number * ROW + _IS_CACHED] = 0
+
+    @compiled(inline=True)
     def view(self, address: int, size: int, *, write: bool = False) -> memoryview:
         """The guest's own bytes, or a Fault that explains why it cannot have them."""
-        whole, offset = self.views[address >> SPACE_SHIFT], address & OFFSET_MASK
-        if not size:
-            return memoryview(bytearray())
-        if not 0 < size <= len(whole) - offset or (write and whole.readonly):
+        whole = _object_at(self.table, address, WRITABLE if write else SIZE)
+        offset = address & OFFSET_MASK
+        if size and not 0 < size <= len(whole) - offset:
             raise self.fault(address, size, write)
         return whole[offset : offset + size]
 
+    @compiled
     def rest(self, address: int) -> memoryview:
         """From `address` to the end of its object; empty if there is none."""
-        return self.views[address >> SPACE_SHIFT][address & OFFSET_MASK :]
+        return _object_at(self.table, address)[address & OFFSET_MASK :]
+
+    @compiled
+    def backing(self, address: int) -> memoryview:
+        """An object that emu made. It can be written even if programs may not."""
+        return _object_at(self.table, address)
 
     def read(self, address: int, size: int) -> bytes:
         offset = address & OFFSET_MASK
@@ -148,11 +150,13 @@ class Memory:
             raise self.fault(address, size, False)
         return data
 
-    def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
+    @compiled
+    def write(self, address: int, data: Bytes | bytearray) -> None:
         self.view(address, len(data), write=True)[:] = data
 
+    @compiled
     def read_int(self, address: int, size: int) -> int:
-        return int.from_bytes(self.read(address, size), "little")
+        return int.from_bytes(self.view(address, size), "little")
 
     def write_int(self, address: int, size: int, value: int) -> None:
         self.write(address, (value & (1 << 8 * size) - 1).to_bytes(size, "little"))

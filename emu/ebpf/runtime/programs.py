@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from emu.ebpf.isa.decoder import Decoded
+from emu.ebpf.isa.table import SLOT
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.data import Data
@@ -17,6 +18,7 @@ from emu.ebpf.runtime.pointers import Provenance
 from emu.ebpf.runtime.program_types import TYPES, ProgramType
 from emu.errors import InputError, UsageError
 from emu.instrument.image import Instruction, Routine
+from emu.jit import Record, compiled, grown, u8, u64
 
 if TYPE_CHECKING:
     from emu.loaders.btf.reader import Btf
@@ -49,8 +51,11 @@ class LoadedProgram:
         )
 
 
-class Programs:
+class Programs(Record):
     """Each has its own range of pcs, and a function's address is `code_address` plus its pc."""
+
+    code_address: u64
+    _starts_routine: memoryview  # by slot
 
     def __init__(self, memory: Memory, target_btf: Btf | None) -> None:
         self._memory, self._target_btf = memory, target_btf
@@ -80,7 +85,15 @@ class Programs:
         self.loaded.append(program := LoadedProgram(code, data, links, type))
         self._starts.append(start + code.size)
         self.routines.update((routine.pc, routine) for routine in code.image.routines)
+        self._starts_routine = grown(self._starts_routine, u8, self._starts[-1] // SLOT + 1)
+        for routine in code.image.routines:
+            self._starts_routine[routine.pc // SLOT] = 1
         return program
+
+    @compiled
+    def is_routine(self, pc: int) -> bool:
+        slots = self._starts_routine
+        return not pc % SLOT and 0 <= pc // SLOT < len(slots) and slots[pc // SLOT] != 0
 
     def at(self, pc: int) -> LoadedProgram:
         return self.loaded[bisect_right(self._starts, pc) - 1]

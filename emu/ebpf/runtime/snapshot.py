@@ -14,7 +14,7 @@ from functools import cache
 from random import Random
 from typing import Any
 
-from emu.ebpf.runtime.memory import host_address
+from emu.jit.language.raw import address_of
 
 _STATEFUL = tuple(
     f"emu.ebpf.{folder}." for folder in ("runtime", "maps", "model", "contexts", "helpers", "api")
@@ -123,7 +123,7 @@ def _touched(block: mmap.mmap) -> Iterable[int]:
     offsets = range(0, len(block), len(_ZEROS))
     try:
         with open("/proc/self/pagemap", "rb") as pages:
-            pages.seek(host_address(block) // len(_ZEROS) * 8)
+            pages.seek(address_of(block) // len(_ZEROS) * 8)
             flags = pages.read(8 * len(offsets))[7::8]
     except OSError:  # only Linux tells
         return offsets

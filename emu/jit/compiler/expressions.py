@@ -44,6 +44,7 @@ class Expressions(Values):
         super().__init__(around)
         self.function = function
         self.variables: dict[str, tuple[Kind, Operand]] = {}
+        self.constants: dict[str, Value] = {}  # the classes and such that a caller passed
 
     def declare(self, name: str, kind: Kind) -> None:
         if name not in self.variables:
@@ -51,6 +52,8 @@ class Expressions(Values):
 
     def set_variable(self, name: str, value: Value) -> None:
         """A variable keeps the kind of its first value."""
+        if name in self.constants:
+            raise Unsupported(f"{name} cannot be assigned to")
         kind = natural(value)
         self.declare(name, Reference(kind.target) if isinstance(kind, Reference) else kind)
         kind, slot = self.variables[name]
@@ -81,6 +84,8 @@ class Expressions(Values):
         return constant(node.value)
 
     def _Name(self, node: ast.Name) -> Value:
+        if node.id in self.constants:
+            return self.constants[node.id]
         if node.id in self.variables:
             kind, slot = self.variables[node.id]
             return self.value(kind, self.code.value(f"load {type_of(kind)}, ptr {slot}"))

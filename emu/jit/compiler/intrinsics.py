@@ -5,13 +5,15 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+from emu.jit.compiler import members
 from emu.jit.compiler.numbers import absolute, arithmetic, compare, count_bits, extreme, select
 from emu.jit.compiler.values import Unsupported, Value, Values, constant, natural
 from emu.jit.language import raw, runtime, views
-from emu.jit.language.kinds import BOOL, BYTE, INT, Integer, Reference, View
+from emu.jit.language.kinds import BOOL, BYTE, INT, OBJECT, Integer, Reference, View
+from emu.jit.language.records import Record
 from emu.jit.machine.ir import ANSWER, LIKELY, UNLIKELY, Operand
 
-_LITTLE, _EIGHT = constant("little"), constant(8)
+_LITTLE, _BIG, _EIGHT = constant("little"), constant("big"), constant(8)
 
 
 def item_place(out: Values, view: Value, index: Value) -> tuple[View, Operand]:
@@ -108,7 +110,7 @@ def _width(out: Values, size: Value) -> Integer:
 def _in_order(out: Values, value: Value, width: Integer, order: Value) -> Value:
     if order == _LITTLE:
         return value
-    if order != constant("big"):
+    if order != _BIG:
         raise Unsupported('the order must be "little" or "big"')
     swapped = out.number(out.code.value(f"call i64 @llvm.bswap.i64(i64 {out.word(value)})"))
     return arithmetic(out, ast.RShift, swapped, constant(64 - width.bits))
@@ -163,9 +165,40 @@ def _cast(out: Values, view: Value, format_: Value) -> Value:
     return out.view(start, out.word(count), kind._replace(item=item))
 
 
+def _at(out: Values, kind: Value, address: Value) -> Value:
+    return Value(Reference(kind.of), out.pointer(address))
+
+
 def _on(out: Values, struct: Value, view: Value) -> Value:
     size = out.scope.look("attribute", struct.of, "SIZE")
     return Value(Reference(struct.of), _bytes_at(out, view, constant(0), size)[1])
+
+
+def _from_bytes(out: Values, int_: Value, data: Value, order: Value = _BIG) -> Value:
+    if int_ != constant(int) or order not in (_LITTLE, _BIG):
+        raise Unsupported('int.from_bytes takes bytes, and "little" or "big"')
+    return out.run("from_bytes", data, constant(order == _BIG))
+
+
+def _is_instance(out: Values, record: Value, wanted: Value) -> Value:
+    kind, code = natural(record), out.code
+    if (
+        not isinstance(kind, Reference)
+        or not issubclass(kind.target, Record)
+        or not isinstance(wanted.of, type)
+    ):
+        raise Unsupported("isinstance takes a record and one class")
+    holds, pointer = code.slot("i1"), out.operand(record, kind)
+    code.do(f"store i1 0, ptr {holds}")
+    with code.when(code.value(f"icmp ne ptr {pointer}, null")):
+        classes = (
+            members.read_member(out, record, "_class"),
+            out.address(out.operand(wanted, OBJECT)),
+        )
+        code.do(f"store i1 1, ptr {holds}")
+        with code.when(compare(out, "ne", *classes)):
+            code.do(f"store i1 {out.truth(out.run('PyType_IsSubtype', *classes))}, ptr {holds}")
+    return Value(BOOL, code.value(f"load i1, ptr {holds}"))
 
 
 FUNCTIONS: dict[Any, Callable[..., Value | None]] = {
@@ -177,6 +210,7 @@ FUNCTIONS: dict[Any, Callable[..., Value | None]] = {
         lambda a, b: extreme(out, "smax", a, b), (first, second, *more)
     ),
     abs: absolute,
+    isinstance: _is_instance,
     int: lambda out, value: Value(INT, out.operand(value, INT)),
     bool: lambda out, value: Value(BOOL, out.truth(value)),
     bytearray: _scratch,
@@ -189,15 +223,17 @@ FUNCTIONS: dict[Any, Callable[..., Value | None]] = {
     raw.poke: lambda out, at, value, size=_EIGHT: out.write(
         out.pointer(at), _width(out, size), value
     ),
+    raw.record_at: _at,
     raw.call: _call,
     runtime.pending: lambda out: out.code.jump(out.on_failure),
 }
-# Of numbers, of views, and of the classes of records and structs.
+# Of numbers, of views, and of the classes of structs.
 METHODS: dict[str, Callable[..., Value | None]] = {
     "bit_length": lambda out, value: count_bits(out, "bit_length", value),
     "bit_count": lambda out, value: count_bits(out, "bit_count", value),
+    "from_bytes": _from_bytes,
     "cast": _cast,
     "toreadonly": lambda out, view: Value(out.opened(view)[0]._replace(writable=False), view.of),
-    "at": lambda out, flat, address: Value(Reference(flat.of), out.pointer(address)),
+    "at": _at,
     "on": _on,
 }

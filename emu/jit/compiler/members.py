@@ -45,7 +45,7 @@ def call_method(
     if not isinstance(method, FunctionType):
         raise Unsupported(f"{kind.target.__name__} has no method {name}")
     record = _existing(out, owner)
-    virtual = out.scope.look("attribute", kind.target, "methods")
+    virtual = out.scope.look("attribute", kind.target, "_methods_")
     if kind.exact or virtual is MISSING or name not in virtual:
         if kind.exact or marks.compiled:
             return call_function(out, method, [owner, *given], keywords, kind)

@@ -11,6 +11,7 @@ from emu.jit.compiler.values import VIEW, Unsupported, Value, Values, constant, 
 from emu.jit.language.kinds import (
     CONSTANT,
     NONE,
+    OBJECT,
     WORD,
     CompileError,
     Kind,
@@ -36,7 +37,13 @@ class Body(Expressions):
 
     def translate(self, source: ast.FunctionDef, arguments: Sequence[Value]) -> Value:
         names, kinds, result, _ = self._signature
+        if result == OBJECT and (classes := [a.of for a in arguments if isinstance(a.of, type)]):
+            result = kind_of(classes[0])  # it gives what it is asked for: `type[T] -> T`
+            self._signature = self._signature._replace(result=result)
         for name, kind, argument in zip(names, kinds, arguments, strict=True):
+            if kind == OBJECT and argument.kind == CONSTANT:
+                self.constants[name] = argument
+                continue
             self.declare(name, kind)
             self.code.do(f"store {self.typed(argument, kind)}, ptr {self.variables[name][1]}")
         self.run_all(source.body)
@@ -47,7 +54,10 @@ class Body(Expressions):
         self.code.block(self._returned)
         return self.value(result, self.code.value(f"load {type_of(result)}, ptr {self._result}"))
 
-    def run_all(self, statements: Sequence[ast.stmt]) -> None:
+    def run_all(self, statements: Sequence[ast.stmt], given: ast.expr | None = None) -> None:
+        """`given` holds at the start. What `isinstance` has shown lasts to the end."""
+        before = dict(self.variables)
+        self._narrow(given)
         for statement in statements:
             try:
                 if (method := getattr(self, f"_{type(statement).__name__}", None)) is None:
@@ -56,6 +66,17 @@ class Body(Expressions):
             except Unsupported as why:
                 where = f"{self.function.__code__.co_filename}:{statement.lineno}"
                 raise CompileError(f"{where}: in {self.function.__name__}: {why}") from None
+        self.variables |= before
+
+    def _narrow(self, test: ast.expr | None, holds: bool = True) -> None:
+        match test:
+            case ast.UnaryOp(ast.Not(), inner):
+                self._narrow(inner, not holds)
+            case ast.BoolOp(op, parts) if isinstance(op, ast.And) == holds:
+                for part in parts:
+                    self._narrow(part, holds)
+            case ast.Call(ast.Name("isinstance"), [ast.Name(name), kind]) if holds:
+                self.variables[name] = kind_of(self.evaluate(kind).of), self.variables[name][1]
 
     def _Pass(self, node: ast.stmt) -> None:
         pass
@@ -136,9 +157,11 @@ class Body(Expressions):
     def _If(self, node: ast.If) -> None:
         done = self.code.fresh("fi")
         with self.code.when(self.condition(node.test)):
-            self.run_all(node.body)
+            self.run_all(node.body, node.test)
             self.code.jump(done)
-        self.run_all(node.orelse)
+        self.run_all(node.orelse, ast.UnaryOp(ast.Not(), node.test))
+        if isinstance(node.body[-1], (*_LEAVING, ast.Raise)) and not node.orelse:
+            self._narrow(node.test, holds=False)
         self.code.block(done)
 
     def _While(self, node: ast.While) -> None:
@@ -213,7 +236,7 @@ class Body(Expressions):
         """The statement itself runs as Python, given the variables that it names."""
         if node.exc is None:
             raise Unsupported("a bare raise must end `except BaseException`")
-        outer = {*self.variables, *self.function.__code__.co_freevars}
+        outer = {*self.variables, *self.constants, *self.function.__code__.co_freevars}
         names = sorted({n.id for n in ast.walk(node) if isinstance(n, ast.Name)} & outer)
         tree = ast.parse(f"def {self.function.__name__}({', '.join(names)}): pass")
         tree.body[0].body = [node]  # type: ignore[attr-defined]

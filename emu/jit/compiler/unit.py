@@ -46,7 +46,7 @@ class Unit:
         try:
             if way_in.isdigit():
                 assert owner and exact
-                name = self.scope.look("attribute", owner, "methods")[int(way_in)]
+                name = self.scope.look("attribute", owner, "_methods_")[int(way_in)]
                 declared = members.first_declared(out, owner, name)
                 declared = declared._replace(parameters=(exact, *declared.parameters[1:]))
                 head = _exact_entry(out, declared, "entry", call)

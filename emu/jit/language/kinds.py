@@ -105,7 +105,10 @@ def kind_of(annotation: object, *namespaces: dict[str, Any]) -> Kind:
         return Group(tuple(parts))
     if isinstance(annotation, UnionType) and len(parts) == 1 and isinstance(parts[0], Reference):
         return parts[0]
-    if isinstance(annotation, UnionType) and {*get_args(annotation)} == {bytes, memoryview}:
+    if isinstance(annotation, UnionType) and {*get_args(annotation)} - {bytearray} == {
+        bytes,
+        memoryview,
+    }:
         return _PLAIN[bytes]
     return next((kind for plain, kind in _PLAIN.items() if plain is annotation), OBJECT)
 

@@ -3,15 +3,19 @@
 import ctypes
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from emu.jit.language.kinds import NONE, Integer, signature_of
 from emu.jit.language.marks import Function
 from emu.jit.language.records import Struct as Struct
 from emu.jit.language.views import address_of as address_of
 
+SomeRecord = TypeVar("SomeRecord")
+
 _FIRST = 8  # a buffer cannot start at NULL
-_EVERYTHING = memoryview((ctypes.c_uint8 * (1 << 60)).from_address(_FIRST)).cast("B")
+_EVERYTHING: memoryview = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_ssize_t] * 3)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)(_FIRST, 1 << 60, 0x200)  # writable
 
 
 def view_at(address: int, size: int) -> memoryview:
@@ -24,6 +28,12 @@ def peek(address: int, size: int = 8) -> int:
 
 def poke(address: int, value: int, size: int = 8) -> None:
     view_at(address, size)[:] = (value & (1 << 8 * size) - 1).to_bytes(size, "little")
+
+
+def record_at(kind: type[SomeRecord], address: int) -> SomeRecord | None:
+    """The living record that `address_of` gave this for; None for 0."""
+    held: Any = ctypes.py_object.from_address(address)
+    return held.value if address else None
 
 
 def call(address: int, *words: int) -> int:

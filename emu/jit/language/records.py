@@ -52,15 +52,15 @@ def _pointer(name: str, target: Any) -> property:
 
 
 class _LaidOut(type(ctypes.Structure)):  # type: ignore[misc]
-    methods: tuple[str, ...]
+    _methods_: tuple[str, ...]
 
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
         where = sys._getframe(1)
         names = where.f_globals, {**where.f_locals, name: cls}
-        inherited, is_record = getattr(cls, "layout", {}), hasattr(cls, "methods")
-        cls.blanks = dict(getattr(cls, "blanks", {}))
-        cls.defaults = dict(getattr(cls, "defaults", {}))
+        inherited, is_record = getattr(cls, "_layout_", {}), hasattr(cls, "_methods_")
+        cls._blanks_ = dict(getattr(cls, "_blanks_", {}))
+        cls._defaults_ = dict(getattr(cls, "_defaults_", {}))
         slots, kinds = [], {}
         for field, hint in cls.__annotations__.items():
             kind = kind_of(hint, *names)
@@ -70,42 +70,48 @@ class _LaidOut(type(ctypes.Structure)):  # type: ignore[misc]
                 kind = kind._replace(bits=min(kind.bits, 64))
                 slots.append((field, kind.c_type))
             elif is_record:
-                cls.blanks[field] = array(kind.item, 0) if isinstance(kind, View) else None
+                cls._blanks_[field] = array(kind.item, 0) if isinstance(kind, View) else None
                 slots.append((f"_{field}_words", ctypes.c_uint64 * 2))
             else:
                 assert isinstance(kind, Reference), "a struct holds no views"
                 slots.append((f"_{field}_words", ctypes.c_uint64))
             kinds[field] = kind
         for field in namespace.keys() & {*kinds, *inherited}:
-            cls.defaults[field] = namespace[field]
+            cls._defaults_[field] = namespace[field]
             delattr(cls, field)
-        cls._fields_, cls.layout = slots, dict(inherited)
+        cls._fields_, cls._layout_ = slots, dict(inherited)
         for (field, kind), (slot, _) in zip(kinds.items(), slots, strict=True):
-            cls.layout[field] = Field(getattr(cls, slot).offset, kind)
+            cls._layout_[field] = Field(getattr(cls, slot).offset, kind)
             if not isinstance(kind, Integer):
                 link = _Link(field, kind) if is_record else _pointer(field, kind[0])
                 setattr(cls, field, link)
-        cls.SIZE = ctypes.sizeof(cls)
         if is_record:
             cls._list_methods(namespace)
+        else:
+            cls.SIZE = ctypes.sizeof(cls)
 
     def _list_methods(cls, namespace: dict[str, Any]) -> None:
-        for name in namespace.keys() - set(cls.methods):
+        for base in cls.__bases__[1:]:
+            known = {*cls.__bases__[0]._layout_, *cls._methods_}
+            if {*getattr(base, "_layout_", ()), *getattr(base, "_methods_", ())} - known:
+                raise CompileError(
+                    f"{cls.__name__}: only its first base can add fields or virtual methods"
+                )
+        for name in namespace.keys() - set(cls._methods_):
             if any(marks_of(vars(base).get(name)).compiled for base in cls.__mro__[1:]):
                 raise CompileError(f"{cls.__name__} overrides {name}, which is not marked virtual")
-        own = (n for n, v in namespace.items() if marks_of(v).virtual and n not in cls.methods)
-        cls.methods = (*cls.methods, *own)
-        cls.method_table = (ctypes.c_uint64 * len(cls.methods))()  # filled as they are called
+        own = (n for n, v in namespace.items() if marks_of(v).virtual and n not in cls._methods_)
+        cls._methods_ = (*cls._methods_, *own)
+        cls._method_table_ = (ctypes.c_uint64 * len(cls._methods_))()  # filled as they are called
 
 
 if TYPE_CHECKING:  # which would let a ctypes structure have any attribute
 
     class Flat:
-        SIZE: ClassVar[int]
-        layout: ClassVar[dict[str, Field]]
-        blanks: ClassVar[dict[str, object]]
-        defaults: ClassVar[dict[str, object]]
-        method_table: ClassVar[Any]
+        _layout_: ClassVar[dict[str, Field]]
+        _blanks_: ClassVar[dict[str, object]]
+        _defaults_: ClassVar[dict[str, object]]
+        _method_table_: ClassVar[Any]
 else:
     Flat = _LaidOut("Flat", (ctypes.Structure,), {})
 
@@ -113,8 +119,10 @@ else:
 class Struct(Flat):
     """Numbers and pointers to structs, as C lays them out. Nothing keeps a pointer valid."""
 
+    SIZE: ClassVar[int]
+
     def __init__(self, **fields: object) -> None:
-        for name, value in (self.defaults | fields).items():
+        for name, value in (self._defaults_ | fields).items():
             setattr(self, name, value)
 
     def __eq__(self, other: object) -> bool:
@@ -139,15 +147,17 @@ class Record(Flat):
     A number wraps to its field's width. Only plain Python may replace an array or a record.
     """
 
-    methods: ClassVar[tuple[str, ...]] = ()  # the virtual ones
+    _methods_: ClassVar[tuple[str, ...]] = ()  # the virtual ones
     _object: int
     _method_table: int
+    _class: int
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         record = super().__new__(cls)
-        record._object, record._method_table = id(record), ctypes.addressof(cls.method_table)
-        record.__dict__.update(cls.blanks)
-        for name, value in cls.defaults.items():
+        record._object, record._method_table = id(record), ctypes.addressof(cls._method_table_)
+        record._class = id(cls)
+        record.__dict__.update(cls._blanks_)
+        for name, value in cls._defaults_.items():
             setattr(record, name, value)
         return record
 
@@ -155,8 +165,3 @@ class Record(Flat):
         pass
 
     __hash__ = object.__hash__
-
-    @classmethod
-    def at(cls, address: int) -> Self:
-        """The living record that `address_of` gave this for; None for 0."""
-        return ctypes.py_object.from_address(address).value if address else None  # type: ignore[return-value]

@@ -9,6 +9,7 @@ from emu.jit.language.kinds import i32, i64, u64
 from emu.jit.language.marks import compiled
 from emu.jit.language.raw import address_of, external, peek, poke
 from emu.jit.language.records import CALLS_OUT
+from emu.jit.language.views import load
 
 
 # fmt: off
@@ -46,6 +47,8 @@ def PyBytes_FromStringAndSize(start: u64, size: i64) -> u64: ...
 def PyObject_IsTrue(thing: u64) -> i32: ...
 @external(fails=-1)
 def PyObject_IsInstance(thing: u64, kind: u64) -> i32: ...
+@external()
+def PyType_IsSubtype(kind: u64, base: u64) -> i32: ...
 @external(fails=-1)
 def PyObject_GetBuffer(thing: u64, buffer: u64, flags: i32) -> i32: ...
 @external()
@@ -72,6 +75,26 @@ def divide(dividend: int, divisor: int) -> int:
         if rest >= divisor << place:
             rest, quotient = rest - (divisor << place), quotient | 1 << place
     return ~quotient if dividend < 0 else quotient
+
+
+@compiled(inline=True)
+def from_bytes(data: bytes, is_big: bool) -> int:
+    start, size = address_of(data), len(data)
+    if size in (2, 4, 8):
+        if size == 2:
+            return load(data, 0, 2, "big") if is_big else peek(start, 2)
+        if size == 4:
+            return load(data, 0, 4, "big") if is_big else peek(start, 4)
+        return load(data, 0, 8, "big") if is_big else peek(start)
+    return _from_any_bytes(data, is_big)
+
+
+@compiled(inline=False)
+def _from_any_bytes(data: bytes, is_big: bool) -> int:
+    number = 0
+    for n in range(len(data)):
+        number = number << 8 | data[n if is_big else ~n]
+    return number
 
 
 @compiled

@@ -29,7 +29,7 @@ _LOOKS: dict[str, Callable[[Any, Any], object]] = {
     "global": _global,
     "attribute": lambda owner, name: getattr(owner, name, MISSING),
     "own": lambda owner, name: vars(owner).get(name, MISSING),
-    "field": lambda owner, name: owner.layout.get(name),
+    "field": lambda owner, name: owner._layout_.get(name),
     "signature": lambda function, _: signature_of(function),
     "literal": lambda _, value: value,
     "nested": lambda function, code: FunctionType(

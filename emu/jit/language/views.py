@@ -23,6 +23,13 @@ def array(item: Any, count: int) -> memoryview:
     return memoryview(pages).cast(item.format)
 
 
+def grown(view: memoryview, item: Any, count: int) -> memoryview:
+    """A longer copy."""
+    longer = array(item, count)
+    longer[: len(view)] = view
+    return longer
+
+
 def load(
     view: bytes | memoryview, offset: int, size: int, order: Literal["little", "big"] = "little"
 ) -> int:

@@ -1,6 +1,5 @@
 """LLVM assembly to machine code for this processor."""
 
-import ctypes
 from functools import cache
 from typing import Any
 
@@ -37,49 +36,3 @@ def _machine(level: int) -> Any:
     return llvm.Target.from_triple(f"{isa}-unknown-linux-gnu").create_target_machine(
         features=features, opt=level, reloc="pic", codemodel="small"
     )
-
-
-class Module:
-    """Compiled code. It stays valid while this object lives."""
-
-    def __init__(self, engine: Any) -> None:
-        self._engine = engine
-
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
-
-
-def python_api(name: str) -> int:
-    """The address of a function of CPython's C API.
-
-    Code that is entered through `ctypes.PYFUNCTYPE` holds the GIL and may call these. That is much
-    cheaper than a ctypes callback, and an exception left pending is raised on return.
-    """
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-
-
-def compile_ir(text: str, level: int = 2) -> Module:
-    """Compile for this machine. Level 0 runs no optimiser."""
-    machine = _target().create_target_machine(opt=level, jit=True)
-    engine = llvm.create_mcjit_compiler(_optimised(text, level, machine), machine)
-    engine.finalize_object()
-    return Module(engine)
-
-
-def _optimised(text: str, level: int, machine: Any) -> Any:
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    if level:
-        tuning = llvm.create_pipeline_tuning_options(speed_level=level)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-        builder = llvm.create_pass_builder(machine, tuning)
-        builder.getModulePassManager().run(module, builder)
-    return module
-
-
-@cache
-def _target() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_default_triple()

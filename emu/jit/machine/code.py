@@ -15,6 +15,8 @@ Blob = tuple[bytes, dict[str, int], dict[str, int]]
 class Code:
     """It stays valid while this object lives. A symbol with a dot is one that `resolve` knows."""
 
+    kept: object  # for whatever else it points to
+
     def __init__(self, blob: Blob, resolve: Callable[[str], int]) -> None:
         data, self._starts, slots = blob
         self._resolve = resolve  # and with it, all that the code points to

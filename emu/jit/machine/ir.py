@@ -55,6 +55,7 @@ class Function:
     def __init__(self) -> None:
         self._slots: list[str] = []
         self._lines: list[str] = []
+        self._scratch: dict[int, Operand] = {}
         self._names = 0
         self.is_open = True
 
@@ -71,6 +72,12 @@ class Function:
         if zeroed:
             self._slots.append(f"store {type_} zeroinitializer, ptr {name}")
         return name
+
+    def scratch(self, words: int) -> Operand:
+        """Room that all who ask for so much share."""
+        if words not in self._scratch:
+            self._scratch[words] = self.slot(f"[{words} x i64]")
+        return self._scratch[words]
 
     def do(self, text: str) -> None:
         if not self.is_open:  # what follows a jump is dead, but still needs a block

@@ -120,7 +120,7 @@ class Catalogue:
         from emu.native.engine.blocks import BlockBuilder
 
         processor = self._processor
-        left_pc = Cell(address_of(processor.state) + layout.State.layout["left_pc"].offset)
+        left_pc = Cell(address_of(processor.state) + layout.State._layout_["left_pc"].offset)
         return BlockBuilder(
             processor.isa, processor.arena, self._probes, self._context, left_pc, self.note_probe
         )

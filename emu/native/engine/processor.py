@@ -28,7 +28,7 @@ class Processor:
         self.memory = Memory(self.cpu)
         self._stack: CallStack | None = None
         self.state = state = State(uc=self.cpu.handle.value, call_push=isa.call_push)
-        state.idle = state.current = Block.at(self.arena.store([0] * len(Block.layout)))
+        state.idle = state.current = Block.at(self.arena.store([0] * len(Block._layout_)))
         state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.bytes)
         state.pc_register, state.sp_register = isa.registers[isa.pc], isa.registers[isa.sp]
 

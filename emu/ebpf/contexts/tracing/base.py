@@ -10,7 +10,7 @@ from emu.ebpf.model.types import Typed, nested
 from emu.ebpf.model.values import Origin, number_in
 from emu.ebpf.runtime.fields import Fields, Layout
 from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
-from emu.ebpf.runtime.memory import ROW, WRITABLE, Memory
+from emu.ebpf.runtime.memory import ROW, WRITABLE, Bytes, Memory
 from emu.errors import InputError, UsageError, unknown_name
 from emu.loaders.btf.types import COMPOSITES, Kind
 
@@ -76,7 +76,7 @@ class TracingContext(ProgramContext):
         memory.table[self._space.number * ROW + WRITABLE] = self.size * self.is_writable
         self.set_arguments(self.address)
 
-    def load(self, frame: bytes) -> None:
+    def load(self, frame: Bytes) -> None:
         self._space.storage[: self.size] = self.template[: self.size]
 
     def fill(self, tree: Tree, *, with_defaults: bool) -> int:

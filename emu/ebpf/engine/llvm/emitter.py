@@ -5,23 +5,24 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from emu.ebpf.engine.emitter import Emitter, Object, Value
-from emu.ebpf.engine.llvm import helpers
-from emu.ebpf.engine.llvm.ir import GUEST, LIKELY, STATE, UNLIKELY, Function, pointer
+from emu.ebpf.engine.llvm.driver import note_abort
 from emu.ebpf.engine.llvm.memory import Located, ends_inside, locate
-from emu.ebpf.engine.llvm.runtime import POLL_INTERVAL, RESULT, Runtime
+from emu.ebpf.engine.llvm.module import GuestModule
+from emu.ebpf.engine.llvm.operations import Operations
 from emu.ebpf.engine.plan import Bump
-from emu.ebpf.helpers.registry import Model
 from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.isa.integers import WORD
 from emu.ebpf.isa.table import FRAME_BYTES
-from emu.ebpf.maps.base import Map
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import PHASE_MASK, Phase
 from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import INDEX_SHIFT, host_address
+from emu.ebpf.runtime.memory import INDEX_SHIFT, Memory
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
+from emu.jit.machine.ir import ANSWER, DATA, LIKELY, STATE, UNLIKELY
 
+_RESULT = "{i64, i64, i64, i64, i64, i64, i64}"  # r0-r5 and the instruction count
+_POLL_INTERVAL = 1 << 22  # instructions between looks at Ctrl-C
 _PARAMETERS = (*REGISTERS[:10], "depth", "n")
 _RESULTS = (*REGISTERS[:6], "n")
 
@@ -39,15 +40,15 @@ class _Checked(NamedTuple):
 class LlvmEmitter(Emitter):
     """Variables are allocas, which LLVM lifts into registers. An abort returns n = -1."""
 
-    def __init__(self, run: Invocation, runtime: Runtime, resolve: Callable[[int], int]) -> None:
-        self._run, self._runtime, self._resolve = run, runtime, resolve
-        self.definitions: dict[str, str] = {}
+    def __init__(self, memory: Memory, run: Invocation, resolve: Callable[[int], int]) -> None:
+        self._run, self._resolve, self.module = run, resolve, GuestModule()
+        self._table, self._cells = self.module.buffer(memory.table), self.module.buffer(run.cells)
         self.callees: list[Routine] = []
 
     def begin(self, routine: Routine, *, keeps_registers: bool) -> None:
         self._routine, self._keeps_registers = routine, keeps_registers
-        self._code = code = Function()
-        self._variables: dict[str, None] = dict.fromkeys(("site", "address"))
+        self._code = code = Operations()
+        self._variables: dict[str, Value] = {}
         self._checked: dict[str, _Checked] = {}
         self._exits: set[str] = set()
         for name in _PARAMETERS:
@@ -55,7 +56,9 @@ class LlvmEmitter(Emitter):
         stack = self._run.stack
         frame = code.value(f"shl i64 %in.depth, {INDEX_SHIFT}")
         self.set("r10", code.value(f"or i64 {frame}, {stack.first + FRAME_BYTES}"))
-        self._frame = code.offset(pointer(stack.host), "%in.depth", f"[{FRAME_BYTES} x i8]")
+        self._frame = code.offset(
+            self.module.buffer(stack.storage), "%in.depth", f"[{FRAME_BYTES} x i8]"
+        )
         self._schedule_poll()
 
     def end(self) -> None:
@@ -67,20 +70,30 @@ class LlvmEmitter(Emitter):
                 for cell, register in enumerate(REGISTERS[:10], cells.ABANDONED):
                     self.set_cell(cell, self.get(register), first)
             if exit_.startswith("abort"):
-                where = ", ".join(f"i64 {self.get(v)}" for v in ("site", "n", "depth", "address"))
-                code.do(f"call void @note_abort({where})")
-            failure = code.value(f"insertvalue {RESULT} poison, i64 -1, {len(_RESULTS) - 1}")
-            code.finish(f"ret {RESULT} {failure}")
+                where = map(self.get, ("site", "n", "depth", "address"))
+                self.module.call(code, note_abort, [Object(self._run), *where], answers=False)
+            failure = code.value(f"insertvalue {_RESULT} poison, i64 -1, {len(_RESULTS) - 1}")
+            code.finish(f"ret {_RESULT} {failure}")
         parameters = ", ".join(f"i64 %in.{name}" for name in _PARAMETERS)
         name = f"f{self._routine.pc}"
-        self.definitions[name] = "\n".join(
-            (
-                f"define internal {RESULT} @{name}({parameters}) nounwind {{",
-                *(f"%{variable} = alloca i64" for variable in self._variables),
-                *code.lines,
-                "}",
-            )
+        self.module.definitions[name] = code.text(f"internal {_RESULT} @{name}({parameters})")
+
+    def export(self, pc: int) -> None:
+        """For other modules to call, and with an `entry` that takes r1-r5 and the depth."""
+        self._code = code = Operations()
+        names = [f"%{name}" for name in (*REGISTERS[1:6], "depth")]
+        state = ("0", *names[:5], "0", "0", "0", "0", names[5], self.cell(cells.COUNT))
+        result = code.value(
+            f"call {_RESULT} @f{pc}({', '.join(f'i64 {v}' for v in state)}) noinline"
         )
+        r0, count = code.part(_RESULT, result, 0), code.part(_RESULT, result, len(_RESULTS) - 1)
+        with code.when(code.test("==", 64, count, str(WORD)), UNLIKELY):
+            code.finish(f"ret {ANSWER} {{i64 0, i64 1}}")
+        self.set_cell(cells.COUNT, count)
+        code.finish(f"ret {ANSWER} {code.gather(ANSWER, f'i64 {r0}', 'i64 0')}")
+        definitions, parameters = self.module.definitions, ", ".join(f"i64 {n}" for n in names)
+        definitions["entry"] = code.text(f"{ANSWER} @entry({parameters})")
+        definitions[f"f{pc}"] = definitions[f"f{pc}"].replace("internal", "hidden", 1)
 
     def label(self, label: int, *, sole_entry_from_above: bool = False) -> None:
         self._code.block(f"at{label}")
@@ -99,9 +112,9 @@ class LlvmEmitter(Emitter):
         result = "poison"
         for position, name in enumerate(_RESULTS):
             result = self._code.value(
-                f"insertvalue {RESULT} {result}, i64 {self.get(name)}, {position}"
+                f"insertvalue {_RESULT} {result}, i64 {self.get(name)}, {position}"
             )
-        self._code.finish(f"ret {RESULT} {result}")
+        self._code.finish(f"ret {_RESULT} {result}")
 
     def abort(self) -> None:
         self.set("site", str(self.site))
@@ -115,16 +128,18 @@ class LlvmEmitter(Emitter):
             return
         with code.when(code.test(">", 64, count, self.get("poll_at")), UNLIKELY):
             self._require(code.test("<=", 64, count, budget))
-            self._require(code.value("call i1 @uninterrupted()"))
+            check = (
+                f"{self.module.function('PyErr_CheckSignals')}() memory(inaccessiblemem: readwrite)"
+            )
+            self._require(code.value(f"icmp eq i32 {code.value(f'call i32 {check}')}, 0"))
             self._schedule_poll()
 
     def get(self, variable: str) -> Value:
-        return self._code.value(f"load i64, ptr %{variable}")
+        return self._code.value(f"load i64, ptr {self._variable(variable)}")
 
     def set(self, variable: str, value: Value) -> None:
-        self._variables[variable] = None
         self._checked.pop(variable, None)
-        self._code.do(f"store i64 {value}, ptr %{variable}")
+        self._code.do(f"store i64 {value}, ptr {self._variable(variable)}")
 
     def hold(self, value: Value) -> Value:
         return value
@@ -146,18 +161,19 @@ class LlvmEmitter(Emitter):
 
     def load(self, register: str, offset: int, bits: int, *, for_update: bool = False) -> Value:
         place = self._place(register, offset, bits // 8, for_update)
-        return self._code.widen(self._code.load(place, GUEST, f"i{bits}"), bits)
+        return self._code.widen(self._code.load(place, DATA, f"i{bits}"), bits)
 
     def store(self, register: str, offset: int, bits: int, value: Value) -> None:
         place = self._place(register, offset, bits // 8, True)
-        self._code.store(place, self._code.narrow(value, bits), GUEST, f"i{bits}")
+        self._code.store(place, self._code.narrow(value, bits), DATA, f"i{bits}")
 
     def bump(self, bump: Bump) -> None:
-        code, place = self._code, pointer(host_address(bump.cells) + 8 * bump.position)
+        code = self._code
+        place = code.offset(self.module.buffer(bump.cells), bump.position, "i64")
         code.store(place, code.value(f"add i64 {code.load(place, STATE)}, {bump.amount}"), STATE)
 
     def record(self, buffer: Buffer, row: Sequence[Value]) -> None:
-        code, words = self._code, pointer(host_address(buffer.words))
+        code, words = self._code, self.module.buffer(buffer.words)
         used = code.load(words, STATE)
         last = code.offset(words, used, "i64")
         for position, value in enumerate(row, 1):
@@ -167,23 +183,12 @@ class LlvmEmitter(Emitter):
             self.call_host(buffer.drain, [])
 
     def call_host(self, function: Callable[..., object], args: Sequence[Value | Object]) -> None:
-        self._require(self._runtime.call_python(self._code, function, args, self.definitions)[0])
+        self._require(self.module.call(self._code, function, args, answers=False)[0])
 
     def ask_host(self, function: Callable[..., int], args: Sequence[Value | Object]) -> Value:
-        succeeded, result = self._runtime.call_python(
-            self._code, function, args, self.definitions, wants_result=True
-        )
+        succeeded, result = self.module.call(self._code, function, args, answers=True)
         self._require(succeeded)
         return result
-
-    def call_helper(self, model: Model, args: Sequence[Value], known_map: Map | None) -> Value:
-        shortcut = helpers.shortcut(
-            self._code, self._runtime, self.definitions, model, args, known_map
-        )
-        if shortcut is None:
-            return super().call_helper(model, args, known_map)
-        self._require(self._code.test("!=", 64, shortcut, str(WORD)))
-        return shortcut
 
     def resolve(self, pc: Value) -> Value:
         return self.ask_host(self._resolve, [pc])
@@ -196,18 +201,23 @@ class LlvmEmitter(Emitter):
         else:
             function = code.value(f"inttoptr i64 {callee} to ptr")
         values = (*map(self.get, REGISTERS[:10]), depth, self.get("n"))
-        result = code.value(f"call {RESULT} {function}({', '.join(f'i64 {v}' for v in values)})")
-        parts = [code.value(f"extractvalue {RESULT} {result}, {n}") for n in range(len(_RESULTS))]
-        self._branch_unless(code.test("!=", 64, parts[-1], str(WORD)), self._exit("unwind"))
+        result = code.value(f"call {_RESULT} {function}({', '.join(f'i64 {v}' for v in values)})")
+        parts = [code.value(f"extractvalue {_RESULT} {result}, {n}") for n in range(len(_RESULTS))]
+        code.leave_unless(code.test("!=", 64, parts[-1], str(WORD)), self._exit("unwind"), LIKELY)
         for name, part in zip(_RESULTS, parts, strict=True):
             self.set(name, part)
 
+    def _variable(self, name: str) -> Value:
+        if name not in self._variables:
+            self._variables[name] = self._code.slot("i64")
+        return self._variables[name]
+
     def _cell_pointer(self, index: int, plus: Value) -> Value:
-        place = self._runtime.cell(index)
+        place = self._code.offset(self._cells, index, "i64")
         return place if plus == "0" else self._code.offset(place, plus, "i64")
 
     def _schedule_poll(self) -> None:
-        later = self._code.value(f"add i64 {self.get('n')}, {POLL_INTERVAL}")
+        later = self._code.value(f"add i64 {self.get('n')}, {_POLL_INTERVAL}")
         budget = self._run.budget
         self.set("poll_at", self._code.value(f"call i64 @llvm.umin.i64(i64 {later}, i64 {budget})"))
 
@@ -220,7 +230,7 @@ class LlvmEmitter(Emitter):
         conditions = []
         known = self._checked.get(register)
         if known is None:
-            located = locate(code, self._runtime.table, address)
+            located = locate(code, self._table, address)
             known = _Checked(located, offset, offset, offset, None)
             conditions.append(located.exists)
         located, anchor, lowest, readable_to, writable_to = known
@@ -241,12 +251,7 @@ class LlvmEmitter(Emitter):
 
     def _require(self, condition: Value) -> None:
         self.set("site", str(self.site))
-        self._branch_unless(condition, self._exit("abort"))
-
-    def _branch_unless(self, condition: Value, label: str) -> None:
-        fine = self._code.fresh("fine")
-        self._code.finish(f"br i1 {condition}, label %{fine}, label %{label}, {LIKELY}")
-        self._code.block(fine)
+        self._code.leave_unless(condition, self._exit("abort"), LIKELY)
 
     def _exit(self, kind: str) -> str:
         """A block that ends the function: `abort` notes the site; `unwind` passes it on."""

@@ -1,7 +1,7 @@
 """The tier that starts at once."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -57,9 +57,11 @@ class PythonTier(Executor):
         self._calls: Counter[int] = Counter()  # of the routines that are not yet compiled
         self._sites: dict[CodeType, list[int]] = {}
 
-    def call(self, pc: int, arguments: Sequence[int], depth: int, count: int) -> tuple[int, int]:
-        result = self._resolve(pc)(0, *arguments, 0, 0, 0, 0, depth, count)
-        return result[0], result[-1]
+    def call(self, pc: int, r1: int, r2: int, r3: int, r4: int, r5: int, depth: int) -> int:
+        state = self._guest.run.cells
+        result = self._resolve(pc)(0, r1, r2, r3, r4, r5, 0, 0, 0, 0, depth, state[cells.COUNT])
+        state[cells.COUNT] = result[-1]
+        return result[0]
 
     def _first_call(self, pc: int, *state: int) -> tuple[int, ...]:
         return self._resolve(pc)(*state)

@@ -8,7 +8,6 @@ from emu.ebpf.helpers.net.routes import has_device
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.maps.base import index_of, key_at
-from emu.ebpf.maps.slab import backing
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.maps.targets import CpuMap, DeviceMap, SocketMap, XskMap
 from emu.ebpf.runtime.errno import EINVAL, ENOENT, EOPNOTSUPP, ERANGE
@@ -141,5 +140,5 @@ def add_socket(
     cookie = socket["cookie"].to_bytes(8, "little")[: sockets.value_size]
     if not (error := sockets.update(key, cookie, flags)):
         fields = memory.rest(socket.address)
-        backing(memory, sockets.lookup(key), len(fields))[:] = fields
+        memory.backing(sockets.lookup(key))[: len(fields)] = fields
     return error

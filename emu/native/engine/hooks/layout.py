@@ -36,7 +36,7 @@ class Block(Struct):
     on_repeat: u64
 
 
-BLOCK_INDEX = {name: index for index, name in enumerate(Block.layout)}
+BLOCK_INDEX = {name: index for index, name in enumerate(Block._layout_)}
 
 
 class Frame(Struct):

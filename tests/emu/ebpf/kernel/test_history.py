@@ -9,7 +9,7 @@ import pytest
 from needs import EXAMPLES, FIXTURES
 
 import emu
-from emu.ebpf.runtime.memory import zeroed
+from emu import jit
 from emu.ebpf.runtime.snapshot import Snapshot
 
 PRANDOM, KTIME = 7, 5
@@ -119,7 +119,7 @@ def test_a_structure_and_a_large_block_are_restored_in_place():
         _fields_ = (("count", ctypes.c_uint64),)
 
     record = Record(1)
-    record.block = block = zeroed((200 << 20) + 5)
+    record.block = block = jit.array(jit.u8, (200 << 20) + 5)
     block[7] = 1
     snapshot = Snapshot([record])
     record.count, record.block, block[7], block[-1] = 2, None, 2, 2
