@@ -57,17 +57,43 @@ if TYPE_CHECKING:
     from emu.session import Session as Session
     from emu.session import Snapshot as Snapshot
 else:
-    # Each export loads on first use, from where the lines above say: it keeps start-up short.
-    with open(__file__, encoding="utf-8") as _source:
-        _lines = [line.split() for line in _source if line.startswith("    from emu")]
-    _HOMES = {words[-1]: words[1] for words in _lines}
-    __all__ = sorted(_HOMES)
+    # Each export loads on first use, which keeps start-up short.
+    _EXPORTS = {
+        "errors": "Error Fault InputError ToolError UsageError unknown_name",
+        "files": "check_output open_output",
+        "guests": "load",
+        "instrument.args": "Arg",
+        "instrument.context": "Context Frame",
+        "instrument.image": "Architecture Block Image Instruction Routine SourceLine Trace",
+        "instrument.instruction": "Flow",
+        "instrument.paths.analysis": "Analysis",
+        "instrument.paths.calltree": "CallTree",
+        "instrument.paths.counts": "InstructionCounts",
+        "instrument.paths.lifetimes": "Lifetimes",
+        "instrument.paths.liveness": "LiveRegisters RegisterWrites",
+        "instrument.paths.stack": "StackUse",
+        "instrument.paths.stores": "DeadStores",
+        "instrument.probes": "IPoint",
+        "instrument.results": "Data paragraphs percent site site_table source_cell top_table where",
+        "instrument.runs": "Run Runs",
+        "instrument.storage": "Buffer Counter Rows",
+        "instrument.table": "table",
+        "instrument.tool": "Tool",
+        "instrument.tracefile.chunks": "TraceCut",
+        "instrument.tracefile.reader": "open_trace",
+        "instrument.tracer": "Tracer",
+        "replaying.session": "Replay replay",
+        "session": "Session Snapshot",
+    }
+    _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+    __all__ = sorted([*_HOMES, "jit"])
 
     def __getattr__(name: str) -> object:
+        if name == "jit":
+            return import_module("emu.jit")
         if name not in _HOMES:
             raise AttributeError(f"module 'emu' has no attribute {name!r}")
-        home = _HOMES[name]
-        return import_module(f"emu.{name}") if home == "emu" else getattr(import_module(home), name)
+        return getattr(import_module(f"emu.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -10,15 +10,11 @@ import helper_calls
 import helper_hints
 import random_programs
 import sandbox
-from llvmlite.binding.newpassmanagers import ModulePassManager, NewPassManager
 from mutations import damage, damage_or_splice
 
 import emu
 from emu.ebpf.runtime.invocation import DEFAULT_FRAME
 from emu.ebpf.runtime.program_types import TYPES
-
-# llvmlite never frees a pass manager, and thousands of them would pass for runaway memory.
-ModulePassManager._dispose = NewPassManager._dispose
 
 _HEAD_BYTES, _MOST_CHOICES = 4, 2 + 6 * helper_calls.SCENE_BYTES
 _RAW_CODE = 1  # a flag in the fourth byte

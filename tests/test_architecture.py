@@ -86,6 +86,10 @@ def test_only_a_guest_imports_its_package(guest):
 
 def test_every_export_exists():
     assert all(getattr(emu, name) for name in emu.__all__)
+    for_type_checkers = [
+        name.rpartition(".")[2] for path, name in emu_imports("emu") if path.samefile(emu.__file__)
+    ]
+    assert sorted(for_type_checkers) == emu.__all__
 
 
 def test_the_wheel_lists_every_package_and_tool():

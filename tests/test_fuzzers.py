@@ -60,6 +60,6 @@ def test_tiers_that_differ_are_a_finding(fuzz, monkeypatch):
     from emu.ebpf.engine.python.tier import PythonTier
 
     target = fuzz("fuzz_programs")
-    monkeypatch.setattr(PythonTier, "call", lambda *args: (12345, 1))
+    monkeypatch.setattr(PythonTier, "call", lambda *args: 12345)
     with pytest.raises(AssertionError, match="the tiers differ"):
         target.check(target.seeds()[0])

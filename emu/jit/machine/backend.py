@@ -24,6 +24,7 @@ def build(text: str, level: int) -> tuple[bytes, dict[str, int], dict[str, int]]
             passes.run(module, builder)
             # llvmlite's own way of freeing it is hidden by the order of its base classes.
             llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
         return link(bytes(machine.emit_object(module)))
 
 

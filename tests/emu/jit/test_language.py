@@ -1,6 +1,7 @@
 """Compiled code does what CPython does with the same function."""
 
 import ctypes
+from typing import Any
 
 import pytest
 from hypothesis import given
@@ -157,11 +158,11 @@ class Shape(Record):
 
 
 class Square(Shape):
-    side = 5
+    side: u8 = 5
 
     @compiled
     def area(self, scale: int) -> int:
-        return self.side**2 + super().area(scale)
+        return self.side * self.side + super().area(scale)
 
 
 class Blob(Shape):
@@ -179,6 +180,30 @@ def test_records_and_virtual_methods(kind, other):
         return gave, shape.small, shape.signed, shape.marked, shape.counts.tolist()
 
     assert results(native) == results(lambda method: method)
+
+
+@compiled(inline=True)
+def only(shape: Shape, kind: type) -> Any:
+    if not isinstance(shape, kind):
+        raise ValueError(kind)
+    return shape
+
+
+class Tile(Square):
+    edge: u8 = 7
+
+
+@compiled
+def measure(shape: Shape, data: bytes) -> int:
+    if isinstance(shape, Tile) and not data:
+        return shape.edge
+    number = int.from_bytes(data, "big") - int.from_bytes(data[1:], "little")
+    return only(shape, Square).area(1) + (number >> 2)
+
+
+@given(st.sampled_from([Shape, Square, Tile, type(None)]), st.binary(max_size=8))
+def test_isinstance_and_from_bytes(kind, data):
+    agree(measure, kind(), data)
 
 
 def test_an_array_outlives_its_replacement_while_compiled_code_holds_it():
