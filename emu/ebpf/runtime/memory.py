@@ -37,12 +37,14 @@ class Space(Record):
 
     number: u64
     first: u64
+    host: u64
     storage: memoryview
 
     def __init__(self, number: int, describe: Describer, stride: int, count: int) -> None:
         self.number, self.describe, self.stride, self.count = number, describe, stride, count
         self.first = number << SPACE_SHIFT
         self.storage = jit.array(jit.u8, stride * count or 1)
+        self.host = address_of(self.storage)
 
     def address(self, index: int = 0) -> int:
         return self.first | index << INDEX_SHIFT
@@ -98,8 +100,8 @@ class Memory(Record):
         self.charge(stride * count, describe(0))
         space = Space(len(self.spaces), describe, stride, count)
         self.spaces.append(space)
-        row, host = space.number * ROW, address_of(space.storage)
-        self.table[row : row + 5] = array("Q", (host, stride, count, size, size * writable))
+        row = space.number * ROW
+        self.table[row : row + 5] = array("Q", (space.host, stride, count, size, size * writable))
         return space
 
     def charge(self, size: int, what: str) -> None:
@@ -115,7 +117,7 @@ class Memory(Record):
         """Show `size` bytes from `start` of a lone writable object's storage, at its address."""
         assert start >= 0 and 0 <= size <= len(space.storage) - start
         table, row = self.table, space.number * ROW
-        table[row + BASE] = address_of(space.storage) + start
+        table[row + BASE] = space.host + start
         table[row + SIZE] = table[row + WRITABLE] = size
         if table[row + _IS_CACHED]:
             self._forget_view(space.number)

@@ -9,7 +9,7 @@ import emu
 
 JOBS = {
     "ebpf": (EXAMPLES / "gateway.bpf.o", "gateway", {"pcap": EXAMPLES / "traffic.pcap"}),
-    "linux": (FIXTURES / "native/cases-x86-64", None, {}),
+    "linux": (FIXTURES / "native/cases-x86-64", None, {"args": ["accesses"]}),
 }
 
 

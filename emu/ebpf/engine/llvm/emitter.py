@@ -203,7 +203,7 @@ class LlvmEmitter(Emitter):
         values = (*map(self.get, REGISTERS[:10]), depth, self.get("n"))
         result = code.value(f"call {_RESULT} {function}({', '.join(f'i64 {v}' for v in values)})")
         parts = [code.value(f"extractvalue {_RESULT} {result}, {n}") for n in range(len(_RESULTS))]
-        code.leave_unless(code.test("!=", 64, parts[-1], str(WORD)), self._exit("unwind"), LIKELY)
+        code.leave_unless(code.test("s>=", 64, parts[-1], "0"), self._exit("unwind"), LIKELY)
         for name, part in zip(_RESULTS, parts, strict=True):
             self.set(name, part)
 
