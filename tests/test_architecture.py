@@ -61,12 +61,12 @@ def test_native_code_is_made_in_one_place():
     sources = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*.*")]
     assert [path for path in sources if path.suffix in (".ll", ".c")] == []
     users = [p for p in sources if p.suffix == ".py" and "import llvmlite" in p.read_text()]
-    assert users == [ROOT / "emu/jit/machine/backend.py"]
+    assert {path.parent for path in users} == {ROOT / "emu/jit/machine"}
 
 
-@pytest.mark.parametrize(("folder", "also"), [("loaders", ()), ("instrument", ("emu.jit.",))])
-def test_the_lower_layers_import_little(folder, also):
-    allowed = (f"emu.{folder}.", "emu.errors.", *also)
+@pytest.mark.parametrize("folder", ["loaders", "instrument"])
+def test_the_lower_layers_import_errors_and_the_compiler_alone(folder):
+    allowed = (f"emu.{folder}.", "emu.errors.", "emu.jit.")
     assert [found for found in emu_imports(folder) if not found[1].startswith(allowed)] == []
 
 

@@ -7,7 +7,7 @@ from emu.jit.language.kinds import Array, CompileError, i8, i16, i32, i64, u8, u
 from emu.jit.language.marks import compiled, virtual
 from emu.jit.language.records import Record
 from emu.jit.language.views import array, grown, load, store
-from emu.jit.units import native
+from emu.jit.units import native, when_hot
 
 __all__ = [
     "Array",
@@ -28,4 +28,5 @@ __all__ = [
     "u32",
     "u64",
     "virtual",
+    "when_hot",
 ]

@@ -2,7 +2,9 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from time import perf_counter
 from types import MethodType
 from typing import Any, cast
 
@@ -15,6 +17,7 @@ from emu.jit.language.scope import Scope
 from emu.jit.machine import cache
 from emu.jit.machine.code import Code
 
+_LOADING_SECONDS, _COMPILING_SECONDS = 0.001, 0.05
 _FAST_CALL = 0x80  # CPython's METH_FASTCALL
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -28,6 +31,31 @@ def native(function: Function) -> Function:
     described = (ctypes.c_uint64 * 4)(address_of(b"compiled"), code.address("entry"), _FAST_CALL)
     builtin = _new_builtin(described, (code, described), None)
     return cast(Function, builtin if record is None else MethodType(builtin, record))
+
+
+def when_hot(function: Function) -> Function:
+    """It runs as Python until that has taken as long as getting its native code would."""
+    spent, way, is_cached = 0.0, None, None
+
+    def call(*arguments: object) -> object:
+        nonlocal spent, way, is_cached
+        if way:
+            return way(*arguments)
+        start = perf_counter()
+        result = function(*arguments)
+        if (spent := spent + perf_counter() - start) > _LOADING_SECONDS:
+            if is_cached is None:
+                is_cached = is_ready(function)
+            if is_cached or spent > _COMPILING_SECONDS:
+                way = native(function)
+        return result
+
+    return cast(Function, call)
+
+
+def is_ready(function: Callable[..., object]) -> bool:
+    """Whether `native` would need no compiler."""
+    return _found(*_unbound(function), "python") is not None
 
 
 def entry(function: Callable[..., object]) -> int:
@@ -84,29 +112,34 @@ def _unbound(function: Any) -> tuple[Any, Record | None]:
 
 
 def _code(function: Any, record: Record | None, way_in: str) -> Code:
-    owner = None if record is None else type(record)
-    made = vars(function).setdefault("jit_code", {})
-    if (owner, way_in) not in made:
-        made[owner, way_in] = _find_or_compile((function, owner, runtime, resolve), way_in)
-    code: Code = made[owner, way_in]
-    return code
-
-
-def _find_or_compile(roots: tuple[Any, ...], way_in: str) -> Code:
-    scope = Scope(*roots)
-    key = cache.key_of(f"{roots[0].__qualname__} {way_in} {scope.digest()!r}")
-    if saved := cache.read(key):
-        looks, digest, blob = saved
-        try:
-            scope.look_again(looks)
-        except (AttributeError, LookupError, TypeError, ValueError):  # the program has changed
-            digest = None
-        if digest == scope.digest():
-            return Code(blob, scope.address)
+    if code := _found(function, record, way_in):
+        return code
     from emu.jit.compiler.unit import Unit
     from emu.jit.machine.backend import build
 
-    scope = Scope(*roots)
-    blob = build(Unit(scope, roots[3]).translate(roots[0], roots[1], way_in), 3)
+    owner = None if record is None else type(record)
+    scope, key = _start(function, owner, way_in)
+    blob = build(Unit(scope, resolve).translate(function, owner, way_in), 3)
     cache.write(key, (list(scope.found), scope.digest(), blob))
-    return Code(blob, scope.address)
+    function.jit_code[owner, way_in] = code = Code(blob, scope.address)
+    return code
+
+
+def _found(function: Any, record: Record | None, way_in: str) -> Code | None:
+    owner = None if record is None else type(record)
+    made: dict[object, Code] = vars(function).setdefault("jit_code", {})
+    if (owner, way_in) not in made:
+        scope, key = _start(function, owner, way_in)
+        if not (saved := cache.read(key)):
+            return None
+        looks, digest, blob = saved
+        with suppress(AttributeError, LookupError, TypeError, ValueError):  # the program changed
+            scope.look_again(looks)
+        if len(scope.found) == len(looks) and digest == scope.digest():
+            made[owner, way_in] = Code(blob, scope.address)
+    return made.get((owner, way_in))
+
+
+def _start(function: Any, owner: type | None, way_in: str) -> tuple[Scope, str]:
+    scope = Scope(function, owner, runtime, resolve)
+    return scope, cache.key_of(f"{function.__qualname__} {way_in} {scope.digest()!r}")

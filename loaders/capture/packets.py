@@ -2,13 +2,14 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import count
 from typing import NamedTuple
 
 from emu.errors import InputError
+from emu.jit import compiled, load, when_hot
 
 # A classic little-endian pcap record: seconds, fraction, stored length, length on the wire.
 RECORD = struct.Struct("<4I")
+HEADER_BYTES = RECORD.size
 
 
 def make_record(seconds: int, fraction: int, frame: bytes, uncaptured: int = 0) -> bytes:
@@ -18,17 +19,23 @@ def make_record(seconds: int, fraction: int, frame: bytes, uncaptured: int = 0) 
     return RECORD.pack(seconds, fraction, size, on_wire) + frame
 
 
+@compiled
+def _whole_records(data: bytes | memoryview, is_big: bool) -> tuple[int, int]:
+    records = end = 0
+    while end + HEADER_BYTES <= len(data):
+        size = load(data, end + 8, 4, "big") if is_big else load(data, end + 8, 4)
+        if end + HEADER_BYTES + size > len(data):
+            break
+        records, end = records + 1, end + HEADER_BYTES + size
+    return records, end
+
+
+_scan = when_hot(_whole_records)
+
+
 def whole_records(data: bytes | memoryview, order: str = "<") -> tuple[int, int]:
     """How many complete records `data` starts with, and where the last of them ends."""
-    stored_length = struct.Struct(order + "8xI4x").unpack_from
-    records = end = size = 0
-    try:
-        for records in count():  # noqa: B007 (it runs for each packet, so it has no test to end it)
-            (size,) = stored_length(data, end)
-            end += size + 16
-    except struct.error:
-        pass
-    return (records, end) if end <= len(data) else (records - 1, end - size - RECORD.size)
+    return _scan(data, order == ">")
 
 
 class PacketBatch(NamedTuple):

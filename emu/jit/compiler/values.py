@@ -301,6 +301,11 @@ class Values:
         kind = value.kind
         if isinstance(natural(value), Integer):
             return self.run("PyBool_FromLong" if natural(value) == BOOL else "box", value)
+        if isinstance(kind, Group):
+            whole = self.run("PyTuple_New", constant(len(kind.parts)))
+            for n, part in enumerate(value.of):
+                self.run("PyTuple_SetItem", whole, constant(n), self.box(part))
+            return whole
         if isinstance(kind, View) and kind.item == BYTE:
             _, start, length = self.opened(value)
             return self.run("PyBytes_FromStringAndSize", self.address(start), length)

@@ -56,6 +56,8 @@ def address_of(thing: Any) -> int:
         return ctypes.addressof(thing)
     if thing is None:
         return 0
+    if isinstance(thing, memoryview) and thing and not thing.readonly:  # the quick way
+        return ctypes.addressof(ctypes.c_char.from_buffer(thing))
     described = (ctypes.c_size_t * 10)()  # a Py_buffer, which serves read-only ones too
     ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(thing), described, 0)
     ctypes.pythonapi.PyBuffer_Release(described)

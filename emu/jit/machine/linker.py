@@ -1,12 +1,15 @@
 """An ELF object from LLVM, as one block of bytes that runs at the start of any page."""
 
-from emu.errors import Error
-from emu.loaders.elf.reader import Elf
+from struct import iter_unpack
 
-_ALLOCATED, _UNDEFINED, _FUNCTION = 2, 0, 2
+import llvmlite.binding as llvm
+
+from emu.errors import Error
+
+_X86_64, _AARCH64, _FUNCTION, _LOCAL = 62, 183, 2, 0
 
 # Each outside symbol gets a jump through a word, and then that word.
-_JUMPS = {"X86_64": "ff2502000000cccc", "AARCH64": "5000005800021fd6"}
+_JUMPS = {_X86_64: "ff2502000000cccc", _AARCH64: "5000005800021fd6"}
 _THROUGH_WORD = {9, 41, 42, 311, 312}  # x86-64's GOTPCREL, AArch64's GOT page and offset
 _RELATIVE = {2, 4, 9, 41, 42, 261}
 _PAGE, _BRANCH = {275, 311}, {282, 283}
@@ -14,33 +17,41 @@ _IN_PAGE = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4, 312: 3}  # and the s
 
 
 def link(data: bytes) -> tuple[bytes, dict[str, int], dict[str, int]]:
-    elf, image, starts = Elf(data), bytearray(), {}
-    kept = [s for s in elf.sections if s.flags & _ALLOCATED and s.name != ".eh_frame"]
-    for section in kept:
-        image += bytes(-len(image) % 64)
-        starts[section.number] = len(image)
-        image += section.data
-    symbols, words = elf.read_symbols(), {}
-    for section in kept:
-        for offset, kind, number, addend in elf.relocations(section):
-            symbol = symbols[number]
-            if symbol.section != _UNDEFINED:
-                target = starts[symbol.section] + symbol.value
-            else:
-                if symbol.name not in words:
-                    image += bytes(-len(image) % 16) + bytes.fromhex(_JUMPS[elf.machine]) + bytes(8)
-                    words[symbol.name] = len(image) - 8
-                target = words[symbol.name] - 8 * (kind not in _THROUGH_WORD)
-            at = starts[section.number] + offset
-            old = int.from_bytes(image[at : at + 4], "little")
-            new = _patched(old, kind, target + (addend or 0), at)
+    with llvm.ObjectFileRef.from_data(data) as file:
+        sections = [(s.name() or b"", s.data() or b"") for s in file.sections()]
+    image, starts, named = bytearray(), {}, dict(sections)
+    for number, (name, content) in enumerate(sections):
+        if name.startswith((b".text", b".rodata")):
+            image += bytes(-len(image) % 64)
+            starts[number] = len(image)
+            image += content
+    names = named[b".strtab"]
+    symbols = [
+        (names[name : names.index(0, name)].decode(), info, section, value)
+        for name, info, section, value in iter_unpack("<IBxHQ8x", named[b".symtab"])
+    ]
+    jump, words = bytes.fromhex(_JUMPS[data[18]]), dict[str, int]()
+    for number, start in starts.items():
+        relocations = named.get(b".rela" + sections[number][0], b"")
+        for offset, kind, index, addend in iter_unpack("<QIIq", relocations):
+            symbol, _, section, value = symbols[index]
+            if not section and symbol not in words:
+                image += bytes(-len(image) % 16) + jump + bytes(8)
+                words[symbol] = len(image) - 8
+            target = (
+                starts[section] + value
+                if section
+                else words[symbol] - 8 * (kind not in _THROUGH_WORD)
+            )
+            at = start + offset
+            new = _patched(int.from_bytes(image[at : at + 4], "little"), kind, target + addend, at)
             image[at : at + 4] = (new & 0xFFFFFFFF).to_bytes(4, "little")
-    functions = (s for s in symbols if s.kind == _FUNCTION and s.section != _UNDEFINED)
-    return (
-        bytes(image),
-        {s.name: starts[s.section] + s.value for s in functions if s.binding},
-        words,
-    )
+    exports = {
+        symbol: starts[section] + value
+        for symbol, info, section, value in symbols
+        if section and info & 15 == _FUNCTION and info >> 4 != _LOCAL
+    }
+    return bytes(image), exports, words
 
 
 def _patched(old: int, kind: int, target: int, at: int) -> int:

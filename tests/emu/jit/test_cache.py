@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from emu import jit
+from emu.jit import units
 from emu.jit.machine import cache
 
 PROGRAM = """
@@ -112,3 +113,17 @@ def test_a_file_that_was_edited_since_it_was_loaded_is_refused(tmp_path, folder)
     path.write_text(text.replace("1", "2"))
     with pytest.raises(jit.CompileError, match="has changed since it was loaded"):
         jit.native(names["f"])
+
+
+@jit.compiled
+def triple(n: int) -> int:
+    return 3 * n
+
+
+def test_a_function_is_compiled_once_it_is_hot(folder):
+    hot = jit.when_hot(triple)
+    assert hot(1 << 70) == 3 << 70 and not units.is_ready(triple)
+    while not triple.jit_code:
+        assert hot(2) == 6
+    with pytest.raises(OverflowError):
+        hot(1 << 70)

@@ -95,6 +95,7 @@ def wander(first: int, end: int, step: int) -> int:
 @given(st.integers(-30, 30), st.integers(-30, 30), st.integers(-3, 3))
 def test_loops_and_calls(first, end, step):
     agree(wander, first, end, step)
+    assert native(split)(first, 7, step) == split(first, 7, plus=step)
 
 
 @compiled
