@@ -48,6 +48,9 @@ if TYPE_CHECKING:
     from emu.instrument.storage import Counter as Counter
     from emu.instrument.storage import Rows as Rows
     from emu.instrument.table import table as table
+    from emu.instrument.threads import Process as Process
+    from emu.instrument.threads import Signal as Signal
+    from emu.instrument.threads import Thread as Thread
     from emu.instrument.tool import Tool as Tool
     from emu.instrument.tracefile.chunks import TraceCut as TraceCut
     from emu.instrument.tracefile.reader import open_trace as open_trace
@@ -78,6 +81,7 @@ else:
         "instrument.runs": "Run Runs",
         "instrument.storage": "Buffer Counter Rows",
         "instrument.table": "table",
+        "instrument.threads": "Process Signal Thread",
         "instrument.tool": "Tool",
         "instrument.tracefile.chunks": "TraceCut",
         "instrument.tracefile.reader": "open_trace",

@@ -16,6 +16,7 @@ from emu.instrument.journal import Journal
 from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, ProbeTable
 from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
+from emu.instrument.threads import Thread
 from emu.instrument.tool import Tool
 
 _BATCH = 4096
@@ -54,6 +55,7 @@ class Instrumentation:
             tool._emu.name, tool._emu.events = name, wiring.events
         self.listeners: list[Callable[[Runs], object]] = []
         self.invocations = 0
+        self.thread: Thread | None = None  # that is running, in a guest that has threads
         self._on_start = [tool.on_start for tool in self._overriding("on_start")]
         self._on_end = self._overriding("on_end")
         self._on_runs = [tool.on_runs for tool in self._overriding("on_runs")]
@@ -130,6 +132,17 @@ class Instrumentation:
         if self.watches(run.index):
             for hook in self._on_start:
                 hook(run)
+
+    def tell(self, hook: str, subject: object) -> None:
+        """Run a hook for threads, processes or signals, after the rows that came before it."""
+        for tool in self._overriding(hook) if self.watches(self.invocations) else ():
+            _drain(tool)
+            getattr(tool, hook)(subject)
+
+    def switch_to(self, thread: Thread) -> None:
+        if thread is not self.thread:
+            self.tell("on_thread_switch", thread)
+            self.thread = thread
 
     def end(self, run: Run) -> None:
         if run.value is None:

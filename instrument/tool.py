@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from emu.instrument.events import EventSink
     from emu.instrument.image import Image, Instruction, Routine, Trace
     from emu.instrument.runs import Run, Runs
+    from emu.instrument.threads import Process, Signal, Thread
 
 
 class Binding:
@@ -63,6 +64,27 @@ class Tool:
 
     def on_runs(self, runs: Runs) -> None:
         """After a batch of invocations. Unlike `on_end`, it leaves the loop in native code."""
+
+    def on_process_start(self, process: Process) -> None:
+        """Before a process's first thread starts."""
+
+    def on_process_end(self, process: Process) -> None:
+        """After its last thread has ended."""
+
+    def on_exec(self, process: Process) -> None:
+        """When a process goes on with another program, before any of that runs."""
+
+    def on_thread_start(self, thread: Thread) -> None:
+        """When a thread is made, before it runs."""
+
+    def on_thread_end(self, thread: Thread) -> None:
+        """After the exits of its open routines have fired."""
+
+    def on_thread_switch(self, thread: Thread) -> None:
+        """Probes fire in this thread from now until the next switch."""
+
+    def on_signal(self, signal: Signal) -> None:
+        """When a signal is about to run a handler, or to end or stop a process."""
 
     def finish(self) -> Any:
         """The tool's result, as plain data."""

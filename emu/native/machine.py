@@ -49,11 +49,11 @@ class NativeMachine(Machine):
         host: Host,
         env: Mapping[str, str] | Iterable[str] = (),
         sysroot: StrPath | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         max_instructions: int | None = None,
     ) -> None:
         super().__init__(host)
-        if not isinstance(seed, int) or not isinstance(max_instructions, int | None):
+        if not isinstance(seed, int | None) or not isinstance(max_instructions, int | None):
             raise UsageError("seed and max_instructions must be integers")
         if max_instructions is not None and max_instructions < 1:
             raise UsageError("max_instructions must be at least 1")

@@ -1,6 +1,7 @@
 """What a kernel does for all of its processes: starting them, and running their threads."""
 
 import errno
+import os
 import sys
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from emu.errors import Fault
+from emu.instrument import threads
 from emu.instrument.args import WORD_MASK
 from emu.instrument.guest import Host
 from emu.native.arch.faults import unsupported
@@ -41,7 +43,7 @@ _BROKEN_PIPE = 32
 
 class Settings(NamedTuple):
     sysroot: bytes
-    seed: int
+    seed: int | None
     max_instructions: int | None
 
 
@@ -50,7 +52,7 @@ class System:
 
     def __init__(self, isa: Isa, host: Host, outside: Outside, settings: Settings) -> None:
         self._isa, self._host, self._outside, self._settings = isa, host, outside, settings
-        self._entropy, self._cleanup = Entropy(settings.seed), ExitStack()
+        self._entropy, self._cleanup = Entropy(settings.seed, outside), ExitStack()
         self.notes: list[str] = []
         self.unknown_calls: Counter[str] = Counter()
 
@@ -63,6 +65,10 @@ class System:
         descriptors = Descriptors(streams if outside.is_live else ())
         self._process = process = Process(launch, processor, descriptors, outside, settings.sysroot)
         self._cleanup.callback(process.close)
+        words = [os.fsdecode(word) for word in launch.arguments]
+        self._shown = threads.Thread(
+            0, 1, threads.Process(1, None, os.fsdecode(launch.path), words), None
+        )
         process.load(self._entropy.draw(16))
         families = self._families(process, process.thread)
         dispatcher = Dispatcher(families, processor, process.user, outside, self.unknown_calls)
@@ -77,6 +83,10 @@ class System:
             with suppress(OSError, ValueError):
                 stream.flush()  # what Python has printed comes before the guest's output
         thread = self._process.thread
+        tools = self._host.instrumentation
+        tools.tell("on_process_start", self._shown.process)
+        tools.tell("on_thread_start", self._shown)
+        tools.switch_to(self._shown)
         try:
             self._engine.run(thread.call_stack, thread.pc)
         except Fault as fault:
@@ -89,6 +99,8 @@ class System:
 
     def close_routines(self) -> None:
         self._engine.close_routines()
+        self._host.instrumentation.tell("on_thread_end", self._shown)
+        self._host.instrumentation.tell("on_process_end", self._shown.process)
 
     def close(self) -> None:
         self._cleanup.close()

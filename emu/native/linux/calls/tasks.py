@@ -123,6 +123,6 @@ class TaskCalls(NamedTuple):
         self.user.put(address, self.entropy.draw(size))
         seed = self.entropy.seed
         note = f"getrandom gave bytes from seed {seed}, which are no secret; see --seed"
-        if size >= _KEY_BYTES and note not in self.notes:
+        if seed is not None and size >= _KEY_BYTES and note not in self.notes:
             self.notes.append(note)
         return size

@@ -34,8 +34,8 @@ class Outside:
         """One value of the one kind, or a list with a value of each kind."""
         value = self._journal.ask(question, answer)
         parts = [value] if len(kinds) == 1 else value
-        _check(isinstance(parts, list | tuple) and len(parts) == len(kinds), question)
-        _check(all(map(isinstance, parts, kinds)), question)
+        check(isinstance(parts, list | tuple) and len(parts) == len(kinds), question)
+        check(all(map(isinstance, parts, kinds)), question)
         return value
 
     def call(
@@ -46,9 +46,9 @@ class Outside:
             return perform()[:2]
         result, remark, spans = self.ask(question, perform, int, str, list)
         for span in spans:
-            _check(isinstance(span, list | tuple) and list(map(type, span)) == [int, int], question)
+            check(isinstance(span, list | tuple) and list(map(type, span)) == [int, int], question)
             address, size = span
-            _check(memory.allows(address, size, MAPPED), question)
+            check(memory.allows(address, size, MAPPED), question)
             for start in range(address, address + size, _MEMORY_PIECE):
                 self._copy(memory, start, min(start + _MEMORY_PIECE, address + size))
         return result, remark
@@ -66,7 +66,7 @@ class Outside:
     def _copy(self, memory: Memory, start: int, end: int) -> None:
         data = self.ask("memory", lambda: memory.bytes[start:end], bytes)
         if not self.is_live:
-            _check(len(data) == end - start, "memory")
+            check(len(data) == end - start, "memory")
             memory.fill(start, data)
 
     def _piece(self, read: Callable[[int, int], bytes], offset: int) -> bytes:
@@ -79,7 +79,7 @@ class Outside:
         if isinstance(saved, bytes) and len(saved) <= _FILE_PIECE:
             self._pieces.append(saved)
             return saved
-        _check(isinstance(saved, int) and 0 <= saved < len(self._pieces), "file")
+        check(isinstance(saved, int) and 0 <= saved < len(self._pieces), "file")
         assert isinstance(saved, int)
         return self._pieces[saved]
 
@@ -95,6 +95,6 @@ class Outside:
         return data
 
 
-def _check(sound: bool, question: str) -> None:
+def check(sound: bool, question: str) -> None:
     if not sound:
         raise InputError(f"the trace's answer to {question!r} is damaged")

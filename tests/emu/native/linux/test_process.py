@@ -150,6 +150,14 @@ def test_random_bytes_follow_the_seed():
     assert "no secret" in first.report["notes"][0]
 
 
+def test_random_bytes_are_real_with_no_seed_and_a_trace_has_them(tmp_path):
+    first, second = run(guest(), "random", trace=tmp_path / "trace"), run(guest(), "random")
+    assert first.output != second.output
+    assert not first.report.get("notes")
+    (session,) = emu.replay(tmp_path / "trace", ["strace"])
+    assert first.output[:-1].decode() in session.report()["tools"]["strace"]["calls"][-2]["text"]
+
+
 def test_a_closed_pipe_ends_the_program_as_sigpipe_does():
     reading, writing = os.pipe()
     os.close(reading)

@@ -141,7 +141,7 @@ class Forged(Journal):
     ],
 )
 def test_forged_answers_are_refused(answers):
-    session = emu.Session(X86)
+    session = emu.Session(X86, seed=0)
     session.machine._outside = Outside(Forged([0] * 4, *answers))
     with pytest.raises(emu.InputError, match="damaged"):
         session.run(args=["work"])
