@@ -256,7 +256,7 @@ class Session(BpfSurface):
             self._recorder.interrupt()
 
     def _count_returns(self, runs: Runs) -> None:
-        self._returns.update(runs.values)
+        runs.count_values(self._returns)
 
     def _check_settings(self, given: Iterable[str]) -> None:
         known = self.program.setting_names

@@ -20,6 +20,7 @@ from emu.instrument.threads import Thread
 from emu.instrument.tool import Tool
 
 _BATCH = 4096
+Words = Iterable[int] | bytes  # numbers, or their 8 bytes each
 _HOOKS = [name for name in vars(Tool) if name.startswith("on_")]
 
 # Given the tool's name, the place and the pc, returns the call to attach instead.
@@ -158,9 +159,7 @@ class Instrumentation:
                 _drain(tool)
                 tool.on_end(run)
 
-    def tally(
-        self, instructions: Iterable[int], values: Iterable[int], cut_short: Run | None = None
-    ) -> None:
+    def tally(self, instructions: Words, values: Words, cut_short: Run | None = None) -> None:
         """Report the next invocations in bulk."""
         self.flush()
         runs = Runs(self.invocations, array("Q", instructions), array("Q", values), cut_short)
@@ -173,6 +172,11 @@ class Instrumentation:
             runs = Runs(self.invocations - count, self._pending_instructions, self._pending_values)
             self._pending_instructions, self._pending_values = array("Q"), array("Q")
             self._announce(runs)
+
+    def catch_up(self) -> None:
+        """At the end of a step. The session's own count, the first listener, can wait."""
+        if self._on_runs or len(self.listeners) > 1:
+            self.flush()
 
     def finish(self) -> dict[str, Any]:
         self.flush()

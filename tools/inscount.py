@@ -13,10 +13,9 @@ class InsCount(Tool):
         self.dearest: int | None = None
 
     def on_runs(self, runs: Runs) -> None:
-        counts = runs.instructions
-        self.total += sum(counts)
+        counts, (total, least, most) = runs.instructions, runs.extent()
+        self.total += total
         self.invocations += len(counts)
-        least, most = min(counts), max(counts)
         if self.least is None or least < self.least:
             self.least = least
         if self.most is None or most > self.most:

@@ -20,8 +20,17 @@ def run_step(
     ctx: Mapping[str, Any] | None,
     mem: bytes | None,
 ) -> steps.RunBatch:
-    fields = {**batch._asdict(), "ctx": dict(ctx or {})}
-    return steps.RunBatch(program=context.function.name, repeat=repeat, mem=mem, **fields)
+    records, packets, tick, progress = batch
+    return steps.RunBatch(
+        program=context.function.name,
+        repeat=repeat,
+        mem=mem,
+        records=records,
+        packets=packets,
+        tick=tick,
+        progress=progress,
+        ctx=dict(ctx or {}),
+    )
 
 
 def check_takes_packets(context: ProgramContext) -> None:
@@ -56,7 +65,7 @@ def one_input(
         raise UsageError("ctx is a dict of fields; a context's raw bytes go in mem")
     now = clock.next_time % _LATEST_TIME if time is None else int(time)
     memory = None if mem is None else _as_bytes(mem, "mem")
-    return run_step(context, PacketBatch.of_frame(frame, now).checked(), repeat, ctx, memory)
+    return run_step(context, PacketBatch.of_frame(frame, now), repeat, ctx, memory)
 
 
 def _as_bytes(given: Any, what: str) -> bytes:

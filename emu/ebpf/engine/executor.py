@@ -1,6 +1,6 @@
 """A tier, as the kernel sees it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from emu.ebpf.engine.plan import Plan
@@ -14,9 +14,6 @@ from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.programs import Programs
 from emu.instrument.image import Instruction
 from emu.jit.language.marks import Function
-from emu.loaders.capture.packets import PacketBatch
-
-Report = Callable[[Sequence[int], Sequence[int]], object]
 
 
 class Guest(NamedTuple):
@@ -34,21 +31,21 @@ class Guest(NamedTuple):
 class Executor(Tier):
     """Translates routines as they are first called, and runs them."""
 
-    drives = False  # whether it has `drive`
-
     def __init__(self, guest: Guest, plan: Plan) -> None:
         self._guest, self.plan = guest, plan
+        self.setting_up = 0.0  # the seconds that have gone into what is done only once
 
     def unreached(self, ins: Instruction, phase: Phase) -> int:
         return self.plan.unreached(ins, phase)
 
+    def resume(self, pc: int, label: int, variables: Mapping[str, int]) -> Sequence[int]:
+        """Go on with another tier's frame, from a loop's head. Gives r0-r5 and `n`."""
+        raise NotImplementedError
+
+    def code_of(self, pc: int) -> int:
+        """What `Emitter.resolve` gives for a routine."""
+        raise NotImplementedError
+
     def quickest(self, function: Function) -> Function:
         """A record's method, as Python should call it on this tier."""
         return function
-
-    def drive(self, pc: int, batch: PacketBatch, repeat: int, owed: int, report: Report) -> None:
-        """Run the loaded input `owed` more times, then a whole batch.
-
-        `report` gets the counts and values of the invocations that finish.
-        """
-        raise NotImplementedError

@@ -1,10 +1,11 @@
 """Running a program over a batch of inputs, one invocation at a time or in bulk."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from emu.ebpf.engine.executor import Executor, Guest
 from emu.ebpf.kernel.aborts import Abort
+from emu.ebpf.kernel.job import MOST_AT_ONCE, Job
 from emu.ebpf.kernel.tiers import Tiers
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.maps.timers import Timers
@@ -15,8 +16,6 @@ from emu.instrument.image import Routine
 from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.runs import Run
 from emu.loaders.capture.packets import PacketBatch
-
-_PROGRESS_EVERY = 1 << 10
 
 
 class Inputs(NamedTuple):
@@ -37,86 +36,88 @@ class Runner:
         self.tiers = Tiers(guest, host)
         self.on_result: Callable[[Run], object] | None = None  # after each input's last repeat
         self.is_running = False
+        self._job = Job(guest.run)
 
     def run(self, routine: Routine, inputs: Inputs, *, keep: bool) -> Run | None:
         """The last invocation, if it was stopped or is to be kept. A fault is raised."""
         batch, repeat, owed = inputs
-        watchers, total = self._watchers, owed + batch.packets * repeat
-        first = watchers.invocations
+        job, watchers, left = self._job, self._watchers, owed + batch.packets * repeat
+        job.position, job.repeat, job.repeats_left, job.tick = 0, repeat, owed, batch.tick
+        first, only, run = watchers.invocations, watchers.only, None
         self._run.undone = first - self._cells[cells.INVOCATION]
-        watched = watchers.only is None or first <= watchers.only < first + total
-        expected = int(total / batch.progress) if batch.progress and not first else total
-        tier = self._run.tier = self.tiers.choose(routine, expected, watched=watchers.only is None)
-        each = watched and (watchers.watches_each_run or watchers.only is not None)
-        shows_packets = keep or each or self.on_result is not None
+        # A capture's other batches are still to come.
+        later = max(int((first + left) / batch.progress) - first - left, 0) if batch.progress else 0
         self.is_running = True
         try:
-            # Timers fire between invocations, which the native loop knows nothing of.
-            if tier.drives and total > 1 and not (shows_packets or self._maps.has_timers):
-                return self._in_bulk(tier, routine, inputs)
-            return self._one_by_one(tier, routine, inputs, shows_packets)
+            while left and not (run and run.stopped):
+                # Where tools watch one invocation alone, it is a stretch of its own.
+                ahead = -1 if only is None else only - watchers.invocations
+                stretch, is_watched = (
+                    left + later if ahead < 0 else ahead or 1,
+                    only is None or not ahead,
+                )
+                tier, most = self.tiers.choose(routine, stretch, is_watched)
+                self._run.tier, count = tier, min(left, stretch, most, MOST_AT_ONCE)
+                # Timers fire between invocations, which the compiled loop knows nothing of.
+                if (
+                    (is_watched and watchers.watches_each_run)
+                    or self.on_result
+                    or self._maps.has_timers
+                ):
+                    run = self._one_by_one(tier, routine, batch.records, count)
+                else:
+                    run = self._in_bulk(tier, routine, batch.records, count, keep)
+                self.tiers.account(count)
+                left -= count
+                if not keep:
+                    self._progress(batch.progress)
+            return run
         finally:
             self.is_running = False
-            watchers.flush()
+            watchers.catch_up()
 
-    def _in_bulk(self, tier: Executor, routine: Routine, inputs: Inputs) -> Run | None:
-        def report(instructions: Sequence[int], values: Sequence[int]) -> None:
-            self._watchers.tally(instructions, values)
-            self._progress(inputs.batch.progress)
-
-        self._reset()
-        try:
-            tier.drive(routine.pc, *inputs, report)
-        except BaseException as error:
-            return self._end_early(tier, Run(self._watchers.invocations, routine.name), error)
-        return None
-
-    def _one_by_one(
-        self, usual: Executor, routine: Routine, inputs: Inputs, shows_packets: bool
+    def _in_bulk(
+        self, tier: Executor, routine: Routine, records: bytes, count: int, keep: bool
     ) -> Run | None:
-        watchers, state, context, run = self._watchers, self._cells, self._run.context, None
-        for repeats in self._load_each(usual, inputs):
-            for _ in range(repeats):
-                index = watchers.invocations
-                run = Run(index, routine.name, context.output() if shows_packets else None)
-                only = index == watchers.only
-                tier = self.tiers.choose(routine, 0, watched=True) if only else usual
-                self._run.tier = tier
-                watchers.start(run)
-                self._reset()
-                try:
-                    state[cells.COUNT], call = 0, tier.quickest(tier.call)
-                    for callback in self._timers.due() if self._maps.has_timers else ():
-                        call(*callback, 0, 0, 0)
-                    first, second = state[cells.ARGUMENT_1], state[cells.ARGUMENT_2]
-                    value = call(routine.pc, first, second, 0, 0, 0, 0)
-                    run.instructions = state[cells.COUNT]
-                except BaseException as error:
-                    return self._end_early(tier, run, error)
-                state[cells.INVOCATION] += 1
-                run.value = value & context.value_mask
-                if shows_packets:
-                    run.packet = context.output()
-                watchers.end(run)
-                if not index % _PROGRESS_EVERY:
-                    self._progress(inputs.batch.progress)
-            if self.on_result and run:
-                self.on_result(run)
+        job, watchers = self._job, self._watchers
+        try:
+            job.done = 0
+            tier.quickest(job.drive)(records, routine.pc, count)
+        except BaseException as error:
+            self._tally(job.done)
+            return self._end_early(tier, Run(watchers.invocations, routine.name), error)
+        if count > keep:
+            self._tally(count - keep)
+        if not keep:
+            return None
+        run = Run(watchers.invocations, routine.name, self._run.context.output())
+        run.value, run.instructions = job.values[count - 1], job.counts[count - 1]
+        watchers.end(run)
         return run
 
-    def _load_each(self, tier: Executor, inputs: Inputs) -> Iterator[int]:
-        """Yields how often each input is to run."""
-        if inputs.owed:
-            yield inputs.owed
-        load = tier.quickest(self._run.context.load)
-        for self._cells[cells.CLOCK], frame in inputs.batch.frames():
-            load(frame)
-            yield inputs.repeat
+    def _tally(self, count: int) -> None:
+        self._watchers.tally(self._job.counts[:count].tobytes(), self._job.values[:count].tobytes())
 
-    def _reset(self) -> None:
-        state = self._cells
-        state[cells.TAIL_CALLS] = state[cells.STOP] = state[cells.SKIP] = 0
-        state[cells.DEPTH_LIMIT] = cells.MAX_CALL_FRAMES
+    def _one_by_one(self, tier: Executor, routine: Routine, records: bytes, count: int) -> Run:
+        job, watchers, output = self._job, self._watchers, self._run.context.output
+        prepare, invoke = tier.quickest(job.prepare), tier.quickest(job.invoke)
+        for _ in range(count):
+            prepare(records)
+            run = Run(
+                watchers.invocations, routine.name, output() if watchers.watches_each_run else None
+            )
+            watchers.start(run)
+            try:
+                for callback in self._timers.due() if self._maps.has_timers else ():
+                    tier.call(*callback, 0, 0, 0)
+                run.value, run.instructions = invoke(routine.pc), self._cells[cells.COUNT]
+            except BaseException as error:
+                return self._end_early(tier, run, error)
+            run.packet = output()
+            watchers.end(run)
+            if self.on_result and not job.repeats_left:
+                self.on_result(run)
+        return run
 
     def _end_early(self, tier: Executor, run: Run, error: BaseException) -> Run:
         """Returns only if a tool stopped the run."""

@@ -25,6 +25,8 @@ class _Link:
         self._name, self._words, self._kind = name, f"_{name}_words", kind
 
     def __set__(self, record: Any, value: Any) -> None:
+        if value is record.__dict__[self._name]:
+            return
         kind, length = self._kind, 0
         if isinstance(kind, View):
             view = memoryview(value)

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from emu.ebpf.engine.emitter import Emitter, Object, Value
-from emu.ebpf.engine.llvm.driver import note_abort
 from emu.ebpf.engine.llvm.memory import Located, ends_inside, locate
 from emu.ebpf.engine.llvm.module import GuestModule
 from emu.ebpf.engine.llvm.operations import Operations
@@ -19,6 +18,8 @@ from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import INDEX_SHIFT, Memory
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
+from emu.jit import array, compiled, u64
+from emu.jit.language.runtime import PyErr_Occurred
 from emu.jit.machine.ir import ANSWER, DATA, LIKELY, STATE, UNLIKELY
 
 _RESULT = "{i64, i64, i64, i64, i64, i64, i64}"  # r0-r5 and the instruction count
@@ -37,6 +38,17 @@ class _Checked(NamedTuple):
     writable_to: int | None
 
 
+@compiled
+def _note_abort(run: Invocation, site: int, count: int, depth: int, address: int) -> None:
+    """Each frame that gives up calls it, the innermost first. It leaves an exception pending."""
+    state = run.cells
+    if not state[cells.ABORT_SITE]:
+        state[cells.ABORT_SITE], state[cells.ABORT_COUNT] = site, count
+        state[cells.ABORT_DEPTH], state[cells.ABORT_ADDRESS] = depth, address
+        if not PyErr_Occurred():
+            raise cells.Trap
+
+
 class LlvmEmitter(Emitter):
     """Variables are allocas, which LLVM lifts into registers. An abort returns n = -1."""
 
@@ -44,6 +56,15 @@ class LlvmEmitter(Emitter):
         self._run, self._resolve, self.module = run, resolve, GuestModule()
         self._table, self._cells = self.module.buffer(memory.table), self.module.buffer(run.cells)
         self.callees: list[Routine] = []
+        self._resume_at: int | None = None
+
+    def resume_next(self, label: int) -> tuple[memoryview, list[str]]:
+        """The next routine is named `resumed`, and starts at `label` with variables from an array.
+
+        The list gets their names. Its `entry` leaves r0-r5 and `n` in the same array.
+        """
+        self._resume_at, self._handed, self._names = label, array(u64, 64), list[str]()
+        return self._handed, self._names
 
     def begin(self, routine: Routine, *, keeps_registers: bool) -> None:
         self._routine, self._keeps_registers = routine, keeps_registers
@@ -60,9 +81,21 @@ class LlvmEmitter(Emitter):
             self.module.buffer(stack.storage), "%in.depth", f"[{FRAME_BYTES} x i8]"
         )
         self._schedule_poll()
+        if self._resume_at is not None:
+            code.jump("resume")
 
     def end(self) -> None:
-        code = self._code
+        code, name = self._code, f"f{self._routine.pc}"
+        if self._resume_at is not None:
+            code.block("resume")
+            self._names += (variable for variable in self._variables if variable != "r10")
+            for n, variable in enumerate(self._names):
+                self.set(
+                    variable,
+                    code.load(code.offset(self.module.buffer(self._handed), n, "i64"), STATE),
+                )
+            self.goto(self._resume_at)
+            name, self._resume_at = "resumed", None
         for exit_ in sorted(self._exits):
             code.block(exit_)
             if exit_.endswith(".keep"):
@@ -71,29 +104,31 @@ class LlvmEmitter(Emitter):
                     self.set_cell(cell, self.get(register), first)
             if exit_.startswith("abort"):
                 where = map(self.get, ("site", "n", "depth", "address"))
-                self.module.call(code, note_abort, [Object(self._run), *where], answers=False)
+                self.module.call(code, _note_abort, [Object(self._run), *where], answers=False)
             failure = code.value(f"insertvalue {_RESULT} poison, i64 -1, {len(_RESULTS) - 1}")
             code.finish(f"ret {_RESULT} {failure}")
         parameters = ", ".join(f"i64 %in.{name}" for name in _PARAMETERS)
-        name = f"f{self._routine.pc}"
         self.module.definitions[name] = code.text(f"internal {_RESULT} @{name}({parameters})")
 
-    def export(self, pc: int) -> None:
+    def export(self, function: str) -> None:
         """For other modules to call, and with an `entry` that takes r1-r5 and the depth."""
         self._code = code = Operations()
         names = [f"%{name}" for name in (*REGISTERS[1:6], "depth")]
         state = ("0", *names[:5], "0", "0", "0", "0", names[5], self.cell(cells.COUNT))
         result = code.value(
-            f"call {_RESULT} @f{pc}({', '.join(f'i64 {v}' for v in state)}) noinline"
+            f"call {_RESULT} @{function}({', '.join(f'i64 {v}' for v in state)}) noinline"
         )
         r0, count = code.part(_RESULT, result, 0), code.part(_RESULT, result, len(_RESULTS) - 1)
         with code.when(code.test("==", 64, count, str(WORD)), UNLIKELY):
             code.finish(f"ret {ANSWER} {{i64 0, i64 1}}")
         self.set_cell(cells.COUNT, count)
+        for n in range(len(_RESULTS)) if function == "resumed" else ():
+            place = code.offset(self.module.buffer(self._handed), n, "i64")
+            code.store(place, code.part(_RESULT, result, n), STATE)
         code.finish(f"ret {ANSWER} {code.gather(ANSWER, f'i64 {r0}', 'i64 0')}")
         definitions, parameters = self.module.definitions, ", ".join(f"i64 {n}" for n in names)
         definitions["entry"] = code.text(f"{ANSWER} @entry({parameters})")
-        definitions[f"f{pc}"] = definitions[f"f{pc}"].replace("internal", "hidden", 1)
+        definitions[function] = definitions[function].replace("internal", "hidden", 1)
 
     def label(self, label: int, *, sole_entry_from_above: bool = False) -> None:
         self._code.block(f"at{label}")

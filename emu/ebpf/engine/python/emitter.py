@@ -11,6 +11,7 @@ from emu.ebpf.engine.python.operations import low, spell_alu, spell_test
 from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.isa.integers import WORD
 from emu.ebpf.isa.table import FRAME_BYTES
+from emu.ebpf.runtime.cells import PHASE_MASK, Phase
 from emu.ebpf.runtime.memory import OFFSET_MASK, SPACE_SHIFT
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
@@ -23,11 +24,11 @@ class PythonEmitter(Emitter):
     """Writes to `source` and `sites`, and puts what the code refers to in `namespace`.
 
     That must also hold RUNTIME; the cells as `C`; the memory's views as `V`; `frames`, `resolve`
-    and `unwind`; and `f<pc>` for each routine.
+    and `unwind`; `patience` and `hand_over`; and `f<pc>` for each routine.
     """
 
-    def __init__(self, namespace: dict[str, Any], budget: int) -> None:
-        self._namespace, self._budget = namespace, budget
+    def __init__(self, namespace: dict[str, Any], budget: int, *, hands_over: bool) -> None:
+        self._namespace, self._budget, self._hands_over = namespace, budget, hands_over
         self._names: dict[int, str] = {}
         self.source = ""
         self.sites: list[int] = []  # by line, from 0
@@ -53,7 +54,7 @@ class PythonEmitter(Emitter):
 
     def label(self, label: int, *, sole_entry_from_above: bool = False) -> None:
         self._lines = self._stretches[label] = []
-        self._temporaries = 0
+        self._label, self._temporaries = label, 0
 
     def goto(self, label: int) -> None:
         self._lines.append((self._indent, label, self.site))
@@ -75,6 +76,10 @@ class PythonEmitter(Emitter):
         self._line("raise Trap")
 
     def charge(self, instructions: int, *, polls: bool) -> None:
+        if polls and self._hands_over:
+            offer = f"hand_over({self._routine.pc},{self._label},locals())"
+            site = self.site & ~PHASE_MASK | Phase.LEFT  # the other tier accounts for the frame
+            self._lines.append((self._indent, f"if n>patience[0] and(t:={offer}):return t", site))
         self._line(f"if(n:=n+{instructions})>{self._budget}:raise Trap")
 
     def get(self, variable: str) -> Value:

@@ -1,8 +1,9 @@
 """The tier that starts at once."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from time import perf_counter
 from types import CodeType
 from typing import Any
 
@@ -24,6 +25,8 @@ Function = Callable[..., tuple[int, ...]]
 
 # A longer routine is compiled only once it has proved to be called more often than this.
 LONG_ROUTINE, _COLD_CALLS = 100, 3
+_SLOWNESS_OF_ACTING = 0.97  # the share of its time that compiled Python would not take
+_FIRST_OFFER = 1 << 15  # instructions into an invocation
 
 
 class _Frames(dict[int, tuple[Any, ...]]):
@@ -40,8 +43,12 @@ class _Frames(dict[int, tuple[Any, ...]]):
 
 
 class PythonTier(Executor):
-    def __init__(self, guest: Guest, plan: Plan) -> None:
+    def __init__(
+        self, guest: Guest, plan: Plan, take_over: Callable[[], Executor | None] | None = None
+    ) -> None:
+        """A long loop now and then asks `take_over` for a tier to go on in."""
         super().__init__(guest, plan)
+        self._take_over, self._patience = take_over, [_FIRST_OFFER]
         self._namespace: dict[str, Any] = {
             **RUNTIME,
             "C": guest.run.cells,
@@ -49,9 +56,11 @@ class PythonTier(Executor):
             "frames": _Frames(guest.run.stack),
             "resolve": self._resolve,
             "unwind": self._unwind,
+            "patience": self._patience,
+            "hand_over": self._hand_over,
             **{f"f{pc}": partial(self._first_call, pc) for pc in guest.programs.routines},
         }
-        self._emitter = PythonEmitter(self._namespace, guest.run.budget)
+        self._emitter = PythonEmitter(self._namespace, guest.run.budget, hands_over=bool(take_over))
         self._translator = Translator(guest, plan, self._emitter)
         self._functions: dict[int, Function] = {}
         self._calls: Counter[int] = Counter()  # of the routines that are not yet compiled
@@ -71,15 +80,29 @@ class PythonTier(Executor):
             routine = self._guest.programs.routines[pc]
             self._calls[pc] += 1
             is_long = len(routine.instructions) > LONG_ROUTINE
+            function: Any
             if is_long and self._calls[pc] <= _COLD_CALLS and not loops(routine):
-                return partial(self._act_out, routine)
+                function = partial(self._act_out, routine)
+                function.pc = pc
+                return function  # type: ignore[no-any-return]
+            start = perf_counter()
             self._translator.routine(routine)
             exec(compile(self._emitter.source, f"<eBPF at {pc:#x}>", "exec"), self._namespace)
             self._functions[pc] = function = self._namespace[f"f{pc}"]
-            self._sites[function.__code__] = self._emitter.sites
+            self._sites[function.__code__], function.pc = self._emitter.sites, pc
+            self.setting_up += perf_counter() - start
         return self._functions[pc]
 
+    def _hand_over(self, pc: int, label: int, variables: dict[str, Any]) -> Sequence[int]:
+        """The frame's results from another tier, or nothing if it is to go on here."""
+        if not (other := self._take_over and self._take_over()):
+            self._patience[0] = variables["n"] * 5 // 4
+            return ()
+        numbers = {name: other.code_of(v.pc) if callable(v) else v for name, v in variables.items()}
+        return other.resume(pc, label, numbers)
+
     def _act_out(self, routine: Routine, *state: int) -> tuple[int, ...]:
+        start, before = perf_counter(), self.setting_up
         variables = dict(zip((*REGISTERS[:10], "depth", "n"), state, strict=True))
         variables["r10"] = self._namespace["frames"][variables["depth"]][0]
         emitter = DirectEmitter(self._guest.memory, self._guest.run, variables, self._resolve)
@@ -93,6 +116,7 @@ class PythonTier(Executor):
         except BaseException:
             self._abandon(emitter.site, variables)
             raise
+        self.setting_up = before + (perf_counter() - start) * _SLOWNESS_OF_ACTING
         return tuple(variables[name] for name in (*REGISTERS[:6], "n"))
 
     def _unwind(self, error: BaseException, variables: dict[str, int]) -> None:

@@ -1,0 +1,63 @@
+"""The loop over packets and repeats, on either tier."""
+
+from emu.ebpf.runtime import cells
+from emu.ebpf.runtime.invocation import Invocation
+from emu.jit import Array, Record, array, compiled, load, u64
+from emu.jit.language.runtime import PyErr_CheckSignals
+from emu.loaders.capture.packets import HEADER_BYTES
+
+MOST_AT_ONCE = 1 << 13  # invocations between reports, and so between looks at Ctrl-C
+_LONG = 1 << 10  # instructions, after which it is worth a look of its own
+
+
+class Job(Record):
+    """A place in a batch of packets. It is kept current, so a loop can go on or say what it did."""
+
+    position: u64
+    repeat: u64
+    repeats_left: u64  # of the input that is loaded
+    tick: u64
+    done: u64
+    values: Array[u64]
+    counts: Array[u64]
+    _run: Invocation
+
+    def __init__(self, run: Invocation) -> None:
+        self._run, self.values, self.counts = (
+            run,
+            array(u64, MOST_AT_ONCE),
+            array(u64, MOST_AT_ONCE),
+        )
+
+    @compiled(inline=True)
+    def prepare(self, records: bytes) -> None:
+        """For the next invocation, of which there must be one."""
+        state = self._run.cells
+        if not self.repeats_left:
+            start = self.position + HEADER_BYTES
+            end = start + load(records, start - 8, 4)
+            fraction = load(records, start - 12, 4) * self.tick
+            state[cells.CLOCK] = load(records, start - 16, 4) * 10**9 + fraction
+            self._run.context.load(records[start:end])
+            self.position, self.repeats_left = end, self.repeat
+        self.repeats_left -= 1
+        state[cells.TAIL_CALLS] = state[cells.STOP] = state[cells.SKIP] = state[cells.COUNT] = 0
+        state[cells.DEPTH_LIMIT] = cells.MAX_CALL_FRAMES
+
+    @compiled(inline=True)
+    def invoke(self, pc: int) -> int:
+        run, state = self._run, self._run.cells
+        value = run.tier.call(pc, state[cells.ARGUMENT_1], state[cells.ARGUMENT_2], 0, 0, 0, 0)
+        state[cells.INVOCATION] += 1
+        return value & run.context.value_mask
+
+    @compiled
+    def drive(self, records: bytes, pc: int, invocations: int) -> None:
+        self.done = 0
+        for n in range(invocations):
+            self.prepare(records)
+            self.values[n] = self.invoke(pc)
+            self.counts[n] = count = self._run.cells[cells.COUNT]
+            self.done = n + 1
+            if count > _LONG:
+                PyErr_CheckSignals()
