@@ -6,12 +6,15 @@ from unittest import mock
 
 import pytest
 from hypothesis import given, settings
+from needs import FIXTURES
 from random_programs import MEM, programs
 from reference_bpf import OutOfBoundsError, Reference
 
 import emu
 from emu import Arg, IPoint, Tool
+from emu.ebpf.engine.llvm.tier import LlvmTier
 from emu.ebpf.engine.python import tier as python_tier
+from emu.ebpf.kernel import tiers
 
 BUDGET = 3000
 REGISTERS = [f"r{n}" for n in range(11)]
@@ -183,3 +186,45 @@ def test_only_declared_registers_are_read(code):
             assert spoiled.steps[step + 1][0].pc == following[0].pc, ins
             assert all(spoiled.steps[step + 1][1][r] == following[1][r] for r in ins.writes), ins
         assert len(memories) == 1, ins
+
+
+@contextlib.contextmanager
+def impatience(level):
+    """`auto` moves to native code at the first loop's head after the third instruction."""
+
+    def consider(self, saving, expected):
+        if self._started:
+            self._account.move_to(level)
+
+    with (
+        mock.patch.object(python_tier, "_FIRST_OFFER", 3),
+        mock.patch.object(tiers.Tiers, "_consider", consider),
+        mock.patch.object(LlvmTier, "resume", autospec=True, side_effect=LlvmTier.resume) as resume,
+    ):
+        yield resume
+
+
+def test_a_loop_goes_on_in_native_code_as_if_nothing_had_happened():
+    @settings(max_examples=40)
+    @given(programs(faults=True))
+    def check(code):
+        tools = Everything(), Everything()
+        assert outcome(code, "auto", tools[0]).outcome == outcome(code, "python", tools[1]).outcome
+        assert tools[0].seen() == tools[1].seen()
+
+    with impatience(tiers.QUICK) as resume:
+        check()
+    assert resume.call_count > 3
+
+
+def test_every_frame_of_nested_calls_and_bpf_loop_can_move():
+    def results(engine):
+        for name in emu.load(path := FIXTURES / "engine/calls.bpf.o").entry_points:
+            session = emu.Session(path, ["inscount", "profile"], engine, max_instructions=10**5)
+            with contextlib.suppress(emu.Fault):
+                session.run(name)
+            yield session.report()
+
+    with impatience(tiers.OPTIMISED) as resume:
+        assert list(results("auto")) == list(results("python"))
+    assert resume.called
