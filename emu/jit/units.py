@@ -18,6 +18,7 @@ from emu.jit.machine import cache
 from emu.jit.machine.code import Code
 
 _LOADING_SECONDS, _COMPILING_SECONDS = 0.001, 0.05
+_seconds = [0.0]
 _FAST_CALL = 0x80  # CPython's METH_FASTCALL
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -56,6 +57,11 @@ def when_hot(function: Function) -> Function:
 def is_ready(function: Callable[..., object]) -> bool:
     """Whether `native` would need no compiler."""
     return _found(*_unbound(function), "python") is not None
+
+
+def working_clock() -> float:
+    """Seconds, which stand still while code is being loaded or compiled."""
+    return perf_counter() - _seconds[0]
 
 
 def entry(function: Callable[..., object]) -> int:
@@ -112,8 +118,14 @@ def _unbound(function: Any) -> tuple[Any, Record | None]:
 
 
 def _code(function: Any, record: Record | None, way_in: str) -> Code:
-    if code := _found(function, record, way_in):
-        return code
+    start = perf_counter()
+    try:
+        return _found(function, record, way_in) or _compile(function, record, way_in)
+    finally:
+        _seconds[0] += perf_counter() - start
+
+
+def _compile(function: Any, record: Record | None, way_in: str) -> Code:
     from emu.jit.compiler.unit import Unit
     from emu.jit.machine.backend import build
 

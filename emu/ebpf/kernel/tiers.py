@@ -4,7 +4,6 @@ The choice rests on the clock, so it may differ from run to run. No result depen
 """
 
 import sys
-from time import perf_counter
 from zlib import crc32
 
 from emu.ebpf.engine.executor import Executor, Guest
@@ -14,7 +13,7 @@ from emu.ebpf.kernel.job import Job
 from emu.instrument.guest import Host
 from emu.instrument.image import Routine
 from emu.jit.machine import cache
-from emu.jit.units import is_ready
+from emu.jit.units import is_ready, working_clock
 
 PYTHON, QUICK, OPTIMISED = range(3)  # QUICK is native code that LLVM has not optimised
 
@@ -27,6 +26,7 @@ _ANY_MODULE = 0.0005, 0.012  # from the cache, and from LLVM
 _WORTH_A_THOUGHT = 0.001
 _WORTH_TWO_STEPS = 0.15  # of optimising
 _GUESS = 5e-6, 20e-9  # for an invocation on the python tier, and each instruction of its program
+_SPEED_UP = 50  # of QUICK, at a guess
 _PATIENCE = 0.4  # with a loop that is still going, as a share of what compiling would cost
 _MOST_REMEMBERED = 1 << 12
 
@@ -36,7 +36,7 @@ class _Past:
 
     def __init__(self, key: str, size: int) -> None:
         self.key, self.wasted = key, 0.0
-        self.each = _GUESS[0] + _GUESS[1] * min(size, 10 * LONG_ROUTINE)
+        self.each = self.latest = _GUESS[0] + _GUESS[1] * min(size, 10 * LONG_ROUTINE)
 
 
 _pasts: dict[str, _Past] = {}
@@ -84,7 +84,7 @@ class Tiers:
         if not is_free or account.level == OPTIMISED:
             self._started = 0.0
             return executor, 1 << 62
-        self._started = perf_counter() - executor.setting_up
+        self._started = working_clock() - executor.setting_up
         return executor, account.invocations + 1
 
     def account(self, invocations: int) -> None:
@@ -96,11 +96,12 @@ class Tiers:
                 account.invocations + invocations,
             )
             account.past.wasted += seconds
-            if seconds > 0:
-                account.past.each = seconds / invocations
+            # A first call pays for much that later ones do not, so it takes two to raise the guess.
+            past, each = account.past, seconds / invocations
+            past.each, past.latest = min(each, past.latest), each
 
     def _elapsed(self) -> float:
-        return max(perf_counter() - self._executor.setting_up - self._started, 0.0)
+        return max(working_clock() - self._executor.setting_up - self._started, 0.0)
 
     def _take_over(self) -> Executor | None:
         """From the python tier, in the middle of a long invocation."""
@@ -125,10 +126,9 @@ class Tiers:
             level, (each, once) = QUICK, self._cost(QUICK)
         if saving > each and saving + max(account.past.wasted - account.spent, 0) > each + once:
             account.move_to(level)
-            account.past.wasted, account.past.each = (
-                0.0,
-                account.past.each / (1 if level == OPTIMISED else 50),
-            )
+            past = account.past
+            past.wasted, past.each = 0.0, past.each / (_SPEED_UP if level == QUICK else 1)
+            past.latest = past.each
             self._remember(account)
 
     def _cost(self, level: int) -> tuple[float, float]:

@@ -291,7 +291,7 @@ class Values:
         target = self.address(self.operand(function, OBJECT))
         answer = self.run("invoke", target, self.address(objects), constant(len(arguments)))
         if not isinstance(result, Integer) and result != NONE:
-            raise Unsupported(f"a function that is not compiled cannot give {named(result)}")
+            raise Unsupported("annotate a plain function's result as int, bool or None")
         value = constant(None) if result == NONE else self.unbox(answer, result)
         self.run("Py_DecRef", answer)
         return value

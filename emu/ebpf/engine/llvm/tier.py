@@ -1,7 +1,6 @@
 """The tier that compiles to native code."""
 
 from collections.abc import Mapping, Sequence
-from time import perf_counter
 from typing import Any
 
 from emu.ebpf.engine.executor import Executor, Guest
@@ -14,6 +13,7 @@ from emu.jit import Array, array, compiled, native, u64
 from emu.jit.language import raw
 from emu.jit.language.marks import Function
 from emu.jit.machine.code import Code
+from emu.jit.units import working_clock
 
 # Optimising takes more than linear time in both.
 _MOST_OPTIMISED_LINES, _MOST_OPTIMISED_NESTING = 30_000, 16
@@ -72,7 +72,7 @@ class LlvmTier(Executor):
 
     def _build(self, emitter: LlvmEmitter, pc: int, name: str) -> Code:
         """A routine, with all that it calls directly."""
-        start, definitions = perf_counter(), emitter.module.definitions
+        start, definitions = working_clock(), emitter.module.definitions
         translator, optimises = Translator(self._guest, self.plan, emitter), self._optimises
         emitter.callees.append(self._guest.programs.routines[pc])
         while emitter.callees:
@@ -82,5 +82,5 @@ class LlvmTier(Executor):
         emitter.export(name)
         lines = sum(text.count("\n") for text in definitions.values())
         code = emitter.module.load(2 if optimises and lines <= _MOST_OPTIMISED_LINES else 0)
-        self.setting_up += perf_counter() - start
+        self.setting_up += working_clock() - start
         return code
