@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from emu.instrument.image import Architecture as Architecture
     from emu.instrument.image import Block as Block
     from emu.instrument.image import Image as Image
+    from emu.instrument.image import Inlined as Inlined
     from emu.instrument.image import Instruction as Instruction
     from emu.instrument.image import Routine as Routine
     from emu.instrument.image import SourceLine as SourceLine
@@ -67,7 +68,7 @@ else:
         "guests": "load",
         "instrument.args": "Arg",
         "instrument.context": "Context Frame",
-        "instrument.image": "Architecture Block Image Instruction Routine SourceLine Trace",
+        "instrument.image": "Architecture Block Image Instruction Routine SourceLine Trace Inlined",
         "instrument.instruction": "Flow",
         "instrument.paths.analysis": "Analysis",
         "instrument.paths.calltree": "CallTree",

@@ -16,6 +16,10 @@ class StackEntry(Protocol):
     def pc(self) -> int: ...
     @property
     def source(self) -> Any: ...
+    @property
+    def inlined(self) -> Sequence[Any]: ...
+    @property
+    def places(self) -> list[str]: ...
 
 
 class Error(Exception):
@@ -55,10 +59,10 @@ class Fault(Error):
         lines = [self.reason]
         if self.instruction is not None and self.pc is not None:
             lines.append(f"  instruction {self.pc:#x}: {self.instruction}")
-        for depth, frame in enumerate(self.call_stack):
-            lines.append(f"  {'called from' if depth else 'in'} {frame}")
-            if depth == 0 and frame.source and frame.source.text:
-                lines.append(f"    {frame.source.text.strip()}")
+        for depth, place in enumerate(p for frame in self.call_stack for p in frame.places):
+            lines.append(f"  {'called from' if depth else 'in'} {place}")
+            if depth == 0 and (source := self.call_stack[0].source) and source.text:
+                lines.append(f"    {source.text.strip()}")
         if self.invocation is not None:
             lines.append(f"  during invocation {self.invocation}")
         if self.hint:
@@ -78,6 +82,10 @@ class Fault(Error):
                     "routine": frame.routine,
                     "pc": frame.pc,
                     "source": str(frame.source) if frame.source else None,
+                    "inlined": [
+                        {"name": each.name, "call": str(each.call) if each.call else None}
+                        for each in frame.inlined
+                    ],
                 }
                 for frame in self.call_stack
             ],

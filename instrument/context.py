@@ -8,16 +8,27 @@ from typing import NamedTuple
 
 from emu.errors import ToolError, unknown_name
 from emu.instrument.args import WORD_MASK
-from emu.instrument.image import SourceLine
+from emu.instrument.image import Inlined, SourceLine
 
 
 class Frame(NamedTuple):
     routine: str
     pc: int
     source: SourceLine | None = None
+    inlined: tuple[Inlined, ...] = ()
+
+    @property
+    def places(self) -> list[str]:
+        """A backtrace's lines for it: each inlined function, the innermost first, then its own."""
+        names = [*(f"{call.name}, inlined" for call in self.inlined), self.routine]
+        sources = [self.source, *(call.call for call in self.inlined)]
+        return [
+            f"{name} at {self.pc:#x}" + (f" ({source})" if source else "")
+            for name, source in zip(names, sources, strict=True)
+        ]
 
     def __str__(self) -> str:
-        return f"{self.routine} at {self.pc:#x}" + (f" ({self.source})" if self.source else "")
+        return " in ".join(self.places)
 
 
 class Context(ABC):

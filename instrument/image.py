@@ -30,6 +30,14 @@ class SourceLine(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class Inlined(NamedTuple):
+    """A call that the compiler replaced with the function's body."""
+
+    name: str
+    call: SourceLine | None  # where the call stood
+    definition: SourceLine | None
+
+
 class Section(NamedTuple):
     name: str
     pc: int
@@ -185,6 +193,16 @@ class Instruction(Probeable):
     def source(self) -> SourceLine | None:
         return self.routine.image.source_at(self.pc)
 
+    @property
+    def inlined(self) -> tuple[Inlined, ...]:
+        """The inlined calls that it is inside, the innermost first."""
+        return self.routine.image.inlined_at(self.pc)
+
+    @property
+    def function(self) -> str:
+        """The function that holds it in the source."""
+        return calls[0].name if (calls := self.inlined) else self.routine.name
+
     # A guest overrides the rest for listings.
 
     @property
@@ -252,6 +270,8 @@ class Trace(Probeable):
 
 class Routine(Probeable):
     """A function. `decode` gives its instructions in address order, when they are first wanted."""
+
+    implementations: Sequence[Routine] = ()  # those that an IFUNC chooses from
 
     def __init__(
         self,
@@ -328,6 +348,7 @@ class Image:
         self.name, self.architecture, self.sections = name, architecture, sections
         self.source_at, self.base, self.is_main = source_at, base, is_main
         self.routines: Sequence[Routine] = ()
+        self.inlined_at: Callable[[int], tuple[Inlined, ...]] = lambda pc: ()
 
     def set_routines(self, routines: Iterable[Routine]) -> None:
         """Finish building the image; routines must not overlap."""

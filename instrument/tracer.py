@@ -1,7 +1,7 @@
 """A base for tools that emit a row for each thing that happens."""
 
 from emu.errors import UsageError, unknown_name
-from emu.instrument.image import Image, Instruction
+from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.results import Data, site
 from emu.instrument.storage import Rows
 from emu.instrument.tool import Tool
@@ -20,6 +20,7 @@ class Tracer(Tool):
         self._instructions: dict[int, Instruction] = {}
         self._last: list[tuple[int, ...]] = []
         self._names: set[str] = set()
+        self._watched: set[Routine] = set()
 
     def watch(self, ins: Instruction) -> None:
         raise NotImplementedError
@@ -27,9 +28,12 @@ class Tracer(Tool):
     def on_image(self, image: Image) -> None:
         if self.routine:
             self._names.update(name for r in image.routines for name in (r.name, *r.aliases))
+            for routine in image.routines:
+                if self.routine in (routine.name, *routine.aliases):
+                    self._watched.update(routine.implementations or [routine])
 
     def on_ins(self, ins: Instruction) -> None:
-        if self.routine in (None, ins.routine.name, *ins.routine.aliases):
+        if self.routine is None or ins.routine in self._watched:
             self._instructions[ins.pc] = ins
             self.watch(ins)
 

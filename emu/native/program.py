@@ -57,7 +57,7 @@ class NativeProgram(Program):
             "interpreter": interpreter and os.fsdecode(interpreter),
             "entry": file.entry,
             "symbols": bool(file.symbols),
-            "source_lines": any(s.name == ".debug_line" and s.data for s in file.sections),
+            "source_lines": bool(self.image.debug_file[0].section_named(".debug_line")),
             "routines": len(self.image.routines),
             "segments": [
                 {

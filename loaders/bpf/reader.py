@@ -42,7 +42,7 @@ class _Reader:
         self.btf = Btf(bytes(types.data)) if types and types.size else None
         self.symbols = Symbols(file, self.btf)
         self.relocations = Relocations(file, self.symbols.table)
-        self.code = _lay_out_code(file.sections)
+        self.code = lay_out_code(file.sections)
         self.functions: list[Function] = []
         # Each of these is keyed by section number.
         self.variables: dict[int, list[Variable]] = {}
@@ -175,7 +175,7 @@ class _Reader:
         yield from bpf_maps.link_legacy_maps(legacy, self.functions)
 
 
-def _lay_out_code(sections: Sequence[Section]) -> dict[int, CodeSection]:
+def lay_out_code(sections: Sequence[Section]) -> dict[int, CodeSection]:
     code, pc = {}, 0
     for section in sections[1:]:
         if section.is_code and section.size:

@@ -5,11 +5,14 @@ import struct
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+from emu.errors import InputError
 from emu.loaders.dwarf.frames import frame_ranges
 from emu.loaders.elf.executable import EXECUTE, Executable
-from emu.loaders.elf.reader import FUNCTION, INDIRECT_FUNCTION, LOCAL, NO_TYPE, Section, Symbol
+from emu.loaders.elf.mangling import demangle, without_parameters
+from emu.loaders.elf.reader import FUNCTION, INDIRECT_FUNCTION, LOCAL, NO_TYPE, Elf, Section, Symbol
 
 _STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _LONGEST_PADDING = 64
@@ -19,6 +22,10 @@ _X86_PADDING = re.compile(
     rb"(?:[\x66\x2e]{0,8}(?:\x90|\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5}))|[\0\xcc])*"
 )
 _AARCH64_PADDING = re.compile(rb"(?:\x1f\x20\x03\xd5|\0{4})*")
+# `lea reg, [rip+N]`, or `mov reg, N` in a program that does not move.
+_X86_ADDRESS = re.compile(
+    rb"(?=[\x48\x4c]\x8d[\x05\x0d\x15\x35\x3d](....)|[\xb8-\xba](....))", re.DOTALL
+)
 _BTI_C = 0xD503245F
 
 
@@ -28,6 +35,7 @@ class Function(NamedTuple):
     size: int
     aliases: tuple[str, ...]
     is_indirect: bool  # an IFUNC: this code chooses the implementation and returns its address
+    implementations: tuple[int, ...] = ()  # the addresses that it may return
 
 
 def code_areas(file: Executable) -> list[tuple[str, int, int]]:
@@ -43,9 +51,9 @@ def code_areas(file: Executable) -> list[tuple[str, int, int]]:
     return areas or [("code", segment.address, segment.file_size) for segment in segments]
 
 
-def find_functions(file: Executable) -> list[Function]:
+def find_functions(file: Executable, debug_file: Elf | None = None) -> list[Function]:
     """Functions that cover all of `code_areas`. Padding goes with the function before it."""
-    symbols, sizes = _function_symbols(file)
+    symbols, sizes = _function_symbols(file, debug_file or file)
     names = {address: _names(found) for address, found in symbols.items()}
     if frames := file.section_named(".eh_frame"):
         for address, size in frame_ranges(bytes(frames.data), frames.address):
@@ -65,18 +73,66 @@ def find_functions(file: Executable) -> list[Function]:
         starts = sorted({start, *known[bisect_left(known, start) : bisect_left(known, end)]})
         starts = sorted({*starts, *_gaps(file, [*starts, end], sizes)})
         for address, following in zip(starts, [*starts[1:], end], strict=True):
-            name, *aliases = names.get(address) or (f"sub_{address:x}",)
+            name, *aliases = _readable(names.get(address) or (f"sub_{address:x}",))
             indirect = any(s.kind == INDIRECT_FUNCTION for s in symbols.get(address, ()))
             if following > address:
                 size = following - address
                 functions.append(Function(name, address, size, tuple(aliases), indirect))
-    return functions
+    return _with_implementations(file, functions)
 
 
-def _function_symbols(file: Executable) -> tuple[dict[int, list[Symbol]], dict[int, int]]:
+def _readable(symbols: tuple[str, ...]) -> tuple[str, ...]:
+    """A mangled function goes by its name in the source, then by its symbol."""
+    if (name := demangle(symbols[0])) == symbols[0]:
+        return symbols
+    return tuple(dict.fromkeys((name, without_parameters(name), *symbols)))
+
+
+def _with_implementations(file: Executable, functions: list[Function]) -> list[Function]:
+    """Link each IFUNC to the functions whose addresses it takes, and name those with no symbol."""
+    found = {function.address: function for function in functions}
+    taken = _x86_addresses if file.isa == "x86-64" else _aarch64_addresses
+    resolvers = [function for function in functions if function.is_indirect]
+    for name, address, size, *_ in sorted(resolvers, key=lambda f: (f.name[:1] == "_", f.name)):
+        choices = sorted({at for at in taken(file.read(address, size), address) if at in found})
+        found[address] = found[address]._replace(implementations=tuple(choices))
+        for at in choices:
+            if (unnamed := found[at].name) == f"sub_{at:x}":
+                found[at] = found[at]._replace(name=f"{name}_{at:x}", aliases=(unnamed,))
+    return list(found.values())
+
+
+def _x86_addresses(code: bytes, address: int) -> Iterator[int]:
+    for found in _X86_ADDRESS.finditer(code):
+        number = int.from_bytes(found[1] or found[2], "little", signed=True)
+        yield number + (address + found.end(1) if found[1] else 0)
+
+
+def _aarch64_addresses(code: bytes, address: int) -> Iterator[int]:
+    """What `adrp` and a later `add` to its register make."""
+    pages: dict[int, int] = {}
+    for at, word in enumerate(struct.unpack_from(f"<{len(code) // 4}I", code)):
+        if word & 0x9F000000 == 0x90000000:
+            pages[word & 31] = _page(word, address + 4 * at)
+        elif word & 0xFFC00000 == 0x91000000 and word >> 5 & 31 in pages:
+            yield pages[word >> 5 & 31] + (word >> 10 & 0xFFF)
+
+
+def _page(adrp: int, address: int) -> int:
+    pages = ((adrp >> 3 & 0x1FFFFC | adrp >> 29 & 3) ^ 1 << 20) - (1 << 20)
+    return (address >> 12) + pages << 12
+
+
+def _function_symbols(
+    file: Executable, debug_file: Elf
+) -> tuple[dict[int, list[Symbol]], dict[int, int]]:
     symbols: dict[int, list[Symbol]] = defaultdict(list)
     sizes: dict[int, int] = {}
-    for symbol in (*file.symbols, *file.dynamic_symbols):
+    table = file.symbols
+    if not table:
+        with suppress(InputError):
+            table = debug_file.read_symbols()
+    for symbol in (*table, *file.dynamic_symbols):
         exported_label = symbol.kind == NO_TYPE and symbol.binding != LOCAL  # as assembly has
         is_function = exported_label or symbol.kind in (FUNCTION, INDIRECT_FUNCTION)
         if is_function and symbol.section and symbol.name:
@@ -136,6 +192,5 @@ def _aarch64_stubs(section: Section, code: bytes) -> Iterator[tuple[int, int]]:
     for at in range(len(words) - 1):
         adrp, load, address = words[at], words[at + 1], section.address + 4 * at
         if adrp & 0x9F00001F == 0x90000010 and load & 0xFFC003FF == 0xF9400211:  # x16, then x17
-            pages = ((adrp >> 3 & 0x1FFFFC | adrp >> 29 & 3) ^ 1 << 20) - (1 << 20)
-            slot = ((address >> 12) + pages << 12) + (load >> 10 & 0xFFF) * 8
+            slot = _page(adrp, address) + (load >> 10 & 0xFFF) * 8
             yield address - 4 * (at > 0 and words[at - 1] == _BTI_C), slot

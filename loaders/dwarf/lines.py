@@ -1,17 +1,21 @@
-"""Source lines from DWARF."""
+"""A unit's source files, and the line of each of its addresses."""
 
-import io
-import os
 import posixpath
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, NamedTuple
 
-from emu.loaders.elf.executable import Executable
+from emu.loaders.dwarf.entries import Unit, read
+from emu.loaders.dwarf.names import At
+from emu.loaders.dwarf.ranges import Spans
 
-MAX_DEBUG_BYTES = 512 << 20  # once decompressed; a file with more has no source lines
-_COMPRESSED = 0x800
+_PATH, _FOLDER = 1, 2  # what a file's record holds
+_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN = range(6)
+_CONSTANT_ADVANCE, _FIXED_ADVANCE = 8, 9
+_END_SEQUENCE, _SET_ADDRESS = 1, 2
+
+_Sequence = tuple[list[int], list[tuple[int, int, int]]]  # addresses; their file, line and column
 
 
 class Line(NamedTuple):
@@ -20,103 +24,95 @@ class Line(NamedTuple):
     column: int
 
 
-_Rows = list[tuple[int, Line | None]]  # None ends a sequence
-_address = itemgetter(0)
-
-
 class LineTable:
-    """Reads a compilation unit when one of its addresses is first asked for.
+    def __init__(self, unit: Unit) -> None:
+        self._unit = unit
+        self._cursor = cursor = unit.sections.cursor("line", unit.root.get(At.STMT_LIST))
+        self._end, offset_size = cursor.extent()
+        version = cursor.number(2)
+        cursor.at += 2 * (version >= 5)
+        self._start = cursor.number(offset_size) + cursor.at
+        self._instruction_size = cursor.number(1)
+        cursor.at += 1 + (version >= 4)
+        self._line_base, self._line_range = (cursor.number(1) ^ 128) - 128, cursor.number(1)
+        self._operand_counts = b"\0" + cursor.take(max(cursor.number(1) - 1, 0))
+        home = unit.root.get(At.COMP_DIR, "")
+        if version >= 5:
+            folders = [record[_PATH] for record in self._records()]
+            files = [(record[_PATH], record.get(_FOLDER, 0)) for record in self._records()]
+        else:
+            folders, files = [home, *iter(cursor.string, "")], [("", 0)]
+            for name in iter(cursor.string, ""):
+                files.append((name, cursor.unsigned()))
+                cursor.unsigned(), cursor.unsigned()  # its time and size
+        self._files = [
+            posixpath.normpath(posixpath.join(home if folder else "", folders[folder], name))
+            for name, folder in files
+        ]
 
-    Damaged debugging information does not stop a program from running, so it reads as absent.
-    """
-
-    def __init__(self, file: Executable) -> None:
-        self._file = file
-        self._rows: dict[int | None, _Rows] = {}
+    def line(self, file: int, line: int, column: int = 0) -> Line | None:
+        """Line 0 is code with no source."""
+        return Line(self._files[file], line, column) if line > 0 else None
 
     def line_at(self, address: int) -> Line | None:
-        if self._dwarf is None:
+        if (sequence := self._sequences.at(address)) is None:
             return None
-        at = bisect_right(self._ranges, address, key=_address) - 1
-        unit = self._ranges[at][2] if at >= 0 and address < self._ranges[at][1] else None
-        if unit not in self._rows:
-            self._rows[unit] = self._read(unit)
-        rows = self._rows[unit]
-        at = bisect_right(rows, address, key=_address) - 1
-        return rows[at][1] if at >= 0 else None
+        addresses, rows = sequence
+        return self.line(*rows[bisect_right(addresses, address) - 1])
+
+    def _records(self) -> Iterator[dict[int, Any]]:
+        cursor, unit = self._cursor, self._unit
+        fields = [
+            (cursor.unsigned(), *unit.form(cursor.unsigned())) for _ in range(cursor.number(1))
+        ]
+        for _ in range(min(cursor.unsigned(), self._start - cursor.at)):
+            yield {
+                kind: unit.resolve(means, read(cursor, stored)) for kind, stored, means in fields
+            }
 
     @cached_property
-    def _dwarf(self) -> Any:
-        unmeasured = any(section.name.startswith(".zdebug") for section in self._file.sections)
-        if unmeasured or not self._file.section_named(".debug_line"):
-            return None
-        if self._size() > MAX_DEBUG_BYTES:
-            return None
-        from elftools.elf.elffile import ELFFile
+    def _sequences(self) -> Spans[_Sequence]:
+        found: Spans[_Sequence] = Spans()
+        cursor, self._cursor.at = self._cursor, self._start
+        while cursor.at < self._end:
+            addresses, rows, end = self._read_sequence()
+            if addresses and self._unit.sections.lowest_address <= addresses[0] < end:
+                found.add(addresses[0], end, (addresses, rows))
+        return found
 
-        try:
-            return ELFFile(io.BytesIO(self._file.data)).get_dwarf_info(False, False)
-        except Exception:  # pyelftools has no one error for bad input
-            return None
-
-    def _size(self) -> int:
-        return sum(
-            int.from_bytes(s.data[8:16], "little") if s.flags & _COMPRESSED else s.size
-            for s in self._file.sections
-            if s.name.startswith(".debug")
-        )
-
-    @cached_property
-    def _ranges(self) -> list[tuple[int, int, int]]:
-        """Start, end and unit, for the units that `.debug_aranges` lists."""
-        try:
-            entries = self._dwarf.get_aranges().entries
-        except Exception:
-            return []
-        return sorted((e.begin_addr, e.begin_addr + e.length, e.info_offset) for e in entries)
-
-    def _read(self, offset: int | None) -> _Rows:
-        """One unit's rows, or with None those of all the units that have no listed range."""
-        rows: _Rows = []
-        try:
-            if offset is not None:
-                units = [self._dwarf.get_CU_at(offset)]
+    def _read_sequence(self) -> tuple[list[int], list[tuple[int, int, int]], int]:
+        cursor, counts, scale = self._cursor, self._operand_counts, self._instruction_size
+        data, special, base, span = cursor.data, len(counts), self._line_base, self._line_range
+        address, file, line, column = 0, 1, 1, 0
+        addresses, rows = [], []
+        while cursor.at < self._end:
+            opcode = data[cursor.at]
+            cursor.at += 1
+            if opcode >= special or opcode == _COPY:
+                if opcode != _COPY:
+                    address += (opcode - special) // span * scale
+                    line += base + (opcode - special) % span
+                addresses.append(address)
+                rows.append((file, line, column))
+            elif opcode == _SET_COLUMN:
+                column = cursor.unsigned()
+            elif opcode == _ADVANCE_LINE:
+                line += cursor.signed()
+            elif opcode == _SET_FILE:
+                file = cursor.unsigned()
+            elif opcode == _ADVANCE_PC:
+                address += cursor.unsigned() * scale
+            elif opcode == _CONSTANT_ADVANCE:
+                address += (255 - special) // span * scale
+            elif opcode == _FIXED_ADVANCE:
+                address += cursor.number(2)
+            elif opcode == _EXTENDED:
+                body = cursor.take(cursor.unsigned())
+                if body[0] == _END_SEQUENCE:
+                    break
+                if body[0] == _SET_ADDRESS:
+                    address = int.from_bytes(body[1:], cursor.order)
             else:
-                listed = {unit for _, _, unit in self._ranges}
-                units = [u for u in self._dwarf.iter_CUs() if u.cu_offset not in listed]
-            for unit in units:
-                if program := self._dwarf.line_program_for_CU(unit):
-                    rows += _unit_rows(unit, program)
-        except Exception:
-            return []
-        return sorted(rows, key=lambda row: (row[0], row[1] is not None))
-
-
-def _unit_rows(unit: Any, program: Any) -> _Rows:
-    files = _file_names(unit, program)
-    rows: _Rows = []
-    sequence: _Rows = []
-    for state in filter(None, (entry.state for entry in program.get_entries())):
-        if not state.end_sequence:
-            line = Line(files[state.file], state.line, state.column) if state.line else None
-            if sequence and sequence[-1][0] == state.address:
-                sequence.pop()
-            sequence.append((state.address, line))
-            continue
-        if sequence and sequence[0][0]:  # the linker moves discarded code to address 0
-            rows += [*(row for row in sequence if row[0] < state.address), (state.address, None)]
-        sequence = []
-    return rows
-
-
-def _file_names(unit: Any, program: Any) -> dict[int, str]:
-    attribute = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-    home = attribute.value if attribute else b""
-    first = 0 if program["version"] >= 5 else 1
-    folders = [b""] * first + list(program["include_directory"])
-    return {
-        number: os.fsdecode(
-            posixpath.normpath(posixpath.join(home, folders[entry.dir_index], entry.name))
-        )
-        for number, entry in enumerate(program["file_entry"], first)
-    }
+                for _ in range(counts[opcode]):
+                    cursor.unsigned()
+        return addresses, rows, address

@@ -1,22 +1,20 @@
 """An object's or a raw stream's code as an Image."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
-from operator import attrgetter
 
 from emu.ebpf.isa import helper_numbers
 from emu.ebpf.isa.decoder import REGISTERS, Decoded, decode, instruction_size, to_little_endian
 from emu.ebpf.isa.listing import BpfInstruction
+from emu.ebpf.isa.sources import ObjectSources
 from emu.ebpf.isa.table import FRAME_BYTES, SLOT, WIDE_LOAD, Kind
-from emu.instrument.image import Architecture, Image, Routine, Section, SourceLine, Syscall
+from emu.instrument.image import Architecture, Image, Routine, Section, Syscall
 from emu.instrument.instruction import Flow
 from emu.loaders.bpf.specs import BpfObject, CodeSection, Function, Referent
 
 RAW_ENTRY_POINT = "main"
 
 _HELPER_CALL = decode(bytes([0x85]) + bytes(7))
-_by_pc = attrgetter("pc")
 
 
 def _helper(number: int) -> Syscall | None:
@@ -61,31 +59,26 @@ def describe_stream(code: bytes) -> BpfObject:
     return BpfObject(True, [CodeSection(".text", 0, code)], functions, {})
 
 
-def build_image(name: str, source: BpfObject) -> Image:
-    return _Builder(name, source).image
+def build_image(name: str, source: BpfObject, file: bytes = b"") -> Image:
+    """`file` is the ELF file that `source` describes, if there is one."""
+    return _Builder(name, source, file).image
 
 
 class _Builder:
-    def __init__(self, name: str, source: BpfObject) -> None:
+    def __init__(self, name: str, source: BpfObject, file: bytes) -> None:
         self._source = source
         self._code = b"".join(section.data for section in source.code)
         self._base = source.code[0].pc if source.code else 0
         self._names = {function.pc: function.name for function in source.functions}
         self._externs = {extern.name: extern for extern in source.externs}
         sections = [Section(s.name, s.pc, len(s.data)) for s in source.code]
-        self.image = Image(name, ARCHITECTURE, sections, self._source_at)
+        self.image = Image(name, ARCHITECTURE, sections)
+        sources = ObjectSources(self.image, source.lines, file)
+        self.image.source_at, self.image.inlined_at = sources.source_at, sources.inlined_at
         self.image.addresses = range(self._base, self._base + len(self._code))
         self.image.set_routines(
             Routine(self.image, f.name, f.pc, f.size, self._decode) for f in source.functions
         )
-
-    def _source_at(self, pc: int) -> SourceLine | None:
-        lines = self._source.lines
-        index = bisect_right(lines, pc, key=_by_pc) - 1
-        routine = self.image.routine_at(pc)
-        if index < 0 or routine is None or lines[index].pc < routine.pc or not lines[index].line:
-            return None
-        return SourceLine(*lines[index][1:])
 
     def _decode(self, routine: Routine) -> Sequence[BpfInstruction]:
         code, base, references = self._code, self._base, self._source.references

@@ -28,7 +28,7 @@ class Code:
         self.size = sum(len(section.data) for section in source.code)
         check_code_size(name, self.size)
         self.source, self.file, self.is_raw = source, file, is_raw
-        self.image = build_image(name, source)
+        self.image = build_image(name, source, b"" if is_raw else file)
         self.functions = {function.name: function for function in source.functions}
         # A library has no programs, but its functions are still worth testing.
         self.entry_points = [f.name for f in source.functions if f.is_program] or [*self.functions]

@@ -79,7 +79,7 @@ class LiveContext(Context):
 
     def frame_at(self, pc: int) -> Frame:
         ins = self._programs.instruction_at(pc)
-        return Frame(ins.routine.name, pc, ins.source)
+        return Frame(ins.routine.name, pc, ins.source, ins.inlined)
 
     @property
     def _phase(self) -> Phase:

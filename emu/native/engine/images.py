@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from emu.instrument.context import Frame
-from emu.instrument.image import Image, Routine, Section, SourceLine
+from emu.instrument.image import Image, Inlined, Routine, Section, SourceLine
 from emu.instrument.instruction import Flow
 from emu.instrument.instrumentation import Instrumentation
 from emu.loaders.elf.executable import Executable
@@ -19,7 +19,8 @@ from emu.native.engine.memory import Memory
 
 if TYPE_CHECKING:
     from emu.loaders.dwarf.functions import Function
-    from emu.loaders.dwarf.lines import LineTable
+    from emu.loaders.dwarf.source import SourceMap
+    from emu.loaders.elf.reader import Elf
 
 _first_address = attrgetter("addresses.start")
 
@@ -55,6 +56,7 @@ class FileImage(NativeImage):
         addresses = range(base + file.span.start, base + file.span.stop)
         super().__init__(name, isa, addresses, lambda pc, size: file.read(pc - base, size))
         self.file, self.base, self.is_main, self.source_at = file, base, is_main, self._source_at
+        self.inlined_at = self._inlined_at
         del self.routines, self.sections
 
     @cached_property
@@ -65,10 +67,14 @@ class FileImage(NativeImage):
 
     @cached_property
     def routines(self) -> Sequence[Routine]:  # type: ignore[override]
-        return [
-            self.new_routine(f.name, self.base + f.address, f.size, f.aliases)
+        routines = {
+            f.address: self.new_routine(f.name, self.base + f.address, f.size, f.aliases)
             for f in self._functions
-        ]
+        }
+        for f in self._functions:
+            if f.implementations:
+                routines[f.address].implementations = [routines[at] for at in f.implementations]
+        return list(routines.values())
 
     @cached_property
     def indirect_functions(self) -> frozenset[int]:  # type: ignore[override]
@@ -78,17 +84,30 @@ class FileImage(NativeImage):
     def _functions(self) -> list[Function]:
         from emu.loaders.dwarf.functions import find_functions
 
-        return find_functions(self.file)
+        return find_functions(self.file, self.debug_file[0])
 
     @cached_property
-    def _lines(self) -> LineTable:
-        from emu.loaders.dwarf.lines import LineTable
+    def debug_file(self) -> tuple[Elf, str]:
+        from emu.loaders.elf.debug_files import debug_file
 
-        return LineTable(self.file)
+        return debug_file(self.file, self.name)
+
+    @cached_property
+    def dwarf(self) -> SourceMap:
+        """It has the file's own addresses."""
+        from emu.loaders.dwarf.source import SourceMap
+
+        return SourceMap(*self.debug_file)
 
     def _source_at(self, pc: int) -> SourceLine | None:
-        line = self._lines.line_at(pc - self.base)
+        line = self.dwarf.line_at(pc - self.base)
         return SourceLine(*line) if line else None
+
+    def _inlined_at(self, pc: int) -> tuple[Inlined, ...]:
+        return tuple(
+            Inlined(name, *(SourceLine(*line) if line else None for line in lines))
+            for name, *lines in self.dwarf.inlined_at(pc - self.base)
+        )
 
 
 def _page_name(pc: int) -> str:
@@ -117,7 +136,9 @@ class Images:
 
     def frame_at(self, pc: int, memory: Memory) -> Frame:
         if routine := self._file_routine(pc):
-            return Frame(routine.name, pc, routine.image.source_at(pc))
+            return Frame(
+                routine.name, pc, routine.image.source_at(pc), routine.image.inlined_at(pc)
+            )
         return Frame(_page_name(pc) if memory.permissions(pc) & EXECUTE else "no code", pc)
 
     def routine_at(self, pc: int, memory: Memory) -> Routine:

@@ -16,7 +16,7 @@ from processes import ISAS, NATIVE, X86, cases, guest, system_program
 from emu.errors import InputError
 from emu.loaders.dwarf.frames import frame_ranges
 from emu.loaders.dwarf.functions import code_areas, find_functions
-from emu.loaders.dwarf.lines import LineTable
+from emu.loaders.dwarf.source import SourceMap
 from emu.loaders.elf.executable import Executable
 
 
@@ -92,9 +92,9 @@ def test_source_lines_are_those_of_addr2line(flags):
     main = next(function for function in find_functions(file) if function.name == "main")
     addresses = range(main.address, main.address + main.size - 16, 7)
     expected = output_of("addr2line", "-e", guest(*flags), *map(hex, addresses)).splitlines()
-    lines = map(LineTable(file).line_at, addresses)
+    lines = map(SourceMap(file).line_at, addresses)
     assert [f"{line.file}:{line.line}" for line in lines] == [e.split()[0] for e in expected]
-    assert LineTable(file).line_at(file.entry) is None
+    assert SourceMap(file).line_at(file.entry) is None
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_damaged_symbols_and_lines_do_no_harm(changes):
     for offset, byte in changes:
         data[offset] = byte
     file = Executable(bytes(data))
-    lines, functions = LineTable(file), find_functions(file)
+    lines, functions = SourceMap(file), find_functions(file)
     assert all(a.address + a.size <= b.address for a, b in pairwise(functions))
     assert all(line is None or line.line for line in (lines.line_at(f.address) for f in functions))
 
