@@ -44,6 +44,11 @@ class ArgKind(Enum):
     RETURN_VALUE = auto()
     SYSCALL_NUMBER = auto()
     CONTEXT = auto()
+    # For emu's own analyses, at a routine's entry or exit, where `Architecture.has_clock`.
+    CLOCK = auto()  # the process's instructions so far
+    PREVIOUS_PC = auto()
+
+    __hash__ = object.__hash__  # Enum's own is Python code
 
 
 MEMORY_KINDS = frozenset(
@@ -147,8 +152,9 @@ class Arg(Expression):
         return f"Arg.{self.kind.name}"
 
 
-for _kind in set(ArgKind) - {ArgKind.REGISTER, ArgKind.FUNCTION_ARG}:
-    setattr(Arg, _kind.name, Arg(_kind))
+for _kind in ArgKind:
+    if _kind.name in Arg.__annotations__:
+        setattr(Arg, _kind.name, Arg(_kind))
 
 
 def evaluate(value: object, read: Callable[[Arg], object]) -> object:

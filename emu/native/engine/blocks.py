@@ -14,6 +14,7 @@ from emu.instrument.image import Routine
 from emu.instrument.instruction import Flow
 from emu.instrument.probes import Count, Place, Probe, ProbeTable
 from emu.instrument.storage import Counter
+from emu.jit.language.raw import address_of
 from emu.native.arch.faults import unsupported
 from emu.native.arch.isa import REPEATS, Access, Isa, NativeInstruction, Value, load
 from emu.native.engine.context import NativeContext, Site
@@ -50,11 +51,14 @@ class BlockBuilder:
         arena: Arena,
         probes: ProbeTable,
         context: NativeContext,
-        left_pc: Cell,
+        state: layout.State,
         on_change: Callable[[int], object],
     ) -> None:
         self._isa, self._arena, self._probes, self._context = isa, arena, probes, context
-        self._left_pc, self._on_change = left_pc, on_change
+        self._on_change = on_change
+        self._left_pc, self._clock = (
+            Cell(address_of(state) + state._layout_[name].offset) for name in ("left_pc", "clock")
+        )
         self._new = partial(Program, arena, isa)
         self._nothing = arena.store([0])
         # What an instruction's later probes need from before it ran, by pc and name.
@@ -72,7 +76,7 @@ class BlockBuilder:
             pc = ins.pc
             probes = self._probes_of(ins, own, skipped and begun == count)
             if pc == ins.routine.pc or pc in self._implemented:
-                self._enter(program, ins, begun - 1)
+                self._enter(program, code, begun - 1, count)
             if _needs_code(ins, probes):
                 self._before(program, ins, probes, begun)
             _weigh(weights, probes.before, "runs")
@@ -86,17 +90,19 @@ class BlockBuilder:
             program.restart(ins.next_pc)
             programs.append((ins.next_pc, program.finish()))
         steps = [word for step in programs[1:] if step[1] for word in step]
+        edges = self._edges(ins, probes, count, weights, skipped)
+        kind |= layout.WATCHED | (layout.HAS_EDGE_PROBES if any(edges.values()) else 0)
         fields = {
             "pc": code[0].ins.pc,
             "size": size,
             "count": count,
             "last": ins.pc,
-            "kind": kind | layout.WATCHED | (0 if skipped else ins.operation.kind),
-            "on_entry": programs[0][1] or self._nothing,
-            "steps": self._arena.store([*steps, 0]),
+            "kind": kind | (0 if skipped else ins.operation.kind),
+            "on_entry": programs[0][1],
+            "steps": self._arena.store([*steps, 0]) if steps else self._nothing,
             "end": ins.next_pc,
             "routine": ins.routine.pc,
-            **self._edges(ins, probes, count, weights, skipped),
+            **edges,
         }
         for name, value in fields.items():
             chunk[index + layout.BLOCK_INDEX[name]] = value
@@ -177,8 +183,9 @@ class BlockBuilder:
         finished = on_fall.finish(), on_jump.finish(), on_repeat.finish()
         return dict(zip(("on_fall", "on_jump", "on_repeat"), finished, strict=True))
 
-    def _enter(self, program: Program, ins: NativeInstruction, begun: int) -> None:
+    def _enter(self, program: Program, code: Sequence[Found], begun: int, count: int) -> None:
         """An IFUNC's probes fire on the implementation that it chose, not on the choosing."""
+        ins = code[begun].ins
         image = ins.routine.image
         assert isinstance(image, NativeImage)
         starting = [ins.routine] if ins.pc == ins.routine.pc else []
@@ -191,10 +198,13 @@ class BlockBuilder:
             if routine.pc == ins.pc and routine.pc in image.indirect_functions:
                 on_exit.call(self._note_choice, [routine, Arg.reg(self._isa.result)])
             else:
-                start = Site(Place.ENTRY, ins, begun, routine)
+                start = Site(
+                    Place.ENTRY, ins, begun, routine, code[begun - 1].ins.pc if begun else 0
+                )
                 self._fire(on_entry, start, entries, merge_counts=False)
                 self._fire(on_exit, Site(Place.EXIT, ins, 0, routine), exits, merge_counts=False)
-            program.enter(routine.pc, _NO_ROUTINE if begun else ins.routine.pc, on_entry, on_exit)
+            itself = _NO_ROUTINE if begun else ins.routine.pc
+            program.enter(routine.pc, itself, count - begun, on_entry, on_exit)
 
     def _note_choice(self, indirect: Routine, implementation: int) -> None:
         served = self._implemented.setdefault(implementation, [])
@@ -239,6 +249,10 @@ class BlockBuilder:
         match arg.kind:
             case ArgKind.PC:
                 return self._left_pc if place is Place.EXIT else (site.routine or ins).pc
+            case ArgKind.CLOCK:
+                return self._clock
+            case ArgKind.PREVIOUS_PC:
+                return site.previous_pc or self._left_pc
             case ArgKind.RETURN_VALUE:
                 return Arg.reg(isa.result)
             case ArgKind.BRANCH_TAKEN:

@@ -15,7 +15,6 @@ from emu.native.engine.discovery import Discovery
 from emu.native.engine.hooks import layout
 from emu.native.engine.hooks.layout import PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
 from emu.native.engine.processor import Processor
-from emu.native.engine.programs import Cell
 
 if TYPE_CHECKING:
     from emu.native.engine.blocks import BlockBuilder, Built
@@ -120,9 +119,13 @@ class Catalogue:
         from emu.native.engine.blocks import BlockBuilder
 
         processor = self._processor
-        left_pc = Cell(address_of(processor.state) + layout.State._layout_["left_pc"].offset)
         return BlockBuilder(
-            processor.isa, processor.arena, self._probes, self._context, left_pc, self.note_probe
+            processor.isa,
+            processor.arena,
+            self._probes,
+            self._context,
+            processor.state,
+            self.note_probe,
         )
 
     def _new_table(self) -> None:

@@ -21,6 +21,7 @@ class Site(NamedTuple):
     ins: NativeInstruction
     begun: int  # instructions of its block
     routine: Routine | None = None  # at ENTRY and EXIT
+    previous_pc: int = 0  # at an ENTRY in the middle of a block
 
     @property
     def is_before_call(self) -> bool:
@@ -94,7 +95,7 @@ class NativeContext(Context):
         self._request().stop = True
 
     def skip(self, value: int = 0) -> None:
-        place, ins, _, _ = self._site
+        place, ins, *_ = self._site
         at_start = place is Place.BEFORE and ins.pc == ins.routine.pc
         if not (place is Place.ENTRY or at_start or self._site.is_before_call):
             raise ToolError("skip works before a call or system call, and at a routine's entry")

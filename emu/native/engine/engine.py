@@ -133,7 +133,7 @@ class Engine:
     def _find_block(self, pc: int, size: int) -> int:
         state = self._state
         fuel = state.fuel
-        left = self._budget - self._processor.granted + fuel
+        left = self._budget - state.granted + fuel
         if not left:
             reason = f"ran past the budget of {self._budget:,} instructions"
             raise Fault(reason, kind="budget", hint="raise it with --max-instructions")
@@ -141,11 +141,11 @@ class Engine:
         if count > fuel:
             self._poll()
             state.fuel = min(left, _SLICE)
-            self._processor.granted += state.fuel - fuel
+            state.granted += state.fuel - fuel
         return address
 
     def _poll(self, *unused: int) -> int:
-        if self._processor.granted:
+        if self._state.granted:
             self._progress(None)
         return 0
 

@@ -22,7 +22,6 @@ class Processor:
 
     def __init__(self, isa: Isa, images: Images) -> None:
         self.isa, self.images = isa, images
-        self.granted = 0  # instructions that the hooks have been given as fuel
         self.is_closed = False
         self.arena, self.cpu = Arena(), isa.new_cpu()
         self.memory = Memory(self.cpu)
@@ -49,7 +48,7 @@ class Processor:
     @property
     def instructions(self) -> int:
         """So far, with all of the running block."""
-        return self.granted - self.state.fuel
+        return self.state.granted - self.state.fuel
 
     def instructions_through(self, begun: int) -> int:
         running = self.state.current.count

@@ -135,8 +135,12 @@ class Program:
         room = self._arena.room_for_arguments(bytes(boxed))
         self._emit(op.CALL, self._arena.keep(function), room, len(operands), *operands)
 
-    def enter(self, routine: int, own_jumps_of: int, on_entry: Program, on_exit: Program) -> None:
-        self._emit(op.ENTER, routine, own_jumps_of, on_entry.finish(), on_exit.finish())
+    def enter(
+        self, routine: int, own_jumps_of: int, ahead: int, on_entry: Program, on_exit: Program
+    ) -> None:
+        skipped = 8 * len(on_entry.words)
+        self._emit(op.ENTER, routine, own_jumps_of, on_exit.finish(), ahead, skipped)
+        self.words += on_entry.words
 
     def restart(self, pc: int) -> None:
         self._emit(op.RESTART, pc)

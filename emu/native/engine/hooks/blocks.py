@@ -5,7 +5,15 @@ from emu.jit import compiled, u32, u64
 from emu.jit.language.raw import peek, poke
 from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, REPEATS, RETURNS
 from emu.native.engine.hooks.base import ask, register
-from emu.native.engine.hooks.layout import MAX_ADDRESS, SLOT_MASK, WATCHED, WRITABLE, Block, State
+from emu.native.engine.hooks.layout import (
+    HAS_EDGE_PROBES,
+    MAX_ADDRESS,
+    SLOT_MASK,
+    WATCHED,
+    WRITABLE,
+    Block,
+    State,
+)
 from emu.native.engine.hooks.programs import close_frame, outer, push, run, unwind
 
 _TURNS_BETWEEN_POLLS = 1 << 20
@@ -31,7 +39,10 @@ def on_block(uc: u64, pc: u64, size: u32, state: State) -> None:
     kind = state.current.kind
     if not kind:
         _begin(state, pc, size)
-    elif kind == CALLS:
+    elif kind == WATCHED:
+        _note_edge(state, state.current, pc)
+        _begin(state, pc, size)
+    elif kind & ~WATCHED == CALLS:
         _call_and_begin(state, pc, size)
     elif kind == RETURNS and _returns_to(state, pc):
         state.top = outer(state.top)
@@ -59,15 +70,18 @@ def _find_and_run_block(state: State, pc: u64, size: u64) -> None:
 def _run_block(state: State, block: Block) -> None:
     state.fuel -= block.count
     state.current = block
-    if block.on_entry:
+    if block.steps:
         block.runs += 1
         state.step = block.steps
-        run(state, block.on_entry)
+        if block.on_entry:
+            run(state, block.on_entry)
 
 
 @compiled(inline=False)
 def _call_and_begin(state: State, pc: u64, size: u64) -> None:
     block, state.current = state.current, state.idle
+    if block.kind & WATCHED:
+        _note_edge(state, block, pc)
     _push_call(state, block)
     _begin(state, pc, size)
 
@@ -96,21 +110,25 @@ def leave(state: State, pc: u64) -> None:
     block, state.current = state.current, state.idle
     kind = block.kind
     if kind & WATCHED:
-        state.came_from, state.left_pc = block.routine, block.last
-        if block.end == pc:
-            block.fell += 1
-        else:
-            block.jumped += 1
+        _note_edge(state, block, pc)
+    if kind & HAS_EDGE_PROBES:
         program = block.on_fall if block.end == pc else block.on_jump
         if program:
             run(state, program)
     if kind & CALLS:
         _push_call(state, block)
     elif kind & RETURNS and _returns_to(state, pc):
-        close_frame(state)
+        close_frame(state, 0)
     elif kind & (RETURNS | JUMPS_INDIRECTLY):  # perhaps a longjmp
         above = 1 if kind & RETURNS else state.call_push
         unwind(state, register(state, state.sp_register) + above & WORD_MASK)
+
+
+@compiled(inline=True)
+def _note_edge(state: State, block: Block, pc: u64) -> None:
+    state.came_from, state.left_pc = block.routine, block.last
+    block.fell += block.end == pc
+    block.jumped += block.end != pc
 
 
 @compiled(inline=True)

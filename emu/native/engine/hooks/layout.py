@@ -15,7 +15,7 @@ READ, WRITE, EXECUTE, MAPPED, VETTED = (1 << n for n in range(5))  # bits of a p
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
 
 # Bits of a block's kind, after those of its ending. One with none needs no work when it is left.
-WATCHED, WRITABLE = 16, 32
+WATCHED, WRITABLE, HAS_EDGE_PROBES = 16, 32, 64
 
 
 class Block(Struct):
@@ -26,8 +26,8 @@ class Block(Struct):
     last: u64  # the last instruction's pc
     end: u64
     runs: u64  # this and the rest are 0 unless the block is WATCHED
-    on_entry: u64  # each `on_` is a program
     steps: u64  # pairs of a pc and a program
+    on_entry: u64  # each `on_` is a program, or 0
     routine: u64  # the last instruction's
     fell: u64  # times that it was left each way
     jumped: u64
@@ -52,6 +52,7 @@ class Frame(Struct):
 class State(Struct):
     current: Block  # the block that is running, or `idle`
     fuel: u64  # instructions left before Python must be asked for more
+    granted: u64  # all the fuel that there has been
     table: u64
     step: u64  # the running block's next
     top: Frame  # the innermost
@@ -59,6 +60,7 @@ class State(Struct):
     last_frame: Frame
     came_from: u64  # the routine that the previous block was in, unless it ended in a call
     left_pc: u64  # the previous block's last instruction
+    clock: u64  # instructions so far, at a routine's entry or exit
     turns: u64  # of `rep` instructions, since the start
     halted: u64  # a Python exception is pending
     pages: u64

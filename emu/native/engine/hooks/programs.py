@@ -14,7 +14,8 @@ CALL_NATIVE = 2  # [entry] [room for MAX_NATIVE_WORDS] [n] n arguments
 RECORD = 3  # buffer [limit] [n] n values [drain]
 REGISTER = 4  # result [register]
 UNLESS = 5  # condition [bytes to skip if it is 0]
-ENTER = 6  # [routine] [routine whose own jumps do not count] [entry program] [exit program]
+ENTER = 6  # [routine] [routine whose own jumps do not count] [exit program]
+# [instructions of the block that are still to come] [bytes to skip if it is not entered]
 RESTART = 7  # [pc]
 LOAD, ADD, SUB, AND, OR, XOR, SHL, SHR, EQ, NE, LT, LE = range(8, 20)  # result a b
 
@@ -27,6 +28,7 @@ class Operation(Struct):
     b: u64
     c: u64
     d: u64
+    e: u64
 
 
 @compiled(inline=False)
@@ -37,7 +39,13 @@ def run(state: State, at: u64) -> None:
             code = operation.code
             if code == END:
                 return
-            if code == REGISTER:
+            if code == RECORD:
+                at += 40 + 8 * operation.c
+                _record(state, operation, peek(at - 8))
+            elif code == ENTER:
+                entered = _enter(state, operation.a, operation.b, operation.c, operation.d)
+                at += 48 if entered else 48 + operation.e
+            elif code == REGISTER:
                 poke(operation.a, register(state, operation.b))
                 at += 24
             elif code == UNLESS:
@@ -48,12 +56,6 @@ def run(state: State, at: u64) -> None:
             elif code <= CALL_NATIVE:
                 at += 32 + 8 * operation.c
                 _call(state, operation)
-            elif code == RECORD:
-                at += 40 + 8 * operation.c
-                _record(state, operation, peek(at - 8))
-            elif code == ENTER:
-                at += 40
-                _enter(state, operation.a, operation.b, operation.c, operation.d)
             else:
                 uc_reg_write(state.uc, state.pc_register, at + 8)
                 return
@@ -107,20 +109,20 @@ def _record(state: State, operation: Operation, drain: u64) -> None:
         call_with_words(drain, 0, 0, 0, False)
 
 
-@compiled(inline=False)
-def _enter(state: State, routine: u64, itself: u64, on_entry: u64, on_exit: u64) -> None:
+@compiled(inline=True)
+def _enter(state: State, routine: u64, itself: u64, on_exit: u64, ahead: u64) -> bool:
     """Control is at a routine's first instruction. One that a jump reached nests in the routine
     that jumped, and both close at the return; a cycle of such jumps closes the earlier round."""
     if state.came_from == itself or state.top == state.last_frame:
-        return
+        return False
     frame, sp = state.top, min(state.top.caller_sp, WORD_MASK - 1)
     while frame.open_routine and frame.open_routine != routine:
         frame = outer(frame)
     while frame.open_routine and address_of(state.top) >= address_of(frame):
-        close_frame(state)
+        close_frame(state, ahead)
     push(state, sp, WORD_MASK, 0, routine, on_exit)
-    if on_entry:
-        run(state, on_entry)
+    state.clock = state.granted - state.fuel - ahead
+    return True
 
 
 @compiled(inline=True)
@@ -136,12 +138,14 @@ def push(state: State, sp: u64, return_pc: u64, call_pc: u64, routine: u64, on_e
         frame.open_routine, frame.on_exit = routine, on_exit
 
 
-@compiled(inline=False)
-def close_frame(state: State) -> None:
+@compiled(inline=True)
+def close_frame(state: State, ahead: u64) -> None:
+    """`ahead` is how many of the instructions that are paid for have not begun."""
     frame = state.top
     program, frame.on_exit = frame.on_exit, 0
     try:
         if program:
+            state.clock = state.granted - state.fuel - ahead
             run(state, program)
     except BaseException:
         state.top = outer(frame)
@@ -153,4 +157,4 @@ def close_frame(state: State) -> None:
 def unwind(state: State, live: u64) -> None:
     """Close the frames whose caller_sp is below `live`. The outermost one's never is."""
     while state.top.caller_sp < live:
-        close_frame(state)
+        close_frame(state, 0)
