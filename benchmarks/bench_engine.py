@@ -38,11 +38,11 @@ class CallEach(emu.Tool):
         self.calls += 1
 
 
-def kernel_run(*args):
+def kernel_run(*args, runs=3):
     oracle = SHARED / "oracle/kernel-run"
     if not oracle.exists():
         raise Unavailable("../shared/oracle/kernel-run is absent")
-    return process(sys.executable, oracle, *args)
+    return process(sys.executable, oracle, *args, runs=runs)
 
 
 def bench_crunch():

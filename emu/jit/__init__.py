@@ -6,7 +6,7 @@ These names are safe, and are for tools too. Those in `language.raw` take host a
 from emu.jit.language.kinds import Array, CompileError, i8, i16, i32, i64, u8, u16, u32, u64
 from emu.jit.language.marks import compiled, virtual
 from emu.jit.language.records import Record
-from emu.jit.language.views import array, grown, load, store
+from emu.jit.language.views import array, find, grown, load, store
 from emu.jit.units import native, when_hot
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Record",
     "array",
     "compiled",
+    "find",
     "grown",
     "i8",
     "i16",

@@ -8,8 +8,9 @@ from emu.ebpf.api.codecs import MapCodec
 from emu.ebpf.api.keyed_views import KeyedView
 from emu.ebpf.api.steps import Do
 from emu.ebpf.api.view import MapView, SomeMap, update_flags
+from emu.ebpf.maps.backlog import Event
 from emu.ebpf.maps.base import ANY, Map
-from emu.ebpf.maps.buffers import Channel, Event, PerfEventArray, RingBuffer, UserRingBuffer
+from emu.ebpf.maps.buffers import Channel, PerfEventArray, RingBuffer, UserRingBuffer
 from emu.ebpf.maps.event_types import EventTypes
 from emu.ebpf.maps.queues import BloomFilter, Queue, Stack
 from emu.ebpf.runtime.values import Missing

@@ -7,6 +7,7 @@ from emu.ebpf.isa.integers import WORD
 from emu.ebpf.runtime.invocation import ProgramContext
 from emu.ebpf.runtime.memory import Bytes, Space
 from emu.errors import UsageError
+from emu.jit import compiled
 
 
 class Raw(ProgramContext):
@@ -37,6 +38,7 @@ class Raw(ProgramContext):
     def output(self) -> bytes:
         return bytes(self.memory.rest(self.address))
 
-    def legacy_bytes(self, offset: int, size: int) -> bytes:
+    @compiled
+    def legacy_bytes(self, offset: int, size: int) -> memoryview:
         whole = self.memory.rest(self.address)
-        return bytes(whole[offset : offset + size]) if offset >= 0 else b""
+        return whole[offset : offset + size] if offset >= 0 else whole[:0]

@@ -5,13 +5,13 @@ from typing import Any, ClassVar, NamedTuple
 
 from emu.ebpf.contexts import flows, sock
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, ETHERNET_BYTES, IPV4, IPV6, swap16
-from emu.ebpf.contexts.structs import PacketContext, Shape
+from emu.ebpf.contexts.structs import NOWHERE, GuestStruct, PacketContext, Shape
 from emu.ebpf.contexts.xdp import PAGE_END, metadata_size
 from emu.ebpf.runtime.fields import Field, Layout
-from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
+from emu.ebpf.runtime.invocation import NETWORK, Entry, Invocation, ProgramContext
 from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
-from emu.jit import Array, compiled, load, u32
+from emu.jit import Array, Record, array, compiled, load, store, u8, u32
 
 SK_BUFF = Layout.parse(
     "__sk_buff",
@@ -25,6 +25,9 @@ LEN, PKT_TYPE, PROTOCOL, HASH, GSO_SIZE, _DATA, _DATA_END, _DATA_META = (
     SK_BUFF.offset(name) // 4
     for name in ("len", "pkt_type", "protocol", "hash", "gso_size", "data", "data_end", "data_meta")
 )
+VLAN_PRESENT, VLAN_TCI, VLAN_PROTOCOL, GSO_SEGMENTS = (
+    SK_BUFF.offset(name) // 4 for name in ("vlan_present", "vlan_tci", "vlan_proto", "gso_segs")
+)
 _FAMILY, _SOCKET_FAMILY = SK_BUFF.offset("family") // 4, sock.SOCKET.layout.offset("family") // 4
 
 
@@ -36,8 +39,9 @@ def _address_fields(version: str) -> tuple[int, ...]:
 
 _IP4_FIELDS, _IP6_FIELDS = _address_fields("ip4"), _address_fields("ip6")
 _HOST, _MULTICAST, _OTHER_HOST = 0, 2, 3
-_HEADERS = ETHERNET_BYTES + flows.IP_HEADER_BYTES[IPV6]  # all that `load` looks at
+_HEADERS = ETHERNET_BYTES + flows.IPV6_BYTES  # all that `load` looks at
 _LINEAR_FRAME = PAGE_END - 64  # what fits in a page behind the usual headroom
+TUNNEL_KEY_BYTES, _MOST_TUNNEL_OPTIONS = 44, 255
 _NETWORK_RANGE, _LINK_RANGE = -0x100000, -0x200000  # SKF_NET_OFF and SKF_LL_OFF
 
 
@@ -47,6 +51,16 @@ class Tunnel(NamedTuple):
     key: bytes  # a `struct bpf_tunnel_key`
     flags: int
     options: bytes = b""
+
+
+class TunnelState(Record):
+    key: memoryview
+    flags: u32
+    options: memoryview
+    options_size: u32
+
+    def __init__(self) -> None:
+        self.key, self.options = array(u8, TUNNEL_KEY_BYTES), array(u8, _MOST_TUNNEL_OPTIONS)
 
 
 class Skb(sock.SocketContext, PacketContext):
@@ -72,21 +86,21 @@ class Skb(sock.SocketContext, PacketContext):
     is_encapsulated: bool
     has_hash: bool
     has_tunnel: bool
-    _tunnel: Tunnel
-    _metadata: int
+    tunnel_state: TunnelState
     _start: int
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         super().__init__(memory, run, entry)
-        self.words = self.struct.words
+        self.words, self.tunnel_state = self.struct.words, TunnelState()
 
     def make_templates(self, given: Mapping[str, Any]) -> None:
         super().make_templates(given)
         words = self.struct.template.cast("I")
-        self._metadata = metadata_size(words[_DATA_META])
-        self._start = self._metadata + self.skipped_bytes
+        self.metadata = metadata_size(words[_DATA_META])
+        self._start = self.metadata + self.skipped_bytes
         words[_DATA_META] = self.packet.address
-        words[_DATA] = self.packet.address + self._metadata
+        words[_DATA] = self.packet.address + self.metadata
+        self.has_passing_socket = not self.is_given("sk.cookie")
         self.tcp.reset()
 
     @compiled
@@ -94,10 +108,11 @@ class Skb(sock.SocketContext, PacketContext):
         self.struct.reset()
         self.socket.reset()
         self.packet.load(frame, 0)
-        frame, skipped = frame[self._metadata :], self.skipped_bytes
+        frame, skipped = frame[self.metadata :], self.skipped_bytes
         self.unseen_link, self.network = skipped, (ETHERNET_BYTES - skipped) * self.takes_frames
         self.transport = self.verified_checksums = 0
-        self.is_redirected = self.is_encapsulated = self.has_hash = self.has_tunnel = False
+        self.redirect_kind = NOWHERE
+        self.is_encapsulated = self.has_hash = self.has_tunnel = False
         self.resize(max(len(frame) - skipped, 0), max(min(len(frame), _LINEAR_FRAME) - skipped, 0))
         if self.takes_frames and len(frame) >= ETHERNET_BYTES:
             if len(frame) < _HEADERS:
@@ -132,11 +147,9 @@ class Skb(sock.SocketContext, PacketContext):
 
     @property
     def tunnel(self) -> Tunnel | None:
-        return self._tunnel if self.has_tunnel else None
-
-    @tunnel.setter
-    def tunnel(self, tunnel: Tunnel) -> None:
-        self._tunnel, self.has_tunnel = tunnel, True
+        state = self.tunnel_state
+        options = bytes(state.options[: state.options_size])
+        return Tunnel(bytes(state.key), state.flags, options) if self.has_tunnel else None
 
     @property
     @compiled
@@ -148,21 +161,22 @@ class Skb(sock.SocketContext, PacketContext):
     def protocol(self) -> int:
         return swap16(self.words[PROTOCOL])
 
-    @protocol.setter
-    def protocol(self, protocol: int) -> None:
+    @compiled
+    def set_protocol(self, protocol: int) -> None:
         self.words[PROTOCOL] = swap16(protocol)
 
     @compiled
     def data(self) -> memoryview:
         return self.packet.storage[self._start : self._start + self.length]
 
-    def headers(self) -> tuple[memoryview, memoryview]:
-        linear = self.packet.storage[: self._start + self.linear]
-        return linear[self._start + self.link :], linear[self._start + self.network :]
+    @compiled
+    def header(self, which: int) -> memoryview:
+        start = self._start + (self.network if which == NETWORK else self.link)
+        return self.packet.storage[: self._start + self.linear][start:]
 
     @compiled
     def resize(self, length: int, linear: int) -> None:
-        words, metadata = self.words, self._metadata
+        words, metadata = self.words, self.metadata
         words[LEN], self.length, self.linear = length, length, linear
         self.packet.move(self._start - metadata, metadata + linear)
         words[_DATA_END] = self.packet.address + metadata + linear
@@ -174,13 +188,15 @@ class Skb(sock.SocketContext, PacketContext):
             self.resize(self.length, size)
         return size <= self.linear
 
-    def splice(self, offset: int, removed: int, inserted: bytes = b"") -> bool:
-        """Replace `removed` bytes at `offset`; False if they are not there, or there is no room."""
-        growth = len(inserted) - removed
+    @compiled
+    def splice(self, offset: int, removed: int, added: int = 0) -> bool:
+        """Put `added` zeros for `removed` bytes; False if they are not there, or with no room."""
+        growth = added - removed
         if self.length + growth > MAX_PACKET_BYTES or not self.pull(offset + removed):
             return False
-        rest, start = inserted + self.data()[offset + removed :], self._start + offset
-        self.packet.storage[start : start + len(rest)] = rest
+        rest, room = self.data()[offset + removed :], self.packet.storage[self._start + offset :]
+        room[added : added + len(rest)] = rest
+        room[:added] = bytes(added)
         self.resize(self.length + growth, self.linear + growth)
         return True
 
@@ -192,16 +208,17 @@ class Skb(sock.SocketContext, PacketContext):
         """The test run gives zeros for a link header that the program did not see."""
         return bytes(self.skipped_bytes) + self.data()
 
-    def legacy_bytes(self, offset: int, size: int) -> bytes:
+    @compiled
+    def legacy_bytes(self, offset: int, size: int) -> memoryview:
         if offset < 0:
             if offset < _LINK_RANGE:
-                return b""
+                return self.packet.storage[:0]
             is_network = offset >= _NETWORK_RANGE
             offset += self.network - _NETWORK_RANGE if is_network else self.link - _LINK_RANGE
         if offset + size > self.length:
-            return b""
+            return self.packet.storage[:0]
         start = self._start + offset
-        return self.packet.storage[start : start + size].tobytes()
+        return self.packet.storage[start : start + size]
 
 
 class Tc(Skb):
@@ -221,6 +238,7 @@ _KEYS = Layout.parse(
     "u16 nhoff thoff addr_proto; u8 is_frag is_first_frag is_encap ip_proto;"
     "be16 n_proto sport dport; ip6 ipv6_src ipv6_dst; u32 flags; be32 flow_label",
 )
+_KEYS_PROTOCOL = _KEYS.offset("n_proto")
 _IPV4_KEYS = (Field("ipv4_src", 16, 4, kind="ip"), Field("ipv4_dst", 20, 4, kind="ip"))
 _FLOW_KEYS = Shape(Layout(_KEYS.name, (*_KEYS.fields.values(), *_IPV4_KEYS)), _KEYS.size, True)
 
@@ -229,17 +247,21 @@ class FlowDissector(PacketContext):
     shape = Shape(SK_BUFF, SK_BUFF.size)
     defaults: ClassVar = {"flow_keys.nhoff": ETHERNET_BYTES, "flow_keys.thoff": ETHERNET_BYTES}
     pointers = ("data", "data_end")
+    is_bare = True
+    _keys: GuestStruct
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         super().__init__(memory, run, entry)
         self._keys = self.attach("flow_keys", _FLOW_KEYS)
 
+    @compiled
     def load(self, frame: Bytes) -> None:
         super().load(frame)
         packet, words = self.packet, self.struct.words
         packet.load(frame, 0)
         words[_DATA], words[_DATA_END] = packet.address, packet.address + len(frame)
-        self._keys["n_proto"] = int.from_bytes(frame[12:ETHERNET_BYTES], "big")
+        protocol = int.from_bytes(frame[12:ETHERNET_BYTES], "big")
+        store(self._keys.storage, _KEYS_PROTOCOL, 2, protocol, "big")
         self.restore_given()
 
     def output(self) -> bytes:

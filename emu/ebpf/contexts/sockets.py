@@ -9,8 +9,9 @@ from emu.ebpf.contexts.sock import SocketContext
 from emu.ebpf.contexts.structs import PacketContext, Shape, StructContext
 from emu.ebpf.contexts.xdp import PAGE
 from emu.ebpf.runtime.fields import Field, Layout
-from emu.ebpf.runtime.invocation import ProgramContext
+from emu.ebpf.runtime.invocation import LINK, ProgramContext
 from emu.ebpf.runtime.memory import Bytes
+from emu.jit import compiled
 
 _UDP_SOCKET = {"sk.type": sock.DATAGRAM, "sk.protocol": UDP}
 
@@ -157,7 +158,7 @@ class SkMsg(SocketContext, PacketContext):
     default_frame, default_input = sock.REQUEST, sock.REQUEST_TEXT
     mirrors: ClassVar = sock.END_MIRRORS
     pointers = ("data", "data_end")
-    _length = 0
+    _length: int
 
     def load(self, frame: Bytes) -> None:
         super().load(frame)
@@ -174,6 +175,7 @@ class SkMsg(SocketContext, PacketContext):
         packet.move(start, end - start)
         self.struct["data"], self.struct["data_end"] = packet.address, packet.address + end - start
 
+    @compiled
     def data(self) -> memoryview:
         return self.packet.storage[: self._length]
 
@@ -219,27 +221,29 @@ class SkReuseport(SocketContext, PacketContext):
     def load(self, frame: Bytes) -> None:
         super().load(frame)
         struct, socket, packet = self.struct, self.socket, self.packet
-        flow = flows.find_flow(flows.protocol_at(frame, 12), frame, ETHERNET_BYTES)
-        start = min(flow.transport, len(frame))
+        outer = flows.protocol_at(frame, 12)
+        protocol, network = flows.skip_vlan_tags(outer, frame, ETHERNET_BYTES)
+        inner, start, ports = flows.find_transport(protocol, frame, network)
+        start = min(start, len(frame))
         packet.load(frame, 0)
         packet.move(start, len(frame) - start)
         struct["data"], struct["data_end"] = packet.address, packet.address + packet.size
-        struct["len"], struct["hash"] = packet.size, flow.hash()
-        struct["eth_protocol"], struct["ip_protocol"] = flow.protocol, flow.ip_protocol
-        socket["src_port"] = int.from_bytes(flow.ports[2:], "big")
-        if flow.protocol == flows.IPV6:
+        struct["len"], struct["hash"] = packet.size, flows.flow_hash(protocol, frame, network)
+        struct["eth_protocol"], struct["ip_protocol"] = protocol, inner
+        socket["src_port"] = ports & 0xFFFF
+        if protocol == flows.IPV6:
             socket["family"] = AF_INET6
-        if flow.ip_protocol == UDP:
+        if inner == UDP:
             socket["type"], socket["protocol"], socket["state"] = sock.DATAGRAM, UDP, sock.CLOSE
         self.restore_given()
 
-    def headers(self) -> tuple[memoryview, memoryview]:
+    @compiled
+    def header(self, which: int) -> memoryview:
         packet = self.packet
-        frame = packet.storage[: packet.start + packet.size]
-        return frame, frame[ETHERNET_BYTES:]
+        return packet.storage[ETHERNET_BYTES * which : packet.start + packet.size]
 
     def output(self) -> bytes:
-        return bytes(self.headers()[0])
+        return bytes(self.header(LINK))
 
 
 CONTEXTS: dict[str, type[ProgramContext]] = {

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
+from emu.ebpf.maps.base import Map
 from emu.ebpf.runtime.fields import Field, Fields, Layout
 from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
 from emu.ebpf.runtime.memory import ROW, SIZE, WRITABLE, Bytes, Memory
 from emu.errors import UsageError
-from emu.jit import Array, Record, array, compiled, grown, u8, u32
+from emu.jit import Array, Record, array, compiled, grown, u8, u32, u64
+from emu.jit.language.raw import address_of, record_at
 
 
 class Redirect(NamedTuple):
@@ -21,6 +23,11 @@ class Redirect(NamedTuple):
     map: str | None = None
 
 
+_PACKET_WRITERS = ("tc", "sk_skb", "xdp")
+REDIRECT_KINDS = ("", "device", "peer", "neighbour", "map", "socket")
+NOWHERE, TO_DEVICE, TO_PEER, TO_NEIGHBOUR, TO_MAP, TO_SOCKET = range(len(REDIRECT_KINDS))
+
+
 class Shape(NamedTuple):
     """A struct's layout. Its fields past `visible` bytes are state that only helpers reach."""
 
@@ -30,6 +37,7 @@ class Shape(NamedTuple):
 
 
 class GuestStruct(Record):
+    address: u64
     storage: memoryview
     words: Array[u32]
     template: memoryview  # what each input starts from
@@ -69,9 +77,14 @@ class StructContext(ProgramContext):
     defaults: ClassVar[Mapping[str, Any]] = {}
     mirrors: ClassVar[Mapping[str, str]] = {}  # a field, and the attached one that it shows
     pointers: ClassVar[tuple[str, ...]] = ()  # the fields that follow from the input
+    writes_packets: bool
+    metadata: u32  # the bytes of the packet's window that lie ahead of `data`
+    is_bare: bool  # its packet is in no socket buffer, so no helper loads from it
     struct: GuestStruct
-    is_redirected: bool
-    _redirect: Redirect | None
+    redirect_kind: u8
+    _redirect_target: u64
+    _redirect_flags: u64
+    _redirect_map: u64  # where its record is
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         super().__init__(memory, run, entry)
@@ -80,14 +93,22 @@ class StructContext(ProgramContext):
         self._structs = {"": self.struct}
         self._configured: Mapping[str, Any] | None = None
         self.mem = b""
+        self.writes_packets = (
+            self.type.name in _PACKET_WRITERS or "lwt_xmit" in self.function.section
+        )
 
     @property
     def redirect(self) -> Redirect | None:
-        return self._redirect if self.is_redirected else None
+        if not self.redirect_kind:
+            return None
+        kind, map_ = REDIRECT_KINDS[self.redirect_kind], record_at(Map, self._redirect_map)
+        name = None if map_ is None else map_.name
+        return Redirect(kind, self._redirect_target, self._redirect_flags, name)
 
-    @redirect.setter
-    def redirect(self, where: Redirect | None) -> None:
-        self._redirect, self.is_redirected = where, where is not None
+    @compiled
+    def redirect_to(self, kind: int, target: int, flags: int = 0, map_: Map | None = None) -> None:
+        self.redirect_kind, self._redirect_target, self._redirect_flags = kind, target, flags
+        self._redirect_map = address_of(map_)
 
     @property
     def fields(self) -> Mapping[str, Any]:
@@ -115,7 +136,7 @@ class StructContext(ProgramContext):
 
     @compiled
     def load(self, frame: Bytes) -> None:
-        self.is_redirected = False
+        self.redirect_kind = NOWHERE
         struct: GuestStruct | None = self.struct
         while struct is not None:
             struct.reset()
@@ -179,7 +200,3 @@ class PacketContext(StructContext):
     """A context with a packet, of which programs may see only the first part directly."""
 
     takes_packets, default_frame = True, ProgramContext.default_frame
-
-    def headers(self) -> tuple[memoryview, ...]:
-        """The linear part from the link header on, then from the network header on."""
-        return ()

@@ -49,12 +49,9 @@ class Xdp(PacketContext):
         super().load(frame)
         self.packet.load(frame, HEADROOM)
         linear = min(len(frame), _LINEAR)
-        self.place(HEADROOM, self.metadata, linear, len(frame) - linear)
-
-    @property
-    @compiled
-    def metadata(self) -> int:
-        return self.struct.words[_DATA] - self.packet.address
+        self.place(
+            HEADROOM, self.struct.words[_DATA] - self.packet.address, linear, len(frame) - linear
+        )
 
     @compiled
     def place(self, start: int, metadata: int, size: int, fragment_bytes: int) -> None:
@@ -62,17 +59,17 @@ class Xdp(PacketContext):
         packet, words = self.packet, self.struct.words
         packet.move(start, size)
         words[_DATA], words[_DATA_END] = packet.address + metadata, packet.address + size
-        self.fragment_bytes = fragment_bytes
+        self.metadata, self.fragment_bytes = metadata, fragment_bytes
 
     @compiled
     def data(self) -> memoryview:
-        return self._with_metadata()[self.metadata :]
+        return self.with_metadata()[self.metadata :]
 
     def output(self) -> bytes:
-        return self._with_metadata().tobytes()
+        return self.with_metadata().tobytes()
 
     @compiled
-    def _with_metadata(self) -> memoryview:
+    def with_metadata(self) -> memoryview:
         packet = self.packet
         start = packet.start
         return packet.storage[start : start + packet.size + self.fragment_bytes]

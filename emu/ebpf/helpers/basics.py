@@ -6,7 +6,9 @@ from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.data import KCONFIG
-from emu.jit import compiled
+from emu.jit import Array, Record, compiled, u32
+
+_DRAWN_AT_ONCE = 1024
 
 
 @helper(
@@ -22,12 +24,35 @@ def jiffies(clock: Clock) -> int:
     return clock.now * KCONFIG["CONFIG_HZ"] // 10**9
 
 
+class _Draws(Record):
+    """The generator's numbers, drawn many at a time."""
+
+    _numbers: Array[u32]
+    _used: u32
+
+    def __init__(self, random: Random) -> None:
+        self._random = random
+
+    @compiled
+    def take(self) -> int:
+        if self._used == len(self._numbers):
+            self._draw()
+        self._used += 1
+        return self._numbers[self._used - 1]
+
+    def _draw(self) -> None:
+        drawn = bytearray(self._random.randbytes(4 * _DRAWN_AT_ONCE))
+        self._numbers, self._used = memoryview(drawn).cast("I"), 0
+
+
 @helper("bpf_get_prandom_u32")
-def prandom(random: Random) -> int:
-    return random.getrandbits(32)
+@compiled
+def prandom(draws: _Draws) -> int:
+    return draws.take()
 
 
 @helper("bpf_get_smp_processor_id", "bpf_get_numa_node_id")
+@compiled
 def processor() -> int:
     """Programs run on the first CPU of the only node."""
     return 0

@@ -58,7 +58,7 @@ class HostCalls(Record):
             raise Fault(f"the callback {address:#x} is not a function's address", kind="call")
         return pc
 
-    @compiled
+    @compiled(inline=True)
     def call_back(self, address: int, r1: int, r2: int, r3: int = 0, r4: int = 0) -> int:
         """Run a guest function for a helper that is declared with `needs_position`."""
         state, pc = self._cells, self.callback_at(address)
@@ -77,6 +77,7 @@ class HostCalls(Record):
     def overflow(self) -> None:
         raise Fault(f"the call stack is deeper than {cells.MAX_CALL_FRAMES} frames", kind="stack")
 
+    @compiled
     def load_from_packet(self, offset: int, size: int) -> int:
         """A legacy packet load: the big-endian value, or -1 to end the routine."""
         data = self._run.context.legacy_bytes(signed(offset), size)

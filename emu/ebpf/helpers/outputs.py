@@ -11,51 +11,68 @@ from emu.ebpf.model.memory import KernelMemory
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.errno import E2BIG, EAGAIN, EFAULT, EINVAL, ENOENT
 from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.ebpf.runtime.programs import Programs
+from emu.jit import compiled
 
 WAKEUP_FLAGS = 3
+_UNREAD, _SIZE, _CONSUMED, _PRODUCED = range(4)
 _CURRENT_CPU = 0xFFFFFFFF
 _MOST_PACKET_BYTES = 0xFFFFF  # what the flags' upper half can ask for
 _COUNTER = struct.Struct("<3Q")  # its count, and for how long it was enabled and running
 
 
 @helper("bpf_ringbuf_output")
+@compiled
 def ringbuf_output(
     maps: MapTable, memory: Memory, handle: int, data: int, size: int, flags: int
 ) -> int:
     ring = maps.at(handle, RingBuffer)
     if flags & ~WAKEUP_FLAGS:
         return -EINVAL
-    return 0 if ring.output(memory.read(data, size), data) else -EAGAIN
+    event = memory.view(data, size)
+    if (position := ring.make_room(size)) < 0:
+        return -EAGAIN
+    ring.send(position, event, data)
+    return 0
 
 
 @helper("bpf_ringbuf_reserve")
-def ringbuf_reserve(maps: MapTable, handle: int, size: int, flags: int) -> int:
+@compiled
+def ringbuf_reserve(
+    maps: MapTable, reserved: Reservations, handle: int, size: int, flags: int
+) -> int:
     ring = maps.at(handle, RingBuffer)
-    return 0 if flags else ring.reserve(size, size)
+    return 0 if flags else reserved.reserve(ring, size, size)
 
 
 @helper("bpf_ringbuf_submit")
+@compiled
 def ringbuf_submit(reserved: Reservations, record: int) -> int:
     reserved.commit(record, discard=False)
     return 0
 
 
 @helper("bpf_ringbuf_discard")
+@compiled
 def ringbuf_discard(reserved: Reservations, record: int) -> int:
     reserved.commit(record, discard=True)
     return 0
 
 
 @helper("bpf_ringbuf_query")
+@compiled
 def ringbuf_query(maps: MapTable, handle: int, question: int) -> int:
     ring = maps.at(handle, RingBuffer)
-    answers = (ring.produced - ring.consumed, ring.max_entries, ring.consumed, ring.produced)
-    return answers[question] if question < len(answers) else 0
+    if question == _UNREAD:
+        return ring.produced - ring.consumed
+    if question == _CONSUMED:
+        return ring.consumed
+    return ring.max_entries if question == _SIZE else ring.produced if question == _PRODUCED else 0
 
 
 @helper("bpf_perf_event_output")
+@compiled
 def perf_output(
     run: Invocation,
     maps: MapTable,
@@ -67,13 +84,13 @@ def perf_output(
     size: int,
 ) -> int:
     events, context, wanted = (maps.at(handle, PerfEventArray), run.context, flags >> 32)
-    packet = b""
+    packet: Bytes = b""
     if wanted:
         if wanted > _MOST_PACKET_BYTES or not isinstance(context, PacketContext):
             return -EINVAL
-        if len(packet := context.data()[:wanted].tobytes()) < wanted:
+        if len(packet := context.data()[:wanted]) < wanted:
             return -EFAULT
-    return events.output(_slot(flags), memory.read(data, size), data, packet)
+    return events.output(_slot(flags), memory.view(data, size), data, packet)
 
 
 @helper("bpf_xdp_output")
@@ -140,7 +157,7 @@ def _traced_output(
     packet = kernel.read(addresses.start, wanted, user=None) if wanted else b""
     if packet is None:
         return -EFAULT
-    return events.output(_slot(flags), memory.read(data, size), data, packet)
+    return events.output(_slot(flags), memory.view(data, size), data, packet)
 
 
 @helper("bpf_perf_event_read")
@@ -171,6 +188,7 @@ def _read_counter(maps: MapTable, handle: int, flags: int) -> tuple[int, int]:
     return (-ENOENT, 0) if count is None else (0, index_of(count))
 
 
+@compiled
 def _slot(flags: int) -> int:
     index = flags & 0xFFFFFFFF
     return 0 if index == _CURRENT_CPU else index

@@ -6,7 +6,7 @@ from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, Definition, KeyedMap, index
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL
 from emu.ebpf.runtime.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Bytes, Memory, Space
-from emu.jit import compiled
+from emu.jit import compiled, load, store
 
 _MOST_DENSE_BYTES = 32 << 20
 _SCAN_BYTES = 4096
@@ -32,14 +32,18 @@ class Array(KeyedMap):
 
     @compiled
     def lookup(self, key: Bytes) -> int:
-        if (index := index_of(key)) >= self.max_entries:
-            return 0
+        index = load(key, 0, 4)
+        return self.address_at(index) if index < self.max_entries else 0
+
+    @compiled
+    def address_at(self, index: int) -> int:
         if self._dense is None:
-            return self._touch(key)
+            return self._touch(index)
         return self._dense.first | index << INDEX_SHIFT
 
     @compiled(inline=False)
-    def _touch(self, key: Bytes) -> int:
+    def _touch(self, index: int) -> int:
+        store(key := memoryview(bytearray(4)), 0, 4, index)
         if not (address := self._touched.address(key)):
             self._touched.add(key, address := self._slab.take())
             if self._keeps_keys:
@@ -75,9 +79,6 @@ class Array(KeyedMap):
         touched = sorted(index_of(key) for _, key, _ in self._touched)
         indexes = _maybe_written(self._dense) if self._dense else touched
         return [key for key in map(key_at, indexes) if self.value(key) != zeros]
-
-    def walk(self) -> Iterator[tuple[bytes, int]]:
-        return ((key, self.lookup(key)) for key in map(key_at, range(self.max_entries)))
 
     def clear(self) -> None:
         for key in self.keys():

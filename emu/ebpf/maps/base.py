@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.flags import BASIC, POSSIBLE_CPUS, RDONLY_PROG
 from emu.ebpf.maps.opaque import SPIN_LOCK, opaque_fields
 from emu.ebpf.maps.slab import Slab
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.errors import Fault
-from emu.jit import Array, Record, array, compiled, u8, u32, u64, virtual
+from emu.jit import Array, Record, array, compiled, store, u8, u32, u64, virtual
 from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ class Map(Record):
     value_size: u64
     max_entries: u64
     flags: u32
+    is_per_cpu: bool
     calls: u8  # the general helpers that a program may use on it
     _memory: Memory
 
@@ -68,6 +69,7 @@ class Map(Record):
         self.spec, self.kind, self.handle, self.btf, self.origin, self.template = definition
         self.name, self.max_entries = self.spec.name, self.spec.max_entries
         self.key_size, self.value_size = self.spec.key_size, self.spec.value_size
+        self.is_per_cpu = self.kind.per_cpu
         self.flags, names = self.spec.flags, ("lookup", "update", "delete")
         self.calls = sum(1 << bit for bit, name in enumerate(names) if name in self.kind.calls)
 
@@ -85,11 +87,12 @@ class Map(Record):
 
 class KeyedMap(Map):
     values_are_writable = True
+    key_slab: Slab  # for the keys that callbacks are given
     _slab: Slab
+    _on_other_cpus: Entries  # by the value's address plus the CPU
     _opaque_spans: Array[u32]  # the start and the end of each
     _has_lock: bool
     _keeps_keys: bool
-    _has_copies: bool
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
@@ -108,7 +111,8 @@ class KeyedMap(Map):
             self._opaque_spans[2 * n], self._opaque_spans[2 * n + 1] = start, end
         self._keeps_keys = any(field.kind != SPIN_LOCK for field in self.opaque)
         self._keys_by_address: dict[int, bytes] = {}
-        self._on_other_cpus: dict[tuple[int, int], int] = {}
+        self._on_other_cpus = Entries(8)
+        self.key_slab = Slab(memory, f"a key of map {self.name}", self.key_size, writable=False)
 
     @virtual
     def lookup(self, key: Bytes) -> int:
@@ -129,10 +133,6 @@ class KeyedMap(Map):
 
     def keys(self) -> list[bytes]:
         """Without those of an array's all-zero values."""
-        raise NotImplementedError
-
-    def walk(self) -> Iterator[tuple[bytes, int]]:
-        """Each key and its value's address. The map may change on the way."""
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -161,19 +161,16 @@ class KeyedMap(Map):
     def has_value_at(self, address: int) -> bool:
         return self._slab.has_object_at(address)
 
-    @cached_property
-    def key_slab(self) -> Slab:
-        """For the keys that callbacks are given."""
-        return Slab(self._memory, f"a key of map {self.name}", self.key_size, writable=False)
-
-    def lookup_on_cpu(self, key: bytes, cpu: int) -> int:
+    @compiled
+    def lookup_on_cpu(self, key: Bytes, cpu: int) -> int:
         address = self.lookup(key) if cpu < POSSIBLE_CPUS else 0
         if not address or not cpu:
             return address
-        if (address, cpu) not in self._on_other_cpus:
-            self._has_copies = True
-            self._on_other_cpus[address, cpu] = self._slab.take_with(bytes(self.value_size))
-        return self._on_other_cpus[address, cpu]
+        store(place := memoryview(bytearray(8)), 0, 8, address + cpu)
+        if not (copy := self._on_other_cpus.address(place)):
+            self._on_other_cpus.add(place, copy := self._slab.take())
+            self._memory.backing(copy)[:] = bytes(self.value_size)
+        return copy
 
     def _read(self, address: int) -> bytes:
         value = self._memory.backing(address)
@@ -196,8 +193,10 @@ class KeyedMap(Map):
         """The value has left the map, though a program may still read it."""
         if self._opaque_spans:
             self._blank_opaque(self._memory.backing(address))
-        if self._keeps_keys or self._has_copies:
-            self._forget(address)
+        if self._keeps_keys:
+            self._forget_key(address)
+        if self._on_other_cpus.size:
+            self._free_copies(address)
 
     @compiled(inline=False)
     def _blank_opaque(self, value: memoryview) -> None:
@@ -208,10 +207,14 @@ class KeyedMap(Map):
     def _keep_key(self, address: int, key: Bytes) -> None:
         self._keys_by_address[address] = bytes(key)
 
-    def _forget(self, address: int) -> None:
+    def _forget_key(self, address: int) -> None:
         self._keys_by_address.pop(address, None)
+
+    @compiled(inline=False)
+    def _free_copies(self, address: int) -> None:
         for cpu in range(1, POSSIBLE_CPUS):
-            if copy := self._on_other_cpus.pop((address, cpu), 0):
+            store(place := memoryview(bytearray(8)), 0, 8, address + cpu)
+            if copy := self._on_other_cpus.remove(place):
                 self._slab.free(copy)
 
 

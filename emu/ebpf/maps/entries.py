@@ -36,6 +36,7 @@ class Entries(Record):
 
     size: u64
     used: u64  # rows, with the removed ones
+    walkers: u64  # while there are any, every row keeps its number
     _key_size: u64
     _stride: u64
     _rows: memoryview
@@ -120,7 +121,7 @@ class Entries(Record):
     @compiled(inline=False)
     def _make_room(self) -> None:
         used, self.used = self.used, 0
-        if 2 * self.size > used:
+        if 2 * self.size > used or self.walkers:
             self._enlarge(2 * used)
         else:
             self._slots.cast("B")[:] = bytes(8 * len(self._slots))
@@ -129,6 +130,8 @@ class Entries(Record):
                 tag = _tag_of(row[8 : 8 + self._key_size])
                 self.row(self.used)[:] = row
                 self._enter(tag)
+            elif self.walkers:
+                self.used += 1
 
     def _enlarge(self, rows: int) -> None:
         self._rows, self._slots = grown(self._rows, u8, rows * self._stride), array(u64, 2 * rows)

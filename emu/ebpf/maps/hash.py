@@ -14,6 +14,7 @@ class Hash(KeyedMap):
     """An update makes a new value, so a pointer to the old one goes on showing the old one."""
 
     when_full: int = -E2BIG
+    is_walkable: bool  # by a program
     _entries: Entries
     _updates_in_place: bool
     _spare: u64  # Linux sets one value aside, so that a full map can still be updated
@@ -21,7 +22,13 @@ class Hash(KeyedMap):
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
         self._entries = Entries(self.key_size)
-        self._updates_in_place = self.kind.per_cpu
+        self._updates_in_place = self.is_per_cpu
+        self.is_walkable = self.kind.name.removeprefix("lru_").removeprefix("percpu_") == "hash"
+
+    @property
+    @compiled
+    def rows(self) -> Entries:
+        return self._entries
 
     @compiled
     def lookup(self, key: Bytes) -> int:
@@ -60,9 +67,6 @@ class Hash(KeyedMap):
 
     def entries(self) -> Iterator[tuple[bytes, bytes]]:
         return ((key, self._read(address)) for address, key, _ in self._entries)
-
-    def walk(self) -> Iterator[tuple[bytes, int]]:
-        return ((key, at) for _, key, _ in self._entries if (at := self._entries.address(key)))
 
     def __len__(self) -> int:
         return self._entries.size

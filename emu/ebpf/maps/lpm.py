@@ -73,11 +73,6 @@ class LpmTrie(Hash):
     def entries(self) -> Iterator[tuple[bytes, bytes]]:
         return ((key, self._read(address)) for address, _, key in self._entries)
 
-    def walk(self) -> Iterator[tuple[bytes, int]]:
-        return (
-            (key, at) for _, short, key in self._entries if (at := self._entries.address(short))
-        )
-
     @compiled
     def _prefix(self, key: Bytes, length: int) -> memoryview:
         cleared, end = self._cleared, 4 + (length >> 3)

@@ -13,6 +13,8 @@ class Slab(Record):
     `overhead` is what keeping track of each is charged at. It also decides their addresses.
     """
 
+    size: u64
+    following: "Slab | None"  # in a set of sizes
     _memory: Memory
     _next: u64  # from here on, so many addresses have never been used
     _unused: u64
@@ -22,7 +24,7 @@ class Slab(Record):
     def __init__(
         self, memory: Memory, name: str, size: int, *, writable: bool = True, overhead: int = 64
     ) -> None:
-        self._memory, self._name, self._size = memory, name, size
+        self._memory, self._name, self.size = memory, name, size
         self._writable, self._overhead = writable, overhead
         self._batch = 4
         self._firsts: list[int] = []  # of each space
@@ -59,9 +61,33 @@ class Slab(Record):
         return address & (1 << INDEX_SHIFT) - 1 in self._firsts
 
     def _grow(self) -> None:
-        most = min(MAX_OBJECTS_IN_SPACE, _MOST_BYTES_AT_ONCE // (self._size + self._overhead))
+        most = min(MAX_OBJECTS_IN_SPACE, _MOST_BYTES_AT_ONCE // (self.size + self._overhead))
         self._batch = count = max(1, min(4 * self._batch, most))
         self._memory.charge(count * self._overhead, self._name)
-        space = self._memory.allocate(self._name, self._size, count, writable=self._writable)
+        space = self._memory.allocate(self._name, self.size, count, writable=self._writable)
         self._firsts.append(space.first)
         self._next, self._unused = space.first, count
+
+
+class Slabs(Record):
+    """A slab for each size that is asked for."""
+
+    _first: Slab | None
+
+    def __init__(self, memory: Memory, name: str, overhead: int = 64) -> None:
+        self._memory, self._name, self._overhead = memory, name, overhead
+
+    @compiled
+    def of(self, size: int) -> Slab:
+        slab = self._first
+        while slab is not None:
+            if slab.size == size:
+                return slab
+            slab = slab.following
+        self._add(size)
+        assert self._first is not None
+        return self._first
+
+    def _add(self, size: int) -> None:
+        slab = Slab(self._memory, self._name, size, overhead=self._overhead)
+        slab.following, self._first = self._first, slab

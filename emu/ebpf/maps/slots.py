@@ -35,6 +35,3 @@ class Slots(Hash):
     def number_in(self, index: int) -> int:
         store(key := memoryview(bytearray(4)), 0, 4, index)
         return self.number_of(key) if self.key_size == 4 else -1
-
-    def number_at(self, index: int) -> int | None:
-        return None if (number := self.number_in(index)) < 0 else number

@@ -8,14 +8,15 @@ from emu.ebpf.runtime.memory import (
     COUNT,
     INDEX_SHIFT,
     MAX_OBJECTS_IN_SPACE,
-    OFFSET_MASK,
     ROW,
     SPACE_MASK,
     SPACE_SHIFT,
     STRIDE,
     Memory,
+    Space,
 )
 from emu.errors import InputError
+from emu.jit import Record, compiled, find, u8, u64
 
 MAX_ARENA_BYTES = 64 << 20
 PAGE = 4096
@@ -33,14 +34,35 @@ class Side(Enum):
     EITHER = 0x00006  # for text in a field whose type does not tell
 
 
-def read_error(address: int, *, user: bool | None) -> int:
+# The sides that a read is for, as bits. The program's stack, maps and data are the kernel's.
+OF_KERNEL, OF_USER, OF_EITHER = 1, 2, 3
+_READERS = {Side.KERNEL: OF_KERNEL, Side.USER: OF_USER, Side.EITHER: OF_EITHER}
+_SIDES = {False: OF_KERNEL, True: OF_USER, None: OF_EITHER}
+
+
+@compiled
+def read_error(address: int, sides: int) -> int:
     """Why a read failed. Linux does not even try a kernel read outside the kernel's half."""
-    is_tried = user or address >= _KERNEL_START or (user is None and address < _USER_END)
-    return -EFAULT if is_tried else -ERANGE
+    if sides == OF_USER or address >= _KERNEL_START or (sides == OF_EITHER and address < _USER_END):
+        return -EFAULT
+    return -ERANGE
 
 
-class _Arena:
+@compiled
+def string_in(data: memoryview) -> memoryview:
+    """Up to its first zero, if it has one."""
+    end = find(data, 0)
+    return data[:end] if end >= 0 else data
+
+
+class _Arena(Record):
     """A space of guest memory, so helpers, tools and stores reach it like any other."""
+
+    space: Space
+    start: u64
+    used: u64
+    readers: u8
+    following: "_Arena | None"
 
     def __init__(self, memory: Memory, side: Side) -> None:
         name = "kernel memory" if side is Side.KERNEL else "user memory"
@@ -49,7 +71,7 @@ class _Arena:
         row = self.space.number * ROW
         memory.table[row + STRIDE] = self.space.stride = 0
         memory.table[row + COUNT] = MAX_OBJECTS_IN_SPACE
-        self.side, self.name = side, name
+        self.side, self.name, self.readers = side, name, _READERS[side]
         self.start, self.used = self.space.first | side.value << INDEX_SHIFT, PAGE
 
     def allocate(self, size: int) -> int:
@@ -60,54 +82,75 @@ class _Arena:
         return self.start + offset
 
 
-class KernelMemory:
+class KernelMemory(Record):
     """As in Linux, a read that starts in an object may run on into whatever follows it.
 
     `user` says which side a read is for; None takes either.
     """
 
+    _memory: Memory
+    _newest: _Arena | None
+
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._by_side: dict[Side, _Arena] = {}
-        self._by_number: dict[int, _Arena] = {}
 
     def allocate(self, size: int, side: Side) -> int:
         if side not in self._by_side:
             arena = self._by_side[side] = _Arena(self._memory, side)
-            self._by_number[arena.space.number] = arena
+            arena.following, self._newest = self._newest, arena
         return self._by_side[side].allocate(size)
 
     def side_of(self, address: int) -> Side | None:
         """None unless the address is in memory that `allocate` gave."""
-        arena = self._by_number.get(address >> SPACE_SHIFT & SPACE_MASK)
-        return arena.side if arena and PAGE <= address - arena.start < arena.used else None
+        arena = self._arena_of(address)
+        return arena.side if arena and self.bytes_at(address, OF_EITHER) else None
+
+    @compiled(inline=True)
+    def bytes_at(self, address: int, sides: int) -> memoryview:
+        """From `address` on; empty if it leads nowhere."""
+        arena = self._arena_of(address)
+        if arena is None:
+            return self._memory.rest(address if sides & OF_KERNEL else 0)
+        is_readable = arena.readers & sides and address - arena.start >= PAGE
+        offset = address - arena.start if is_readable else arena.used
+        return arena.space.storage[offset : arena.used]
+
+    @compiled(inline=True)
+    def copy(self, into: memoryview, address: int, sides: int) -> bool:
+        """One that fails gives zeros."""
+        data, size = self.bytes_at(address, sides), len(into)
+        if len(data) > size:
+            into[:] = data[:size]
+            return True
+        kept = len(data) if len(data) >= size - PAGE else 0
+        into[:kept] = data[:kept]
+        into[kept:] = bytes(size - kept)
+        return kept > 0
+
+    @compiled
+    def load(self, address: int, size: int) -> int:
+        """Through a kernel pointer. One that leads nowhere gives 0."""
+        data = self.bytes_at(address, OF_KERNEL)
+        if 0 < len(data) < size and self._arena_of(address) is None:
+            raise self._memory.fault(address, size, False)
+        return int.from_bytes(data[:size], "little")
 
     def mapped(self, address: int, *, user: bool | None) -> memoryview:
-        """The bytes from `address` on. The program's stack, maps and data are the kernel's."""
-        arena = self._by_number.get(address >> SPACE_SHIFT & SPACE_MASK)
-        if arena is None:
-            return self._memory.rest(0 if user else address)
-        refused = None if user is None else Side.KERNEL if user else Side.USER
-        if self.side_of(address) in (None, refused):
-            return self._memory.rest(0)
-        return arena.space.storage[address & OFFSET_MASK : arena.used]
+        return self.bytes_at(address, _SIDES[user])
 
     def read(self, address: int, size: int, *, user: bool | None) -> bytes | None:
-        data = self.mapped(address, user=user)
-        if not 0 < len(data) >= size - PAGE:
-            return None
-        return bytes(data[:size]).ljust(size, b"\0")
+        data = bytearray(size)
+        return bytes(data) if self.copy(memoryview(data), address, _SIDES[user]) else None
 
     def read_string(self, address: int, limit: int, *, user: bool | None) -> bytes | None:
         """Without its closing zero, and no longer than `limit`."""
-        if not (data := self.mapped(address, user=user)):
-            return None
-        text, closed, _ = bytes(data[: min(limit, SLACK)]).partition(b"\0")
-        return text if closed else bytes(data[:limit]).partition(b"\0")[0]
+        data = self.mapped(address, user=user)
+        return string_in(data[:limit]).tobytes() if data else None
 
-    def load(self, address: int, size: int) -> int:
-        """Through a kernel pointer. One that leads nowhere gives 0."""
-        data = self.mapped(address, user=False)
-        if 0 < len(data) < size and not self.side_of(address):
-            raise self._memory.fault(address, size, False)
-        return int.from_bytes(data[:size], "little")
+    @compiled
+    def _arena_of(self, address: int) -> _Arena | None:
+        arena, number = self._newest, address >> SPACE_SHIFT & SPACE_MASK
+        while arena is not None and arena.space.number != number:
+            arena = arena.following
+        return arena

@@ -28,5 +28,5 @@ class SeqFile:
             return 0
         *lines, self._line = (self._line[-RECORD_BYTES:] + data).split(b"\n")
         for line in lines:
-            self._output.print_line(line.decode(errors="backslashreplace"))
+            self._output.print_line(line)
         return 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from emu.ebpf.model.values import Origin, Values, number_in, text_bytes
 from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.memory import Memory
 from emu.errors import InputError, UsageError, unknown_name
+from emu.jit import Array, Record, compiled, u64
 
 MAX_TASKS = 4096
 COMM_BYTES = 16
@@ -54,8 +56,17 @@ _PATHS = {name: number.paths.split() for name, number in _NUMBERS.items()} | {"c
 _NAMES = (*_NUMBERS, *_LISTS, "comm", "parent", "ppid", "vmas", "regs")
 
 
-class Task:
+class Task(Record):
     """Its struct is made when its address is first wanted."""
+
+    # Some of its facts, as the helpers give them.
+    pid_tgid: u64
+    uid_gid: u64
+    cgroup_id: u64
+    comm: bytes
+    kernel_stack: Array[u64]
+    user_stack: Array[u64]
+    _address: u64
 
     def __init__(self, tasks: Tasks, parent: Task | None, **facts: int | str) -> None:
         self._tasks, self.parent = tasks, parent or self
@@ -63,14 +74,13 @@ class Task:
         self.facts: dict[str, Any] = {**defaults, **_LISTS, "comm": "emu", **facts}
         self.vmas: list[tuple[range, int]] = []  # with the address of each vm_area_struct
         self.given: set[str] = set()  # the fields that the user has set
-        self._address = 0
+        self._publish()
 
     @property
+    @compiled
     def address(self) -> int:
         if not self._address:
-            for task in reversed(self.line()):
-                if not task._address:
-                    task._build()
+            self._build_line()
         return self._address
 
     @cached_property
@@ -128,8 +138,20 @@ class Task:
             self.set_registers(_fields(value, origin), origin)
         else:
             self._set_field(name, value, origin)
+        self._publish()
         if self._address and name in _PATHS:
             self._mirror(dict.fromkeys(_PATHS[name], self.facts[name]))
+
+    def _publish(self) -> None:
+        facts = self.facts
+        self.pid_tgid, self.uid_gid = (
+            facts["tgid"] << 32 | facts["pid"],
+            facts["gid"] << 32 | facts["uid"],
+        )
+        self.cgroup_id, self.comm = facts["cgroup_id"], facts["comm"].encode()
+        self.kernel_stack, self.user_stack = (
+            memoryview(array("Q", facts[name])) for name in _LISTS
+        )
 
     def _set_field(self, name: str, value: object, origin: Origin) -> None:
         of, values = self._typed(name), self._tasks.values
@@ -181,6 +203,11 @@ class Task:
     def _struct(self) -> memoryview:
         return self._tasks.memory.view(self.address, self._tasks.struct_bytes)
 
+    def _build_line(self) -> None:
+        for task in reversed(self.line()):
+            if not task._address:
+                task._build()
+
     def _build(self) -> None:
         tasks = self._tasks
         self._address = self._tasks.kernel.allocate(tasks.struct_bytes, Side.KERNEL)
@@ -201,7 +228,9 @@ class Task:
             self._tasks.values.store(self._struct(), tasks.type, known, Origin("task"))
 
 
-class Tasks:
+class Tasks(Record):
+    current: Task
+
     def __init__(
         self, memory: Memory, kernel: KernelMemory, types: Types, symbols: Symbols
     ) -> None:

@@ -23,6 +23,7 @@ DEFAULT_FRAME = bytes.fromhex(
     "c0000050 00000001 00000000 5002ffff 03510000"
 ) + bytes(10)
 DEFAULT_FRAME_TEXT = "a 64-byte TCP SYN from 198.51.100.1:49152 to 192.0.2.1:80"
+LINK, NETWORK = 0, 1
 SomeContext = TypeVar("SomeContext", bound="ProgramContext")
 
 
@@ -61,9 +62,11 @@ class ProgramContext(Record):
     default_frame = DEFAULT_FRAME
     default_input = DEFAULT_FRAME_TEXT  # ends the sentence "no input given; used ..."
     value_mask: u64 = 0xFFFFFFFF
+    has_passing_socket: bool  # each input comes on a new one
     address: u64
     memory: Memory
     packet: Packet
+    _cells: Array[u64]
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         self.memory, self.packet, self._cells = memory, run.packet, run.cells
@@ -88,10 +91,19 @@ class ProgramContext(Record):
         """The packet as it is now."""
         return bytes(self.packet.window()) if self.takes_packets else None
 
-    def legacy_bytes(self, offset: int, size: int) -> bytes:
+    @virtual
+    @compiled
+    def header(self, which: int) -> memoryview:
+        """The linear part from the LINK or the NETWORK header on; empty if there is none."""
+        return self.packet.storage[:0]
+
+    @virtual
+    @compiled
+    def legacy_bytes(self, offset: int, size: int) -> memoryview:
         """For a legacy packet load; fewer than `size` bytes end the routine."""
         raise Fault(f"{self.type.name} programs have no legacy packet loads", kind="instruction")
 
+    @compiled
     def set_arguments(self, first: int, second: int = 0) -> None:
         self._cells[cells.ARGUMENT_1], self._cells[cells.ARGUMENT_2] = first, second
 
@@ -106,6 +118,7 @@ class Invocation(Record):
     tier: Tier
     packet: Packet
     cells: Array[u64]
+    size_mask: u64 = 0xFFFFFFFF
 
     def __init__(self, memory: Memory, budget: int) -> None:
         self.cells, self.budget = cells.new_cells(), budget

@@ -152,16 +152,19 @@ class Memory(Record):
             raise self.fault(address, size, False)
         return data
 
-    @compiled
+    @compiled(inline=True)
     def write(self, address: int, data: Bytes | bytearray) -> None:
         self.view(address, len(data), write=True)[:] = data
 
-    @compiled
+    @compiled(inline=True)
     def read_int(self, address: int, size: int) -> int:
         return int.from_bytes(self.view(address, size), "little")
 
+    @compiled(inline=True)
     def write_int(self, address: int, size: int, value: int) -> None:
-        self.write(address, (value & (1 << 8 * size) - 1).to_bytes(size, "little"))
+        """Of up to 8 bytes."""
+        jit.store(word := memoryview(bytearray(8)), 0, 8, value)
+        self.view(address, size, write=True)[:] = word[:size]
 
     def fault(self, address: int, size: int, write: bool) -> Fault:
         address &= WORD

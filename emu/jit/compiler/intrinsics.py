@@ -217,6 +217,7 @@ FUNCTIONS: dict[Any, Callable[..., Value | None]] = {
     memoryview: lambda out, view: view,
     views.load: _load,
     views.store: _store,
+    views.find: lambda out, view, byte: out.run("find", view, byte),
     views.address_of: _address_of,
     raw.view_at: lambda out, at, size: out.view(out.pointer(at), out.word(size), View(BYTE, True)),
     raw.peek: lambda out, at, size=_EIGHT: out.read(out.pointer(at), _width(out, size)),

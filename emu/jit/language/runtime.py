@@ -59,6 +59,8 @@ def PyObject_GetBuffer(thing: u64, buffer: u64, flags: i32) -> i32: ...
 def PyBuffer_Release(buffer: u64) -> None: ...
 @external()
 def PyObject_Vectorcall(function: u64, arguments: u64, count: u64, keywords: u64) -> u64: ...
+@external()
+def memchr(start: u64, byte: i32, size: u64) -> u64: ...
 # fmt: on
 
 
@@ -99,6 +101,12 @@ def _from_any_bytes(data: bytes, is_big: bool) -> int:
     for n in range(len(data)):
         number = number << 8 | data[n if is_big else ~n]
     return number
+
+
+@compiled(inline=True)
+def find(data: bytes, byte: int) -> int:
+    found = memchr(address_of(data), byte & 0xFF, len(data))
+    return found - address_of(data) if found else -1
 
 
 @compiled

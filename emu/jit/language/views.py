@@ -1,4 +1,4 @@
-"""Flat memory, as memoryviews. The compiler knows `load` and `store` by name."""
+"""Flat memory, as memoryviews. The compiler knows `load`, `store` and `find` by name."""
 
 import ctypes
 import mmap
@@ -9,6 +9,7 @@ from typing import Any, Literal
 from emu.errors import InputError
 
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+_FIND_AT_ONCE = 4096
 
 
 def array(item: Any, count: int) -> memoryview:
@@ -46,6 +47,14 @@ def store(
     if offset < 0 or offset + size > len(view):
         raise IndexError("index out of range")
     view[offset : offset + size] = (value & (1 << 8 * size) - 1).to_bytes(size, order)
+
+
+def find(view: bytes | memoryview, byte: int) -> int:
+    """Where the low 8 bits of `byte` first stand, or -1."""
+    for start in range(0, len(view), _FIND_AT_ONCE):
+        if (at := bytes(view[start : start + _FIND_AT_ONCE]).find(byte & 0xFF)) >= 0:
+            return start + at
+    return -1
 
 
 def address_of(thing: Any) -> int:

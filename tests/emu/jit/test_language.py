@@ -323,3 +323,14 @@ def test_only_a_virtual_method_can_be_overridden():
         class Other(Shape):
             def work(self, n):
                 return n
+
+
+@compiled
+def first_place(data: bytes, byte: int) -> int:
+    return jit.find(data, byte)
+
+
+@given(st.binary(max_size=8), st.sampled_from([0, 5000]), st.integers(0, 3))
+def test_find_is_that_of_bytes(tail, ahead, byte):
+    data = b"x" * ahead + tail
+    assert first_place(data, byte) == native(first_place)(data, byte) == data.find(byte)

@@ -10,8 +10,9 @@ from emu.ebpf.model.types import Typed, nested
 from emu.ebpf.model.values import Origin, number_in
 from emu.ebpf.runtime.fields import Fields, Layout
 from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
-from emu.ebpf.runtime.memory import ROW, WRITABLE, Bytes, Memory
+from emu.ebpf.runtime.memory import ROW, WRITABLE, Bytes, Memory, Space
 from emu.errors import InputError, UsageError, unknown_name
+from emu.jit import compiled, u64
 from emu.loaders.btf.types import COMPOSITES, Kind
 
 Tree = dict[str, Any]  # fields by the first step of their paths
@@ -26,7 +27,11 @@ class TracingContext(ProgramContext):
     default_input = "a context of zeros, and the task emu with pid 4242"
     room = 512  # the most bytes that it can have
     is_writable = False
-    attach_cookie = func_ip = 0
+    attach_cookie: u64
+    func_ip: u64
+    size: u64
+    template: memoryview  # what each input starts from
+    _space: Space
 
     def __init__(self, memory: Memory, run: Invocation, tasks: Tasks, entry: Entry) -> None:
         super().__init__(memory, run, entry)
@@ -36,7 +41,7 @@ class TracingContext(ProgramContext):
         self.hook, self.target = hook.partition(".")[0], target.partition("+")[0]
         self._space = memory.allocate(f"the {self.type.name} context", self.room)
         self.address, self.size = self._space.first, self.room
-        self.template = memoryview(bytearray(self.room))  # what each input starts from
+        self.template = memoryview(bytearray(self.room))
 
     @cached_property
     def struct(self) -> Typed | None:
@@ -76,6 +81,7 @@ class TracingContext(ProgramContext):
         memory.table[self._space.number * ROW + WRITABLE] = self.size * self.is_writable
         self.set_arguments(self.address)
 
+    @compiled
     def load(self, frame: Bytes) -> None:
         self._space.storage[: self.size] = self.template[: self.size]
 

@@ -1,7 +1,5 @@
 """Socket options, and the TCP header options that sock_ops programs read and write."""
 
-from collections.abc import Iterator
-
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, TCP
 from emu.ebpf.contexts.sock import SocketContext
 from emu.ebpf.contexts.sockets import TCP_HEADER_BYTES, SockOps
@@ -11,7 +9,8 @@ from emu.ebpf.helpers.registry import helper
 from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.runtime.errno import EEXIST, EINVAL, ENOENT, ENOMSG, ENOSPC, EPERM
 from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
+from emu.jit import compiled
 
 _IP, _SOCKET, _IPV6 = 0, 1, 41
 _SEND_BUFFER, _RECEIVE_BUFFER, _DEVICE_NAME = (_SOCKET, 7), (_SOCKET, 8), (_SOCKET, 25)
@@ -66,7 +65,7 @@ def _applies(context: SocketContext, level: int) -> bool:
         _IPV6: socket["family"] == AF_INET6,
         TCP: socket["protocol"] == TCP,
     }
-    return is_full(socket) and levels.get(level, False)
+    return is_full(socket.storage) and levels.get(level, False)
 
 
 @helper("bpf_setsockopt")
@@ -111,23 +110,22 @@ def get_option(
 @helper("bpf_sock_ops_cb_flags_set")
 def choose_callbacks(run: Invocation, ctx: int, flags: int) -> int:
     context = run.context_at(ctx, SockOps)
-    if not is_full(context.socket):
+    if not is_full(context.socket.storage):
         return -EINVAL
     context.struct["bpf_sock_ops_cb_flags"] = context.options[_CALLBACKS] = flags & _ALL_CALLBACKS
     return s32(flags) & ~_ALL_CALLBACKS
 
 
-def _header_options(header: bytes) -> Iterator[bytes]:
+@compiled
+def find_header_option(header: Bytes, kind: int, magic: Bytes) -> Bytes:
+    """Empty if there is none."""
     at = TCP_HEADER_BYTES
     while at + 1 < len(header) and header[at] != _END:
-        size = 1 if header[at] == _NO_OPERATION else max(header[at + 1], 2)
-        yield header[at : at + size]
-        at += size
-
-
-def find_header_option(header: bytes, kind: int, magic: bytes) -> bytes | None:
-    matches = (o for o in _header_options(header) if o[0] == kind and o[2:].startswith(magic))
-    return next(matches, None)
+        option = header[at : at + (1 if header[at] == _NO_OPERATION else max(header[at + 1], 2))]
+        if option[0] == kind and option[2 : 2 + len(magic)] == magic:
+            return option
+        at += len(option)
+    return b""
 
 
 @helper("bpf_load_hdr_opt")
@@ -143,7 +141,7 @@ def load_header_option(
     header = context.output()
     if not header or (context.struct["op"] == _RESERVE_OPTIONS and not flags):
         return -ENOENT if flags else -EPERM
-    if (found := find_header_option(header, kind, wanted[2:length])) is None:
+    if not (found := find_header_option(header, kind, wanted[2:length])):
         return -ENOMSG
     memory.write(buffer, found[: len(wanted)])
     return len(found) if len(found) <= len(wanted) else -ENOSPC

@@ -1,15 +1,19 @@
 """Devices, routes and connection tracking, on a machine that has only its loopback device."""
 
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, ETHERNET_BYTES, TCP, UDP, VLAN_TYPES
-from emu.ebpf.contexts.skb import GSO_SIZE, Skb
+from emu.ebpf.contexts.skb import GSO_SIZE, SK_BUFF, Skb
 from emu.ebpf.contexts.structs import PacketContext
+from emu.ebpf.contexts.xdp import XDP_MD, Xdp
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.runtime.errno import EAFNOSUPPORT, EINVAL, ENODEV, ENOENT, ENONET, EPROTO
 from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
+from emu.jit import compiled, load
 
 _LOOPBACK, _MTU = 1, 65536
+_XDP_INGRESS = XDP_MD.offset("ingress_ifindex") // 4
+_SKB_INGRESS, _SKB_DEVICE = (SK_BUFF.offset(name) // 4 for name in ("ingress_ifindex", "ifindex"))
 _CHECK_SEGMENTS, _FRAGMENTATION_NEEDED = 1, 1
 
 _ROUTE_QUERY_BYTES, _ROUTE_FLAGS = 64, 0xFF
@@ -20,13 +24,19 @@ _TUPLE_SIZES, _OPTIONS_SIZES = (12, 36), (12, 16)
 _CURRENT_NAMESPACE = -1
 
 
+@compiled
 def has_device(context: PacketContext, index: int) -> bool:
     """The devices that the user named in the context exist too."""
-    names = context.struct.layout.fields.keys() & {"ifindex", "ingress_ifindex"}
-    return index == _LOOPBACK or (index > 0 and any(context.struct[n] == index for n in names))
+    if index == _LOOPBACK or not index:
+        return index == _LOOPBACK
+    words = context.struct.words
+    if isinstance(context, Xdp):
+        return index == words[_XDP_INGRESS]
+    return isinstance(context, Skb) and index in (words[_SKB_INGRESS], words[_SKB_DEVICE])
 
 
 @helper("bpf_check_mtu")
+@compiled
 def check_mtu(
     run: Invocation, memory: Memory, ctx: int, index: int, mtu: int, delta: int, flags: int
 ) -> int:
@@ -36,7 +46,7 @@ def check_mtu(
         length, is_segmented = context.length, bool(context.words[GSO_SIZE])
     else:
         allowed, is_segmented = 0, False
-        length = context.struct["data_end"] - context.struct["data"]
+        length = run.packet.size - run.context_at(ctx, Xdp).metadata
     if flags & ~allowed:
         return -EINVAL
     if index & U32 and not has_device(context, index & U32):
@@ -47,6 +57,7 @@ def check_mtu(
 
 
 @helper("bpf_fib_lookup")
+@compiled
 def find_route(
     run: Invocation, memory: Memory, ctx: int, address: int, size: int, flags: int
 ) -> int:
@@ -57,7 +68,7 @@ def find_route(
         return -EINVAL
     if flags & _TO_VLAN and isinstance(context, Skb):
         return -EINVAL
-    query = memory.read(address, _ROUTE_QUERY_BYTES)
+    query = memory.view(address, _ROUTE_QUERY_BYTES)
     if query[0] not in (AF_INET, AF_INET6):
         return -EAFNOSUPPORT
     if query[0] == AF_INET6 and (_is_scoped(query[16:32]) or _is_scoped(query[32:48])):
@@ -69,14 +80,15 @@ def find_route(
     return _FORWARDING_DISABLED
 
 
-def _is_scoped(address: bytes) -> bool:
-    from ipaddress import IPv6Address
-
-    parsed = IPv6Address(address)
-    return parsed.is_multicast or parsed.is_link_local or parsed.is_loopback
+@compiled
+def _is_scoped(address: Bytes) -> bool:
+    """Multicast, link-local or loopback."""
+    high, low = load(address, 0, 8, "big"), load(address, 8, 8, "big")
+    return high >> 56 == 0xFF or high >> 54 == 0xFE80 >> 6 or (not high and low == 1)
 
 
 @helper("bpf_get_route_realm")
+@compiled
 def route_realm(run: Invocation, ctx: int) -> int:
     """No packet has a route, so none has a realm."""
     run.context_at(ctx, Skb)
@@ -84,6 +96,7 @@ def route_realm(run: Invocation, ctx: int) -> int:
 
 
 @helper("bpf_xdp_ct_lookup", "bpf_skb_ct_lookup")
+@compiled
 def find_connection(
     run: Invocation,
     memory: Memory,
@@ -95,20 +108,21 @@ def find_connection(
 ) -> int:
     """NULL, with the reason in the options' `error`."""
     run.context_at(ctx, PacketContext)
-    given = memory.read(options, options_size & U32)
+    given = memory.view(options, options_size & U32)
     error = _why_no_connection(given, tuple_size & U32)
     if len(given) >= 8:
         memory.write_int(options + 4, 4, -error)
     return 0
 
 
-def _why_no_connection(options: bytes, tuple_size: int) -> int:
+@compiled
+def _why_no_connection(options: Bytes, tuple_size: int) -> int:
     reserved = options[13:] if len(options) == _OPTIONS_SIZES[1] else options[10:]
-    if len(options) not in _OPTIONS_SIZES or any(reserved):
+    if len(options) not in _OPTIONS_SIZES or int.from_bytes(reserved, "little"):
         return EINVAL
     if options[8] not in (TCP, UDP):
         return EPROTO
-    namespace = int.from_bytes(options[:4], "little", signed=True)
+    namespace = s32(load(options, 0, 4))
     if namespace < _CURRENT_NAMESPACE:
         return EINVAL
     if tuple_size not in _TUPLE_SIZES:

@@ -5,47 +5,76 @@ from emu.ebpf.contexts.flows import AF_INET, AF_INET6, AF_UNIX, TCP, UDP
 from emu.ebpf.contexts.skb import Skb
 from emu.ebpf.contexts.sock import SocketContext
 from emu.ebpf.contexts.sockets import SkLookup, SockAddr
-from emu.ebpf.contexts.structs import GuestStruct, Redirect, StructContext
+from emu.ebpf.contexts.structs import NOWHERE, TO_SOCKET, StructContext
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.maps.targets import Sockets
+from emu.ebpf.model.cgroups import ancestor_of
 from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import EAFNOSUPPORT, EEXIST, EINVAL, EOPNOTSUPP
 from emu.ebpf.runtime.fields import Fields
 from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.errors import Fault
+from emu.jit import Record, compiled, load, store
 
 _REPLACE, _NO_REUSEPORT = 1, 2
 _SHORTEST_ADDRESS = {AF_INET: 16, AF_INET6: 24}
 _FIRST_NAMESPACE = 1
 
 
-def socket_at(
-    run: Invocation, memory: Memory, sockets: Sockets, address: int
-) -> GuestStruct | Fields:
-    """The context's socket, by its own address or by the context's, or else one from a map."""
-    context = run.context
-    if isinstance(context, SocketContext) and address in (context.socket.address, context.address):
-        return context.socket
-    fields = sock.SOCKET.layout.pack({"netns_cookie": _FIRST_NAMESPACE, "cgroup_id": ROOT_CGROUP})
-    fields[: sock.SOCKET.visible] = memory.read(address, sock.SOCKET.visible)
-    sock.SOCKET.layout["cookie"].write(fields, sockets.number_of(address))
-    return Fields(sock.SOCKET.layout, fields)
+# Offsets in a socket.
+STATE, PROTOCOL, _COOKIE, _NAMESPACE, _CGROUP, _UID, _CLASS = map(
+    sock.SOCKET.layout.offset,
+    ("state", "protocol", "cookie", "netns_cookie", "cgroup_id", "uid", "classid"),
+)
+_VISIBLE = sock.SOCKET.visible
 
 
-def is_full(socket: GuestStruct | Fields) -> bool:
-    return socket["state"] not in (sock.TIME_WAIT, sock.NEW_SYN_RECV)
+class SocketFinder(Record):
+    run: Invocation
+    sockets: Sockets
+    _memory: Memory
+    _copy: memoryview
+
+    def __init__(self, run: Invocation, memory: Memory, sockets: Sockets) -> None:
+        self.run, self._memory, self.sockets = run, memory, sockets
+        facts = {"netns_cookie": _FIRST_NAMESPACE, "cgroup_id": ROOT_CGROUP}
+        self._copy = memoryview(sock.SOCKET.layout.pack(facts))
+
+    @compiled
+    def owner_of(self, address: int) -> SocketContext | None:
+        """The context, if this is its own address or its socket's."""
+        context = self.run.context
+        if not isinstance(context, SocketContext):
+            return None
+        return context if address in (context.socket.address, context.address) else None
+
+    @compiled
+    def at(self, address: int) -> memoryview:
+        """The fields of the context's socket, or else a copy of those of one from a map."""
+        if (context := self.owner_of(address)) is not None:
+            return context.socket.storage
+        self._copy[:_VISIBLE] = self._memory.view(address, _VISIBLE)
+        store(self._copy, _COOKIE, 8, self.sockets.number_of(address))
+        return self._copy
+
+
+@compiled
+def is_full(socket: Bytes) -> bool:
+    return load(socket, STATE, 4) not in (sock.TIME_WAIT, sock.NEW_SYN_RECV)
 
 
 @helper("bpf_sk_lookup_tcp", "bpf_sk_lookup_udp", "bpf_skc_lookup_tcp")
+@compiled
 def find_socket(run: Invocation, memory: Memory, ctx: int, tuple_: int, size: int) -> int:
     run.context_at(ctx, StructContext)
-    memory.read(tuple_, size & U32)
+    memory.view(tuple_, size & U32)
     return 0
 
 
 @helper("bpf_sk_release", "bpf_ct_release")
+@compiled
 def release(address: int) -> int:
     """Only a mock or a map gives something to release, and neither counts references."""
     if not address:
@@ -54,29 +83,32 @@ def release(address: int) -> int:
 
 
 @helper("bpf_sk_fullsock")
-def full_socket(run: Invocation, memory: Memory, sockets: Sockets, address: int) -> int:
-    return address if is_full(socket_at(run, memory, sockets, address)) else 0
+@compiled
+def full_socket(finder: SocketFinder, address: int) -> int:
+    return address if is_full(finder.at(address)) else 0
 
 
 @helper("bpf_tcp_sock")
-def tcp_socket(run: Invocation, memory: Memory, sockets: Sockets, address: int) -> int:
-    socket, context = socket_at(run, memory, sockets, address), run.context
-    if not isinstance(context, SocketContext) or socket is not context.socket:
+@compiled
+def tcp_socket(finder: SocketFinder, address: int) -> int:
+    socket, context = finder.at(address), finder.owner_of(address)
+    if context is None:
         return 0  # a map keeps no TCP state
-    return context.tcp.address if is_full(socket) and socket["protocol"] == TCP else 0
+    return context.tcp.address if is_full(socket) and load(socket, PROTOCOL, 4) == TCP else 0
 
 
 @helper("bpf_get_listener_sock")
-def listener(run: Invocation, memory: Memory, sockets: Sockets, address: int) -> int:
-    return address if socket_at(run, memory, sockets, address)["state"] == sock.LISTEN else 0
+@compiled
+def listener(finder: SocketFinder, address: int) -> int:
+    return address if load(finder.at(address), STATE, 4) == sock.LISTEN else 0
 
 
 def _declare_cast(name: str, **wanted: int) -> None:
     @helper(f"bpf_skc_to_{name}")
-    def cast(run: Invocation, memory: Memory, sockets: Sockets, address: int) -> int:
-        if not isinstance(run.context, SocketContext):
+    def cast(finder: SocketFinder, address: int) -> int:
+        if not isinstance(finder.run.context, SocketContext):
             return address  # a tracing program's, which points at what the user put there
-        socket = socket_at(run, memory, sockets, address) if address else None
+        socket = Fields(sock.SOCKET.layout, finder.at(address)) if address else None
         if socket is None or any(socket[field] != value for field, value in wanted.items()):
             return 0
         raise Fault(
@@ -96,65 +128,65 @@ _declare_cast("mptcp_sock", protocol=262)
 
 
 @helper("bpf_get_socket_cookie")
-def cookie(run: Invocation, memory: Memory, sockets: Sockets, address: int) -> int:
-    if not isinstance(run.context, SocketContext):
-        return address and sockets.number_of(address)
-    socket = socket_at(run, memory, sockets, address)
-    if isinstance(socket, GuestStruct) and not socket["cookie"]:  # each packet's socket is new
-        socket["cookie"] = run.index + 1
-    return int(socket["cookie"])
+@compiled
+def cookie(finder: SocketFinder, address: int) -> int:
+    if not isinstance(finder.run.context, SocketContext):
+        return address and finder.sockets.number_of(address)
+    socket = finder.at(address)
+    if finder.owner_of(address) is not None and not load(socket, _COOKIE, 8):
+        store(socket, _COOKIE, 8, finder.run.index + 1)  # each packet's socket is new
+    return load(socket, _COOKIE, 8)
 
 
 @helper("bpf_get_netns_cookie")
-def namespace_cookie(run: Invocation, memory: Memory, sockets: Sockets, ctx: int) -> int:
-    if ctx and isinstance(run.context, SocketContext):
-        return int(socket_at(run, memory, sockets, ctx)["netns_cookie"])
+@compiled
+def namespace_cookie(finder: SocketFinder, ctx: int) -> int:
+    if ctx and isinstance(finder.run.context, SocketContext):
+        return load(finder.at(ctx), _NAMESPACE, 8)
     return _FIRST_NAMESPACE
 
 
 @helper("bpf_get_socket_uid")
-def owner(run: Invocation, memory: Memory, sockets: Sockets, ctx: int) -> int:
-    return int(socket_at(run, memory, sockets, ctx)["uid"])
+@compiled
+def owner(finder: SocketFinder, ctx: int) -> int:
+    return load(finder.at(ctx), _UID, 4)
 
 
 @helper("bpf_skb_cgroup_id", "bpf_sk_cgroup_id")
-def cgroup(run: Invocation, memory: Memory, sockets: Sockets, address: int) -> int:
-    return int(socket_at(run, memory, sockets, address)["cgroup_id"])
+@compiled
+def cgroup(finder: SocketFinder, address: int) -> int:
+    return load(finder.at(address), _CGROUP, 8)
 
 
 @helper("bpf_skb_ancestor_cgroup_id", "bpf_sk_ancestor_cgroup_id")
-def ancestor_cgroup(
-    run: Invocation, memory: Memory, sockets: Sockets, address: int, level: int
-) -> int:
-    """Any cgroup but the root is a child of the root."""
-    own = cgroup(run, memory, sockets, address)
-    return {0: ROOT_CGROUP, 1: own if own != ROOT_CGROUP else 0}.get(level & U32, 0)
+@compiled
+def ancestor_cgroup(finder: SocketFinder, address: int, level: int) -> int:
+    return ancestor_of(cgroup(finder, address), level)
 
 
 @helper("bpf_get_cgroup_classid", "bpf_skb_cgroup_classid")
+@compiled
 def traffic_class(run: Invocation) -> int:
     context = run.context
-    return int(context.socket["classid"]) if isinstance(context, SocketContext) else 0
+    if not isinstance(context, SocketContext):
+        return 0
+    return load(context.socket.storage, _CLASS, 4)
 
 
 @helper("bpf_sk_assign")
-def assign(
-    run: Invocation, memory: Memory, sockets: Sockets, ctx: int, address: int, flags: int
-) -> int:
-    context = run.context_at(ctx, StructContext)
-    if isinstance(context, Skb):  # the test run is not at tc's ingress hook
-        return -EINVAL if flags or not address else -EOPNOTSUPP
-    context = run.context_at(ctx, SkLookup)
+@compiled
+def assign(finder: SocketFinder, ctx: int, address: int, flags: int) -> int:
+    if isinstance(finder.run.context_at(ctx, StructContext), Skb):
+        return -EINVAL if flags or not address else -EOPNOTSUPP  # the test run is not at ingress
+    context = finder.run.context_at(ctx, SkLookup)
     if flags & ~(_REPLACE | _NO_REUSEPORT):
         return -EINVAL
-    if context.struct["sk"] and not flags & _REPLACE:
+    chosen = context.struct.storage[:8].cast("Q")
+    if chosen[0] and not flags & _REPLACE:
         return -EEXIST
-    context.struct["sk"] = address
-    context.redirect = (
-        Redirect("socket", socket_at(run, memory, sockets, address)["cookie"], flags)
-        if address
-        else None
-    )
+    chosen[0], context.redirect_kind = address, NOWHERE
+    if address:
+        context.redirect_to(TO_SOCKET, load(finder.at(address), _COOKIE, 8), flags)
     return 0
 
 

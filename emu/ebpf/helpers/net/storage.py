@@ -1,66 +1,54 @@
 """Storage that belongs to a socket, task, inode or cgroup, and membership of cgroups."""
 
-from emu.ebpf.contexts.skb import Skb
 from emu.ebpf.contexts.sock import SocketContext
-from emu.ebpf.helpers.net.sockets import cookie
+from emu.ebpf.helpers.net.sockets import SocketFinder, cookie
 from emu.ebpf.helpers.registry import Helpers, helper
-from emu.ebpf.maps.base import NOEXIST
 from emu.ebpf.maps.storage import CgroupStorage, LocalStorage
 from emu.ebpf.maps.table import MapTable
-from emu.ebpf.maps.targets import CgroupArray, Sockets
+from emu.ebpf.maps.targets import CgroupArray
 from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import E2BIG, EAGAIN, EINVAL
-from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import Memory
 from emu.errors import Fault
+from emu.jit import compiled, store
 
 _CREATE = 1  # BPF_LOCAL_STORAGE_GET_F_CREATE
 _OWNERS = ("sk", "task", "inode", "cgrp")
 
 
 @helper(*(f"bpf_{owner}_storage_get" for owner in _OWNERS))
+@compiled
 def storage_get(
-    run: Invocation,
-    maps: MapTable,
-    memory: Memory,
-    sockets: Sockets,
-    handle: int,
-    owner: int,
-    initial: int,
-    flags: int,
+    maps: MapTable, finder: SocketFinder, handle: int, owner: int, initial: int, flags: int
 ) -> int:
     storage = maps.at(handle, LocalStorage)
     if flags & ~_CREATE or not owner:
         return 0
-    key = _owner_key(run, memory, sockets, storage, owner)
-    if flags and not storage.lookup(key):
-        size = storage.value_size
-        storage.update(key, memory.read(initial, size) if initial else bytes(size), NOEXIST)
-    return storage.lookup(key)
+    _write_key(finder, storage, owner, key := memoryview(bytearray(8)))
+    return storage.lookup(key) or (storage.create(key, initial) if flags else 0)
 
 
 @helper(*(f"bpf_{owner}_storage_delete" for owner in _OWNERS))
-def storage_delete(
-    run: Invocation, maps: MapTable, memory: Memory, sockets: Sockets, handle: int, owner: int
-) -> int:
+@compiled
+def storage_delete(maps: MapTable, finder: SocketFinder, handle: int, owner: int) -> int:
     storage = maps.at(handle, LocalStorage)
-    return storage.delete(_owner_key(run, memory, sockets, storage, owner)) if owner else -EINVAL
+    if not owner:
+        return -EINVAL
+    _write_key(finder, storage, owner, key := memoryview(bytearray(8)))
+    return storage.delete(key)
 
 
-def _owner_key(
-    run: Invocation, memory: Memory, sockets: Sockets, storage: LocalStorage, owner: int
-) -> bytes:
+@compiled
+def _write_key(finder: SocketFinder, storage: LocalStorage, owner: int, key: memoryview) -> None:
     """Its address; but a context's socket is known by its cookie, as each packet has a new one."""
-    context = run.context
-    if storage.kind.name != "sk_storage" or not isinstance(context, SocketContext):
-        return owner.to_bytes(8, "little")
-    key = cookie(run, memory, sockets, owner).to_bytes(8, "little")
-    if isinstance(context, Skb) and not context.is_given("sk.cookie"):
+    context = finder.run.context
+    by_cookie = storage.is_for_sockets and isinstance(context, SocketContext)
+    store(key, 0, 8, cookie(finder, owner) if by_cookie else owner)
+    if by_cookie and context.has_passing_socket:
         storage.succeed(owner, key)
-    return key
 
 
 @helper("bpf_get_local_storage")
+@compiled
 def cgroup_storage(maps: MapTable, handle: int, flags: int) -> int:
     if flags:
         raise Fault("bpf_get_local_storage takes no flags", kind="helper")
@@ -84,7 +72,7 @@ def _under_cgroup(
     cgroups = maps.at(handle, CgroupArray)
     if index & 0xFFFFFFFF >= cgroups.max_entries:
         return -E2BIG
-    if (cgroup := cgroups.number_at(index)) is None:
+    if (cgroup := cgroups.number_in(index)) < 0:
         return -EAGAIN
     model = helpers.model(source)
     return int(cgroup in (ROOT_CGROUP, model.function(*args[: model.arguments]) & 0xFFFFFFFF))

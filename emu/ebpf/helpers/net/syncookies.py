@@ -1,95 +1,102 @@
 """SYN cookies. Linux keys them with a secret; these check against each other and nothing else."""
 
-import zlib
-
 from emu.ebpf.contexts import sock
-from emu.ebpf.contexts.flows import IP_HEADER_BYTES, IPV4, IPV6, TCP
+from emu.ebpf.contexts.flows import IPV4, IPV6, TCP, addresses_in, crc32, ip_header_bytes
 from emu.ebpf.contexts.sockets import TCP_HEADER_BYTES
 from emu.ebpf.helpers.net.options import find_header_option
-from emu.ebpf.helpers.net.sockets import socket_at
+from emu.ebpf.helpers.net.sockets import PROTOCOL, STATE, SocketFinder
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.isa.integers import U32
-from emu.ebpf.maps.targets import Sockets
 from emu.ebpf.runtime.errno import EACCES, EINVAL, ENOENT, EPROTONOSUPPORT
-from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
+from emu.jit import compiled, load
 
-_SEGMENT_SIZES = {IPV4: (536, 1300, 1440, 1460), IPV6: (1220, 1420, 1440, 8940)}
-_ADDRESSES = {IPV4: slice(12, 20), IPV6: slice(8, 40)}
-_VERSIONS = {4: IPV4, 6: IPV6}
+_SEGMENT_SIZES = (536, 1300, 1440, 1460, 1220, 1420, 1440, 8940)  # for IPv4, then for IPv6
+_SIZES_EACH = 4
 _SEGMENT_SIZE_OPTION = 2
 _FLAGS, _FIN, _SYN, _RST, _ACK = 13, 1, 2, 4, 16
 
 
-def _base(memory: Memory, protocol: int, ip: int, tcp: bytes) -> int:
+@compiled
+def _base(memory: Memory, protocol: int, ip: int, tcp: Bytes) -> int:
     """A cookie is this, plus the client's sequence number and the index of its segment size."""
-    addresses = memory.read(ip, IP_HEADER_BYTES[protocol])[_ADDRESSES[protocol]]
-    return zlib.crc32(addresses + tcp[:4])
+    return crc32(tcp[:4], crc32(addresses_in(protocol, memory.view(ip, ip_header_bytes(protocol)))))
 
 
+@compiled
 def _generate(memory: Memory, protocol: int, ip: int, tcp_address: int, size: int) -> int:
-    tcp, sizes = memory.read(tcp_address, size & U32), _SEGMENT_SIZES[protocol]
+    tcp, first = memory.view(tcp_address, size & U32), 0 if protocol == IPV4 else _SIZES_EACH
     if len(tcp) < TCP_HEADER_BYTES or len(tcp) != 4 * (tcp[12] >> 4):
         return -EINVAL
-    option = find_header_option(tcp, _SEGMENT_SIZE_OPTION, b"") or b""
+    option = find_header_option(tcp, _SEGMENT_SIZE_OPTION, b"")
     offered = int.from_bytes(option[2:], "big") if len(option) == 4 else 0
-    index = sum(offered >= size for size in sizes[1:])
+    index = _SIZES_EACH - 1
+    while index and offered < _SEGMENT_SIZES[first + index]:
+        index -= 1
     cookie = _base(memory, protocol, ip, tcp) + int.from_bytes(tcp[4:8], "big") + index
-    return sizes[index] << 32 | cookie & U32
+    return _SEGMENT_SIZES[first + index] << 32 | cookie & U32
 
 
+@compiled
 def _is_valid(memory: Memory, protocol: int, ip: int, tcp_address: int) -> bool:
-    tcp = memory.read(tcp_address, TCP_HEADER_BYTES)
+    tcp = memory.view(tcp_address, TCP_HEADER_BYTES)
     sequence, acknowledged = int.from_bytes(tcp[4:8], "big"), int.from_bytes(tcp[8:12], "big")
     index = acknowledged - sequence - _base(memory, protocol, ip, tcp) & U32
-    return index < len(_SEGMENT_SIZES[protocol])
+    return index < _SIZES_EACH
 
 
 @helper("bpf_tcp_raw_gen_syncookie_ipv4")
+@compiled
 def generate_for_ipv4(memory: Memory, ip: int, tcp: int, size: int) -> int:
     return _generate(memory, IPV4, ip, tcp, size)
 
 
 @helper("bpf_tcp_raw_gen_syncookie_ipv6")
+@compiled
 def generate_for_ipv6(memory: Memory, ip: int, tcp: int, size: int) -> int:
     return _generate(memory, IPV6, ip, tcp, size)
 
 
 @helper("bpf_tcp_raw_check_syncookie_ipv4")
+@compiled
 def check_for_ipv4(memory: Memory, ip: int, tcp: int) -> int:
     return 0 if _is_valid(memory, IPV4, ip, tcp) else -EACCES
 
 
 @helper("bpf_tcp_raw_check_syncookie_ipv6")
+@compiled
 def check_for_ipv6(memory: Memory, ip: int, tcp: int) -> int:
     return 0 if _is_valid(memory, IPV6, ip, tcp) else -EACCES
 
 
+@compiled
 def _protocol_for_listener(
-    run: Invocation, memory: Memory, sockets: Sockets, address: int, ip: int, ip_size: int
+    memory: Memory, finder: SocketFinder, address: int, ip: int, ip_size: int
 ) -> int:
     """The IP header's protocol, or a negative error number."""
-    socket = socket_at(run, memory, sockets, address) if address else None
-    if socket is None or (socket["protocol"], socket["state"]) != (TCP, sock.LISTEN):
+    if not address:
         return -EINVAL
-    protocol = _VERSIONS.get(memory.read_int(ip, 1) >> 4)
-    if protocol is None:
+    socket = finder.at(address)
+    if load(socket, PROTOCOL, 4) != TCP or load(socket, STATE, 4) != sock.LISTEN:
+        return -EINVAL
+    if (version := memory.read_int(ip, 1) >> 4) not in (4, 6):
         return -EPROTONOSUPPORT
-    return protocol if ip_size & U32 >= IP_HEADER_BYTES[protocol] else -EINVAL
+    protocol = IPV4 if version == 4 else IPV6
+    return protocol if ip_size & U32 >= ip_header_bytes(protocol) else -EINVAL
 
 
 @helper("bpf_tcp_gen_syncookie")
+@compiled
 def generate(
-    run: Invocation,
     memory: Memory,
-    sockets: Sockets,
+    finder: SocketFinder,
     socket: int,
     ip: int,
     ip_size: int,
     tcp: int,
     size: int,
 ) -> int:
-    if (protocol := _protocol_for_listener(run, memory, sockets, socket, ip, ip_size)) < 0:
+    if (protocol := _protocol_for_listener(memory, finder, socket, ip, ip_size)) < 0:
         return protocol
     if memory.read_int(tcp + _FLAGS, 1) & (_FIN | _SYN | _RST | _ACK) != _SYN:
         return -EINVAL
@@ -97,10 +104,10 @@ def generate(
 
 
 @helper("bpf_tcp_check_syncookie")
+@compiled
 def check(
-    run: Invocation,
     memory: Memory,
-    sockets: Sockets,
+    finder: SocketFinder,
     socket: int,
     ip: int,
     ip_size: int,
@@ -109,7 +116,7 @@ def check(
 ) -> int:
     if size & U32 < TCP_HEADER_BYTES:
         return -EINVAL
-    if (protocol := _protocol_for_listener(run, memory, sockets, socket, ip, ip_size)) < 0:
+    if (protocol := _protocol_for_listener(memory, finder, socket, ip, ip_size)) < 0:
         return protocol
     is_plain_ack = memory.read_int(tcp + _FLAGS, 1) & (_SYN | _RST | _ACK) == _ACK
     return 0 if is_plain_ack and _is_valid(memory, protocol, ip, tcp) else -ENOENT

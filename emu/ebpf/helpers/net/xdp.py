@@ -6,12 +6,14 @@ from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.runtime.errno import EACCES, EFAULT, EINVAL, EOPNOTSUPP
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
+from emu.jit import compiled
 
 _PAGE_START = HEADROOM - MAX_METADATA
 _SHORTEST = 14  # an Ethernet header
 
 
 @helper("bpf_xdp_adjust_head")
+@compiled
 def adjust_head(run: Invocation, ctx: int, delta: int) -> int:
     context, packet, delta = run.context_at(ctx, Xdp), run.packet, s32(delta)
     old, metadata = packet.start, context.metadata
@@ -25,6 +27,7 @@ def adjust_head(run: Invocation, ctx: int, delta: int) -> int:
 
 
 @helper("bpf_xdp_adjust_tail")
+@compiled
 def adjust_tail(run: Invocation, ctx: int, delta: int) -> int:
     context, packet, delta = run.context_at(ctx, Xdp), run.packet, s32(delta)
     start, size, fragments = packet.start, packet.size, context.fragment_bytes
@@ -41,6 +44,7 @@ def adjust_tail(run: Invocation, ctx: int, delta: int) -> int:
 
 
 @helper("bpf_xdp_adjust_meta")
+@compiled
 def adjust_meta(run: Invocation, ctx: int, delta: int) -> int:
     context, packet, delta = run.context_at(ctx, Xdp), run.packet, s32(delta)
     start, metadata = packet.start + delta, context.metadata - delta
@@ -53,6 +57,7 @@ def adjust_meta(run: Invocation, ctx: int, delta: int) -> int:
 
 
 @helper("bpf_xdp_pull_data")
+@compiled
 def pull_data(run: Invocation, ctx: int, wanted: int) -> int:
     context, packet = run.context_at(ctx, Xdp), run.packet
     old, metadata, size = packet.start, context.metadata, packet.size
@@ -61,17 +66,19 @@ def pull_data(run: Invocation, ctx: int, wanted: int) -> int:
         return 0
     if missing > context.fragment_bytes or size + missing > PAGE_END - _PAGE_START:
         return -EINVAL
-    start, whole = min(old, PAGE_END - size - missing), context.output()
+    start, whole = min(old, PAGE_END - size - missing), context.with_metadata()
     packet.storage[start : start + len(whole)] = whole
     context.place(start, metadata, size + missing, context.fragment_bytes - missing)
     return 0
 
 
 @helper("bpf_xdp_get_buff_len")
+@compiled
 def buffer_length(run: Invocation, ctx: int) -> int:
     return len(run.context_at(ctx, Xdp).data())
 
 
+@compiled
 def _refusal(data: memoryview, offset: int, size: int) -> int:
     if offset > 0xFFFF or size > 0xFFFF:
         return -EFAULT
@@ -79,6 +86,7 @@ def _refusal(data: memoryview, offset: int, size: int) -> int:
 
 
 @helper("bpf_xdp_load_bytes")
+@compiled
 def load_bytes(
     run: Invocation, memory: Memory, ctx: int, offset: int, buffer: int, size: int
 ) -> int:
@@ -89,16 +97,18 @@ def load_bytes(
 
 
 @helper("bpf_xdp_store_bytes")
+@compiled
 def store_bytes(
     run: Invocation, memory: Memory, ctx: int, offset: int, buffer: int, size: int
 ) -> int:
     data, offset, size = run.context_at(ctx, Xdp).data(), offset & U32, size & U32
     if not (error := _refusal(data, offset, size)):
-        data[offset : offset + size] = memory.read(buffer, size)
+        data[offset : offset + size] = memory.view(buffer, size)
     return error
 
 
 @helper("bpf_xdp_metadata_rx_timestamp", "bpf_xdp_metadata_rx_hash", "bpf_xdp_metadata_rx_vlan_tag")
+@compiled
 def hardware_hint(run: Invocation, ctx: int) -> int:
     """The loopback device's driver gives no hints."""
     run.context_at(ctx, Xdp)

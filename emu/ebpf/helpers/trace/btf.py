@@ -6,10 +6,10 @@ import struct
 from typing import TYPE_CHECKING
 
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.trace.format import FormatError, hashed_pointer
+from emu.ebpf.helpers.trace.format import hashed_pointer
 from emu.ebpf.helpers.trace.text import write_string
 from emu.ebpf.isa.integers import U32
-from emu.ebpf.model.memory import KernelMemory, read_error
+from emu.ebpf.model.memory import OF_KERNEL, KernelMemory, read_error
 from emu.ebpf.model.seq import SeqFile
 from emu.ebpf.runtime.errno import EINVAL, ENOENT
 from emu.ebpf.runtime.memory import Memory
@@ -29,6 +29,11 @@ _KEYWORDS = {Kind.STRUCT: "struct", Kind.UNION: "union", Kind.VOID: "void"}
 _KEYWORDS |= dict.fromkeys(ENUMS, "enum")
 
 
+class _Refusal(Exception):
+    def __init__(self, number: int) -> None:
+        self.result = -number
+
+
 @helper("bpf_snprintf_btf")
 def snprintf_btf(
     memory: Memory,
@@ -43,7 +48,7 @@ def snprintf_btf(
     out = memory.view(into, size & U32, write=True)
     try:
         text = _show(memory, kernel, programs, request, request_size, flags)
-    except FormatError as error:
+    except _Refusal as error:
         return error.result
     write_string(out, text)
     return len(text)
@@ -62,7 +67,7 @@ def seq_printf_btf(
 ) -> int:
     try:
         return file.write(_show(memory, kernel, programs, request, size, flags), is_text=True)
-    except FormatError as error:
+    except _Refusal as error:
         return error.result
 
 
@@ -70,14 +75,14 @@ def _show(
     memory: Memory, kernel: KernelMemory, programs: Programs, request: int, size: int, flags: int
 ) -> bytes:
     if flags >> 4 or size & U32 != _REQUEST.size:
-        raise FormatError(EINVAL)
+        raise _Refusal(EINVAL)
     address, type_id = _REQUEST.unpack(memory.read(request, _REQUEST.size))
     btf = programs.kernel_btf
     if btf is None or not 0 < type_id < len(btf):
-        raise FormatError(ENOENT)
+        raise _Refusal(ENOENT)
     data = kernel.read(address, btf.size_of(type_id), user=False)
     if data is None:
-        raise FormatError(-read_error(address, user=False))
+        raise _Refusal(-read_error(address, OF_KERNEL))
     return _Printer(btf, data, flags).show(Member("", type_id), 0).encode("latin-1", "replace")
 
 

@@ -1,39 +1,22 @@
 """Linux's format strings for eBPF, which are a narrow part of printf's."""
 
-import re
 import zlib
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
 
-from emu.ebpf.model.memory import KernelMemory
+from emu.ebpf.isa.integers import U32, WORD
+from emu.ebpf.model.memory import OF_EITHER, OF_KERNEL, OF_USER, KernelMemory, string_in
 from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.runtime.errno import EINVAL, ENOSPC
+from emu.ebpf.runtime.memory import Bytes
+from emu.jit import Record, compiled, find, grown, load, u8, u64
 
 MAX_FORMAT_BYTES = 1 << 16
 
 _ARGUMENT_BYTES = 512  # Linux packs one call's arguments, with their strings, into this much
 _WIDEST = (1 << 23) - 1
 _FIRST_ERROR_POINTER = (1 << 64) - 4095
-_PIECE = re.compile(
-    rb"""(?P<text>[^%\x00-\x08\x0e-\x1f\x7f]+) | %(?P<percent>%)
-    | %(?P<flags>[-+ 0]*+)(?P<width>[0-9]*+)
-      (?: (?P<string>s|p[ku]s)(?![0-9A-Za-z\x80-\xff])
-        | (?P<pointer>p[KxsSB]|p[iI][46]|p(?![0-9A-Za-z\x80-\xff]))[0-9A-Za-z]*
-        | (?P<number>c|l{0,2}[diuxX]) )""",
-    re.VERBOSE,
-)
-
-
-class FormatError(Exception):
-    def __init__(self, number: int) -> None:
-        self.result = -number
-
-
-class Conversion(NamedTuple):
-    kind: str  # as written after the width: `d`, `llx`, `pI4`
-    flags: bytes
-    width: int
+_FLAGS, (_LEFT, _PLUS, _SPACE, _ZEROS) = b"-+ 0", (1, 2, 4, 8)
+_PERCENT, _ZERO, _BLANK, _LONG, _POINTER, _STRING, _CHARACTER, _HEX, _UPPER_HEX = b"%0 lpscxX"
+_U, _BACKTRACE, _SYMBOL, _PUNCTUATED, _VERSION_4 = b"uBSI4"
 
 
 def hashed_pointer(address: int) -> int:
@@ -43,109 +26,213 @@ def hashed_pointer(address: int) -> int:
     return zlib.crc32(address.to_bytes(8, "little"))
 
 
-@lru_cache(maxsize=256)
-def _parse(template: bytes) -> tuple[Sequence[bytes | Conversion], int]:
-    pieces: list[bytes | Conversion] = []
-    position = 0
-    while position < len(template):
-        if not (match := _PIECE.match(template, position)):
-            raise FormatError(EINVAL)
-        position = match.end()
-        if literal := match["text"] or match["percent"]:
-            pieces.append(literal)
-        else:
-            kind = match["string"] or match["pointer"] or match["number"]
-            width = min(int(match["width"][:9] or 0), _WIDEST)
-            pieces.append(Conversion(kind.decode(), match["flags"], width))
-    return pieces, sum(isinstance(piece, Conversion) for piece in pieces)
+@compiled
+def _has(text: Bytes, at: int, letters: Bytes) -> bool:
+    return at < len(text) and find(letters, text[at]) >= 0
 
 
-class Formatter:
+@compiled
+def _is_alphanumeric(text: Bytes, at: int) -> bool:
+    return at < len(text) and (0 <= text[at] - _ZERO <= 9 or 0x61 <= text[at] | 0x20 <= 0x7A)
+
+
+@compiled
+def _ends_word(text: Bytes, at: int) -> bool:
+    return at == len(text) or not (_is_alphanumeric(text, at) or text[at] > 0x7F)
+
+
+@compiled
+def _kind_length(text: Bytes) -> int:
+    """Of the `d`, `llx` or `pI4` that `text` starts with; 0 if Linux takes none such."""
+    if not text:
+        return 0
+    if text[0] == _STRING:
+        return int(_ends_word(text, 1))
+    if text[0] == _POINTER:
+        if _has(text, 1, b"ku") and _has(text, 2, b"s"):
+            return 3 if _ends_word(text, 3) else 0
+        if _has(text, 1, b"iI") and _has(text, 2, b"46"):
+            return 3
+        return 2 if _has(text, 1, b"KxsSB") else int(_ends_word(text, 1))
+    longs = 0 if text[0] != _LONG else 2 if _has(text, 1, b"l") else 1
+    return longs + 1 if _has(text, longs, b"diuxX") else int(text[0] == _CHARACTER)
+
+
+class Formatter(Record):
+    _kernel: KernelMemory
+    _text: memoryview
+    _room: u64
+    _length: u64  # with what did not fit
+    _packed: u64
+    _overflows: bool
+    _symbol: bytes
+
     def __init__(self, kernel: KernelMemory, symbols: Symbols) -> None:
-        self._kernel, self._symbols, self._packed = kernel, symbols, 0
+        self._kernel, self._symbols = kernel, symbols
 
-    def text(self, template: bytes, args: Sequence[int], room: int) -> tuple[bytes, int]:
-        """The text's first `room` bytes, and the length of all of it."""
-        pieces, conversions = _parse(template)
-        if conversions > len(args):
-            raise FormatError(EINVAL)
-        self._packed, values = 0, iter(args)
-        parts, unwritten = [], 0
-        for piece in pieces:
-            if isinstance(piece, bytes):
-                parts.append(piece)
-                continue
-            # Padding that cannot be seen is only counted.
-            width = min(piece.width, room + 2 * _ARGUMENT_BYTES)
-            text = self._convert(piece.kind, piece.flags, width, next(values))
-            unwritten += piece.width - width if len(text) == width else 0
-            parts.append(text)
-        text = b"".join(parts)
-        return text[:room], len(text) + unwritten
+    @property
+    @compiled
+    def text(self) -> memoryview:
+        """As much of the last one as there was room for."""
+        return self._text[: min(self._length, self._room)]
 
-    def _convert(self, kind: str, flags: bytes, width: int, value: int) -> bytes:
-        if kind == "c":
+    @compiled(inline=False)
+    def format(self, template: Bytes, args: Bytes, room: int) -> int:
+        """The length of the whole text, or an error. Each argument has 8 bytes."""
+        self._room, self._length, self._packed, at = room, 0, 0, 0
+        self._overflows = False
+        while at < len(template):
+            start = at
+            while at < len(template) and template[at] != _PERCENT:
+                if template[at] < 9 or 14 <= template[at] < 32 or template[at] == 0x7F:
+                    return -EINVAL
+                at += 1
+            self._put(template[start:at])
+            if template[at : at + 2] == b"%%":
+                self._put(b"%")
+                at += 2
+            elif at < len(template):
+                if not args or not (used := self._conversion(template[at + 1 :], load(args, 0, 8))):
+                    return -EINVAL
+                at, args = at + 1 + used, args[8:]
+        return -ENOSPC if self._overflows else self._length
+
+    @compiled
+    def _conversion(self, text: Bytes, value: int) -> int:
+        """How much of the text after a percent sign it takes; 0 if that is not valid."""
+        at = flags = width = 0
+        while at < len(text) and text[at] <= _ZERO and (flag := find(_FLAGS, text[at])) >= 0:
+            flags, at = flags | 1 << flag, at + 1
+        while at < len(text) and 0 <= text[at] - _ZERO <= 9:
+            width, at = min(10 * width + text[at] - _ZERO, _WIDEST), at + 1
+        if not (kind := text[at : at + _kind_length(text[at:])]):
+            return 0
+        at += len(kind)
+        if kind[0] == _POINTER:
+            self._pointer(kind, flags, width, value)
+            while _is_alphanumeric(text, at):
+                at += 1
+        elif kind[0] == _STRING:
+            self._padded(self._string(value, OF_EITHER), flags, width)
+        elif kind[0] == _CHARACTER:
             self._pack(1)
-            return _pad(bytes([value & 0xFF]), flags, width)
-        if kind == "s":
-            return _pad(self._string(value, None), flags, width)
-        if kind[0] != "p":
-            size = 8 if kind[0] == "l" else 4
-            self._pack(-self._packed % 4 + size)
-            return _number(value & (1 << 8 * size) - 1, size, kind[-1], flags, width)
-        # The kinds that Linux spells out while it packs the arguments lose their width.
-        if kind in ("pks", "pus"):
-            return self._string(value, kind == "pus")
-        if kind[1:2] in ("i", "I", "B"):
-            return self._spelled_out(kind, value)
-        self._pack(-self._packed % 4 + 8)
-        if kind in ("ps", "pS"):
-            return _pad(self._symbol(value, with_offset=kind == "pS"), flags, width)
-        shown = value if kind == "px" else hashed_pointer(value)
-        return _number(shown, 8, "x", flags if width else flags + b"0", width or 16)
+            character = memoryview(bytearray(1))
+            character[0] = value & 0xFF
+            self._padded(character, flags, width)
+        else:
+            self._pack(-self._packed % 4 + (8 if len(kind) > 1 else 4))
+            mask = WORD if len(kind) > 1 else U32
+            self._integer(value & mask, mask, kind[-1], flags, width)
+        return at
 
+    @compiled(inline=False)
+    def _pointer(self, kind: Bytes, flags: int, width: int, value: int) -> None:
+        # The kinds that Linux spells out while it packs the arguments lose their width.
+        if _has(kind, 1, b"ku"):
+            self._put(self._string(value, OF_USER if kind[1] == _U else OF_KERNEL))
+        elif _has(kind, 1, b"iIB"):
+            start, left = self._length, max(_ARGUMENT_BYTES - self._packed - 1, 0)
+            if kind[1] == _BACKTRACE:
+                self._describe(value, True)
+                self._put(self._symbol)
+            else:
+                self._address(value, 4 if kind[2] == _VERSION_4 else 16, kind[1] == _PUNCTUATED)
+            self._packed += self._length - start + 1
+            self._length = min(self._length, start + left)
+        else:
+            self._pack(-self._packed % 4 + 8)
+            if _has(kind, 1, b"sS"):
+                self._describe(value, kind[1] == _SYMBOL)
+                self._padded(self._symbol, flags, width)
+            else:
+                shown = value if _has(kind, 1, b"x") else hashed_pointer(value)
+                self._digits(shown, b"", _HEX, flags if width else flags | _ZEROS, width or 16)
+
+    @compiled
+    def _address(self, pointer: int, size: int, is_punctuated: bool) -> None:
+        if self._packed + size > _ARGUMENT_BYTES:
+            self._pack(size)
+        data = memoryview(bytearray(16))[:size]
+        self._kernel.copy(data, pointer, OF_KERNEL)
+        for n in range(size):
+            if size == 4:
+                self._put(b"." if n else b"")
+                self._digits(data[n], b"", _U, _ZEROS, 0 if is_punctuated else 3)
+            else:
+                self._put(b":" if is_punctuated and n and not n % 2 else b"")
+                self._digits(data[n], b"", _HEX, _ZEROS, 2)
+
+    def _describe(self, address: int, with_offset: bool) -> None:
+        self._symbol = self._symbols.describe(address, with_offset=with_offset).encode()
+
+    @compiled
     def _pack(self, size: int) -> None:
         self._packed += size
-        if self._packed > _ARGUMENT_BYTES:
-            raise FormatError(ENOSPC)
+        self._overflows = self._overflows or self._packed > _ARGUMENT_BYTES
 
-    def _string(self, address: int, user: bool | None) -> bytes:
+    @compiled
+    def _string(self, address: int, sides: int) -> memoryview:
         self._pack(1)
-        text = self._kernel.read_string(address, _ARGUMENT_BYTES - self._packed, user=user) or b""
+        room = max(_ARGUMENT_BYTES - self._packed, 0)
+        text = string_in(self._kernel.bytes_at(address, sides)[:room])
         self._packed += len(text)
         return text
 
-    def _spelled_out(self, kind: str, address: int) -> bytes:
-        if kind == "pB":
-            text = self._symbol(address, with_offset=True)
-        else:
-            size = 4 if kind[2] == "4" else 16
-            if self._packed + size > _ARGUMENT_BYTES:
-                raise FormatError(ENOSPC)
-            data = self._kernel.read(address, size, user=False) or bytes(size)
-            if size == 4:
-                text = b".".join((b"%d" if kind == "pI4" else b"%03d") % byte for byte in data)
+    @compiled
+    def _integer(self, value: int, mask: int, letter: int, flags: int, width: int) -> None:
+        sign = b""
+        if letter not in (_U, _HEX, _UPPER_HEX):
+            sign = b"+" if flags & _PLUS else b" " if flags & _SPACE else b""
+            if value > mask >> 1:
+                sign, value = b"-", -value & mask
+        self._digits(value, sign, letter, flags, width)
+
+    @compiled(inline=False)
+    def _digits(self, value: int, sign: Bytes, letter: int, flags: int, width: int) -> None:
+        text, at, value = memoryview(bytearray(21)), 21, value & WORD
+        digits = b"0123456789ABCDEF" if letter == _UPPER_HEX else b"0123456789abcdef"
+        while value or at == 21:
+            at -= 1
+            if letter in (_HEX, _UPPER_HEX):
+                text[at], value = digits[value & 15], value >> 4
             else:
-                text = (data.hex(":", 2) if kind == "pI6" else data.hex()).encode()
-        shown = text[: max(_ARGUMENT_BYTES - self._packed - 1, 0)]
-        self._packed += len(text) + 1
-        return shown
+                text[at], value = digits[value % 10], value // 10
+        if flags & (_ZEROS | _LEFT) == _ZEROS:
+            self._put(sign)
+            self._repeat(_ZERO, width - len(sign) - len(text[at:]))
+            self._put(text[at:])
+        else:
+            text[at - len(sign) : at] = sign
+            self._padded(text[at - len(sign) :], flags, width)
 
-    def _symbol(self, address: int, *, with_offset: bool) -> bytes:
-        return self._symbols.describe(address, with_offset=with_offset).encode()
+    @compiled
+    def _padded(self, text: Bytes, flags: int, width: int) -> None:
+        if width > len(text) and not flags & _LEFT:
+            self._repeat(_BLANK, width - len(text))
+        self._put(text)
+        if flags & _LEFT:
+            self._repeat(_BLANK, width - len(text))
 
+    @compiled
+    def _put(self, text: Bytes) -> None:
+        out = self._extend(len(text))
+        out[:] = text[: len(out)]
 
-def _pad(text: bytes, flags: bytes, width: int) -> bytes:
-    return text.ljust(width) if b"-" in flags else text.rjust(width)
+    @compiled(inline=False)
+    def _repeat(self, byte: int, count: int) -> None:
+        out = self._extend(max(count, 0))
+        for n in range(len(out)):
+            out[n] = byte
 
+    @compiled(inline=True)
+    def _extend(self, size: int) -> memoryview:
+        """The part of the next `size` bytes that there is room for."""
+        start = self._length
+        self._length = start + size
+        end = min(start + size, self._room)
+        if end > len(self._text):
+            self._enlarge(end)
+        return self._text[min(start, end) : end]
 
-def _number(value: int, size: int, letter: str, flags: bytes, width: int) -> bytes:
-    sign = b""
-    if letter in "di":
-        sign = b"+" if b"+" in flags else b" " if b" " in flags else b""
-        if value >> 8 * size - 1:
-            sign, value = b"-", (1 << 8 * size) - value
-    digits = format(value, letter if letter in "xX" else "d").encode()
-    if b"0" in flags and b"-" not in flags:
-        digits = digits.zfill(width - len(sign))
-    return _pad(sign + digits, flags, width)
+    def _enlarge(self, size: int) -> None:
+        self._text = grown(self._text, u8, 2 * size)

@@ -10,10 +10,12 @@ from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.output import Output
 from emu.ebpf.runtime.programs import Programs
+from emu.jit import compiled
 
 _COUNTER_BYTES = 24
 
 
+@compiled
 def _context(run: Invocation, ctx: int) -> TracingContext:
     return run.context_at(ctx, TracingContext)
 
@@ -23,11 +25,13 @@ def _call(run: Invocation, ctx: int) -> BtfArguments:
 
 
 @helper("bpf_get_func_ip")
+@compiled
 def function_address(run: Invocation, ctx: int) -> int:
     return _context(run, ctx).func_ip
 
 
 @helper("bpf_get_attach_cookie")
+@compiled
 def attach_cookie(run: Invocation, ctx: int) -> int:
     return _context(run, ctx).attach_cookie
 

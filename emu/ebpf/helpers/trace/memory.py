@@ -4,86 +4,109 @@ from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace.text import write_string
 from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.flags import POSSIBLE_CPUS
-from emu.ebpf.model.memory import KernelMemory, read_error
+from emu.ebpf.model.memory import OF_EITHER, OF_KERNEL, OF_USER, KernelMemory, read_error, string_in
 from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.model.tasks import Tasks
 from emu.ebpf.runtime.errno import EFAULT, EINVAL, ENAMETOOLONG, ENOENT
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
 from emu.errors import Fault
+from emu.jit import compiled
 
 _PAD_WITH_ZEROS = 1
 _PATH_BYTES = 4096
 
 
-def copy(
-    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, *, user: bool | None
+@compiled(inline=True)
+def _copy(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, sides: int
 ) -> int:
     out = memory.view(into, size & U32, write=True)
-    data = kernel.read(address, len(out), user=user)
-    out[:] = bytes(len(out)) if data is None else data
-    error = read_error(address, user=user) if data is None else 0
+    if kernel.copy(out, address, sides):
+        return 0
+    error = read_error(address, sides)
     return error if out or error != -EFAULT else 0
 
 
-def copy_string(
-    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, *, user: bool | None
-) -> int:
+@compiled
+def _copy_string(kernel: KernelMemory, out: memoryview, address: int, sides: int) -> int:
     """The length with the closing zero. The rest of the destination stays as it was."""
-    if not (out := memory.view(into, size & U32, write=True)):
+    if not out:
         return 0
-    text = kernel.read_string(address, len(out) - 1, user=user)
-    if text is None:
+    if not (data := kernel.bytes_at(address, sides)):
         out[:] = bytes(len(out))
-        return read_error(address, user=user)
-    write_string(out, text)
+        return read_error(address, sides)
+    write_string(out, text := string_in(data[: len(out) - 1]))
     return len(text) + 1
 
 
-def _declare_reads(name: str, *, user: bool | None) -> None:
-    @helper(name)
-    def read(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
-        return copy(memory, kernel, into, size, address, user=user)
-
-    @helper(f"{name}_str")
-    def read_string(
-        memory: Memory, kernel: KernelMemory, into: int, size: int, address: int
-    ) -> int:
-        return copy_string(memory, kernel, into, size, address, user=user)
+@helper("bpf_probe_read")
+@compiled
+def read(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
+    return _copy(memory, kernel, into, size, address, OF_EITHER)
 
 
-_declare_reads("bpf_probe_read", user=None)
-_declare_reads("bpf_probe_read_kernel", user=False)
-_declare_reads("bpf_probe_read_user", user=True)
+@helper("bpf_probe_read_str")
+@compiled
+def read_string(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
+    return _copy_string(kernel, memory.view(into, size & U32, write=True), address, OF_EITHER)
 
 
-@helper("bpf_copy_from_user")
-def copy_from_user(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
-    return copy(memory, kernel, into, size, address, user=True)
+@helper("bpf_probe_read_kernel")
+@compiled
+def read_kernel(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
+    return _copy(memory, kernel, into, size, address, OF_KERNEL)
+
+
+@helper("bpf_probe_read_kernel_str")
+@compiled
+def read_kernel_string(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int
+) -> int:
+    return _copy_string(kernel, memory.view(into, size & U32, write=True), address, OF_KERNEL)
+
+
+@helper("bpf_probe_read_user", "bpf_copy_from_user")
+@compiled
+def read_user(memory: Memory, kernel: KernelMemory, into: int, size: int, address: int) -> int:
+    return _copy(memory, kernel, into, size, address, OF_USER)
+
+
+@helper("bpf_probe_read_user_str")
+@compiled
+def read_user_string(
+    memory: Memory, kernel: KernelMemory, into: int, size: int, address: int
+) -> int:
+    return _copy_string(kernel, memory.view(into, size & U32, write=True), address, OF_USER)
 
 
 @helper("bpf_copy_from_user_task")
+@compiled
 def copy_from_task(
     memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, task: int, flags: int
 ) -> int:
     """All tasks share one user memory."""
-    return -EINVAL if flags else copy(memory, kernel, into, size, address, user=True)
+    return -EINVAL if flags else read_user(memory, kernel, into, size, address)
 
 
 @helper("bpf_copy_from_user_str")
+@compiled
 def copy_user_string(
     memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, flags: int
 ) -> int:
     if flags & ~_PAD_WITH_ZEROS:
         return -EINVAL
     out = memory.view(into, size & U32, write=True)
-    before = bytes(len(out)) if flags else bytes(out)
-    length = copy_string(memory, kernel, into, size, address, user=True)
-    out[max(length, 0) :] = before[max(length, 0) :]
+    if out and not flags and not kernel.bytes_at(address, OF_USER):
+        return -EFAULT
+    length = _copy_string(kernel, out, address, OF_USER)
+    if flags and length > 0:
+        out[length:] = bytes(len(out) - length)
     return length
 
 
 @helper("bpf_copy_from_user_task_str")
+@compiled
 def copy_task_string(
     memory: Memory, kernel: KernelMemory, into: int, size: int, address: int, task: int, flags: int
 ) -> int:
@@ -101,12 +124,14 @@ def write_user(memory: Memory, kernel: KernelMemory, address: int, source: int, 
 
 
 @helper("bpf_per_cpu_ptr")
+@compiled
 def per_cpu(address: int, cpu: int) -> int:
     """Every CPU sees the same copy."""
     return address if cpu & U32 < POSSIBLE_CPUS else 0
 
 
 @helper("bpf_this_cpu_ptr", "bpf_rdonly_cast")
+@compiled
 def same_pointer(address: int) -> int:
     return address
 

@@ -1,25 +1,21 @@
 """Helpers about tasks: their ids, stacks, memory areas and signals."""
 
-import struct
-from collections.abc import Sequence
-
 from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import helper
+from emu.ebpf.helpers.trace.text import write_string
 from emu.ebpf.isa.integers import U32
-from emu.ebpf.maps.stacks import StackTraces
+from emu.ebpf.maps.stacks import StackTraces, frame_bytes, write_frames
 from emu.ebpf.maps.table import MapTable
+from emu.ebpf.model.cgroups import ancestor_of
 from emu.ebpf.model.tasks import Task, Tasks
-from emu.ebpf.runtime.data import ROOT_CGROUP
 from emu.ebpf.runtime.errno import EFAULT, EINVAL, ENOENT, EOPNOTSUPP
 from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.output import Output
 from emu.errors import Fault
+from emu.jit import Array, compiled, u64
 
 _SKIP, _USER_STACK, _FAST_COMPARE, _REUSE, _BUILD_ID = 0xFF, 1 << 8, 1 << 9, 1 << 10, 1 << 11
 _DEEPEST_STACK = 127
-_FRAME = struct.Struct("<Q")
-_FRAME_WITHOUT_BUILD_ID = struct.Struct("<I20xQ")
-_PLAIN_ADDRESS = 2  # the status of such a frame
 _LAST_SIGNAL = 64
 _PROCESS_ID, _THREAD_ID = 1, 0  # Linux's enum pid_type
 
@@ -35,40 +31,42 @@ def _task_at(tasks: Tasks, address: int) -> Task:
 
 
 @helper("bpf_get_current_pid_tgid")
+@compiled
 def pid_tgid(tasks: Tasks) -> int:
-    facts = tasks.current.facts
-    return int(facts["tgid"] << 32 | facts["pid"])
+    return tasks.current.pid_tgid
 
 
 @helper("bpf_get_current_uid_gid")
+@compiled
 def uid_gid(tasks: Tasks) -> int:
-    facts = tasks.current.facts
-    return int(facts["gid"] << 32 | facts["uid"])
+    return tasks.current.uid_gid
 
 
 @helper("bpf_get_current_comm")
+@compiled
 def comm(memory: Memory, tasks: Tasks, into: int, size: int) -> int:
     out = memory.view(into, size & U32, write=True)
-    name = tasks.current.facts["comm"].encode()
-    out[:] = name[: max(len(out) - 1, 0)].ljust(len(out), b"\0")
+    out[:] = bytes(len(out))
+    write_string(out, tasks.current.comm)
     return 0
 
 
 @helper("bpf_get_current_task", "bpf_get_current_task_btf")
+@compiled
 def current_task(tasks: Tasks) -> int:
     return tasks.current.address
 
 
 @helper("bpf_get_current_cgroup_id")
+@compiled
 def cgroup_id(tasks: Tasks) -> int:
-    return int(tasks.current.facts["cgroup_id"])
+    return tasks.current.cgroup_id
 
 
 @helper("bpf_get_current_ancestor_cgroup_id")
+@compiled
 def ancestor_cgroup_id(tasks: Tasks, level: int) -> int:
-    """Every other cgroup lies just below the root."""
-    own = cgroup_id(tasks)
-    return {0: ROOT_CGROUP, 1: 0 if own == ROOT_CGROUP else own}.get(level & U32, 0)
+    return ancestor_of(tasks.current.cgroup_id, level)
 
 
 @helper("bpf_get_ns_current_pid_tgid")
@@ -90,6 +88,7 @@ def task_registers(tasks: Tasks, task: int) -> int:
 
 
 @helper("bpf_task_acquire", "bpf_cgroup_acquire")
+@compiled
 def acquire(address: int) -> int:
     """Nothing is ever freed, so references are not counted."""
     return address
@@ -99,6 +98,7 @@ def acquire(address: int) -> int:
     *("bpf_task_release", "bpf_cgroup_release", "bpf_rcu_read_lock", "bpf_rcu_read_unlock"),
     *("bpf_preempt_disable", "bpf_preempt_enable", "bpf_local_irq_save", "bpf_local_irq_restore"),
 )
+@compiled
 def guard() -> int:
     """These return nothing, and guard against others, of which there are none."""
     return 0
@@ -123,12 +123,14 @@ def find_vma(
     return -ENOENT
 
 
-def _frames(task: Task, flags: int) -> Sequence[int]:
-    stack: Sequence[int] = task.facts["user_stack" if flags & _USER_STACK else "kernel_stack"]
+@compiled
+def _frames(task: Task, flags: int) -> Array[u64]:
+    stack = task.user_stack if flags & _USER_STACK else task.kernel_stack
     return stack[flags & _SKIP : _DEEPEST_STACK]
 
 
 @helper("bpf_get_stackid")
+@compiled
 def stack_id(maps: MapTable, tasks: Tasks, ctx: int, handle: int, flags: int) -> int:
     stacks = maps.at(handle, StackTraces)
     if flags & ~(_SKIP | _USER_STACK | _FAST_COMPARE | _REUSE):
@@ -137,6 +139,7 @@ def stack_id(maps: MapTable, tasks: Tasks, ctx: int, handle: int, flags: int) ->
 
 
 @helper("bpf_get_stack")
+@compiled
 def stack(memory: Memory, tasks: Tasks, ctx: int, into: int, size: int, flags: int) -> int:
     return _copy_stack(memory, tasks, tasks.current, into, size, flags)
 
@@ -146,26 +149,20 @@ def task_stack(memory: Memory, tasks: Tasks, task: int, into: int, size: int, fl
     return _copy_stack(memory, tasks, _task_at(tasks, task), into, size, flags)
 
 
+@compiled
 def _copy_stack(memory: Memory, tasks: Tasks, task: Task, into: int, size: int, flags: int) -> int:
     out = memory.view(into, size & U32, write=True)
     out[:] = bytes(len(out))
-    frame, status = (
-        (_FRAME_WITHOUT_BUILD_ID, (_PLAIN_ADDRESS,)) if flags & _BUILD_ID else (_FRAME, ())
-    )
-    is_user = flags & _USER_STACK
-    if (
-        flags & ~(_SKIP | _USER_STACK | _BUILD_ID)
-        or (status and not is_user)
-        or len(out) % frame.size
-    ):
+    is_user, with_build_ids = flags & _USER_STACK, flags & _BUILD_ID != 0
+    if flags & ~(_SKIP | _USER_STACK | _BUILD_ID) or (with_build_ids and not is_user):
+        return -EINVAL
+    if len(out) % frame_bytes(with_build_ids):
         return -EINVAL
     if is_user and task is not tasks.current:
         return -EOPNOTSUPP
     if len(_frames(task, is_user)) < max(flags & _SKIP, 1):
         return -EFAULT
-    data = b"".join(frame.pack(*status, address) for address in _frames(task, flags))[: len(out)]
-    out[: len(data)] = data
-    return len(data)
+    return write_frames(out, _frames(task, flags), with_build_ids)
 
 
 @helper("bpf_send_signal")

@@ -1,22 +1,22 @@
 """Helpers that print: to the trace pipe, to a buffer, and to an iterator's file."""
 
-import struct
-from collections.abc import Sequence
-
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.helpers.trace.format import MAX_FORMAT_BYTES, FormatError, Formatter
+from emu.ebpf.helpers.trace.format import MAX_FORMAT_BYTES, Formatter
 from emu.ebpf.isa.integers import U32
+from emu.ebpf.model.memory import string_in
 from emu.ebpf.model.seq import RECORD_BYTES, SeqFile
 from emu.ebpf.runtime.errno import EINVAL
-from emu.ebpf.runtime.memory import Memory
+from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.ebpf.runtime.output import Output
 from emu.errors import Fault
+from emu.jit import compiled, find
 
 _MOST_ARGUMENTS = 12
 _LINE_BYTES = 1023
 
 
 @helper("bpf_trace_printk")
+@compiled
 def printk(
     memory: Memory,
     formatter: Formatter,
@@ -27,13 +27,14 @@ def printk(
     two: int,
     three: int,
 ) -> int:
-    try:
-        return _print(formatter, output, _sized_template(memory, template, size), (one, two, three))
-    except FormatError as error:
-        return error.result
+    args = memoryview(bytearray(24))
+    words = args.cast("Q")
+    words[0], words[1], words[2] = one, two, three
+    return _print(formatter, output, memory.view(template, size & U32), args)
 
 
 @helper("bpf_trace_vprintk")
+@compiled
 def vprintk(
     memory: Memory,
     formatter: Formatter,
@@ -43,14 +44,14 @@ def vprintk(
     args: int,
     args_size: int,
 ) -> int:
-    try:
-        values = _arguments(memory, args, args_size)
-        return _print(formatter, output, _sized_template(memory, template, size), values)
-    except FormatError as error:
-        return error.result
+    if not _are_arguments(args, args_size):
+        return -EINVAL
+    values = memory.view(args, args_size & U32)
+    return _print(formatter, output, memory.view(template, size & U32), values)
 
 
 @helper("bpf_snprintf")
+@compiled
 def snprintf(
     memory: Memory,
     formatter: Formatter,
@@ -62,17 +63,20 @@ def snprintf(
 ) -> int:
     out = memory.view(buffer, size & U32, write=True)
     text = constant_string(memory, template, MAX_FORMAT_BYTES)
-    try:
-        values = _arguments(memory, args, args_size)
-        text, length = formatter.text(text, values, len(out))
-    except FormatError as error:
-        if error.result != -EINVAL or args_size & U32 > 8 * _MOST_ARGUMENTS:
-            return error.result
+    if args_size & U32 > 8 * _MOST_ARGUMENTS:
+        return -EINVAL
+    length = -EINVAL
+    if _are_arguments(args, args_size):
+        length = formatter.format(text, memory.view(args, args_size & U32), len(out))
+    if length == -EINVAL:
         raise Fault(
-            f"Linux refuses the format {text[:80]!r} with {args_size & U32} bytes of arguments",
+            f"Linux refuses the format {bytes(text[:80])!r} "
+            f"with {args_size & U32} bytes of arguments",
             kind="helper",
-        ) from None
-    write_string(out, text)
+        )
+    if length < 0:
+        return length
+    write_string(out, formatter.text)
     return length + 1
 
 
@@ -87,12 +91,11 @@ def seq_printf(
     args: int,
     args_size: int,
 ) -> int:
-    try:
-        values = _arguments(memory, args, args_size)
-        text, _ = formatter.text(_sized_template(memory, template, size), values, RECORD_BYTES)
-    except FormatError as error:
-        return error.result
-    return file.write(text, is_text=True)
+    if not _are_arguments(args, args_size):
+        return -EINVAL
+    values = memory.view(args, args_size & U32)
+    length = _format(formatter, memory.view(template, size & U32), values, RECORD_BYTES)
+    return length if length < 0 else file.write(bytes(formatter.text), is_text=True)
 
 
 @helper("bpf_seq_write")
@@ -101,39 +104,41 @@ def seq_write(memory: Memory, file: SeqFile, seq: int, data: int, size: int) -> 
     return file.write(bytes(written), is_text=False)
 
 
-def write_string(out: memoryview, text: bytes) -> None:
+@compiled
+def write_string(out: memoryview, text: Bytes) -> None:
     """As much as fits with its closing zero."""
     if out:
-        text = text[: len(out) - 1] + b"\0"
-        out[: len(text)] = text
+        length = min(len(text), len(out) - 1)
+        out[:length] = text[:length]
+        out[length] = 0
 
 
-def constant_string(memory: Memory, address: int, limit: int) -> bytes:
+@compiled
+def constant_string(memory: Memory, address: int, limit: int) -> memoryview:
     """One that the verifier would check to end within its object."""
     memory.view(address, 1)
-    text, closed, _ = bytes(memory.rest(address)[: limit + 1]).partition(b"\0")
-    if not closed:
+    rest = memory.rest(address)[: limit + 1]
+    if (length := find(rest, 0)) < 0:
         raise Fault(f"the string at {address:#x} has no closing zero", kind="helper")
-    return text
+    return rest[:length]
 
 
-def _print(formatter: Formatter, output: Output, template: bytes, args: Sequence[int]) -> int:
-    text, length = formatter.text(template, args, _LINE_BYTES)
-    line = text.partition(b"\0")[0].removesuffix(b"\n")
-    output.print_line(line.decode(errors="backslashreplace"))
+@compiled
+def _print(formatter: Formatter, output: Output, template: Bytes, args: Bytes) -> int:
+    if (length := _format(formatter, template, args, _LINE_BYTES)) >= 0:
+        line: Bytes = string_in(formatter.text)
+        output.print_line(line[:-1] if line[-1:] == b"\n" else line)
     return length
 
 
-def _sized_template(memory: Memory, address: int, size: int) -> bytes:
-    given = memory.view(address, size & U32)[:MAX_FORMAT_BYTES]
-    text, closed, _ = bytes(given).partition(b"\0")
-    if not closed:
-        raise FormatError(EINVAL)
-    return text
+@compiled
+def _format(formatter: Formatter, template: Bytes, args: Bytes, room: int) -> int:
+    """For a template that comes with its size."""
+    length = find(template[:MAX_FORMAT_BYTES], 0)
+    return -EINVAL if length < 0 else formatter.format(template[:length], args, room)
 
 
-def _arguments(memory: Memory, address: int, size: int) -> Sequence[int]:
-    count, odd = divmod(size & U32, 8)
-    if odd or count > _MOST_ARGUMENTS or (count and not address):
-        raise FormatError(EINVAL)
-    return struct.unpack(f"<{count}Q", memory.read(address, 8 * count))
+@compiled
+def _are_arguments(address: int, size: int) -> bool:
+    size &= U32
+    return not size % 8 and size <= 8 * _MOST_ARGUMENTS and (address != 0 or not size)

@@ -60,8 +60,9 @@ def test_a_ring_fills_until_it_is_read(session):
     assert "ring buffer ring filled up" in " ".join(session.report()["notes"])
 
 
-def test_with_a_reader_only_the_latest_events_are_kept(session, monkeypatch):
+def test_with_a_reader_only_the_latest_events_are_kept(monkeypatch):
     monkeypatch.setattr(buffers, "MAX_UNREAD_BYTES", 10_000)
+    session = emu.Session(EVENTS)
     session.maps["ring"].reader = True
     session.run("send_number", repeat=1000)
     kept = len(session.maps["ring"].events())

@@ -1,6 +1,7 @@
 """Map behaviour that no saved kernel case shows."""
 
 import random
+from array import array
 
 import kernel_cases
 import map_scripts
@@ -119,10 +120,18 @@ def test_jhash_gives_the_values_that_its_author_published():
     assert (jhash(text), jhash(text, 1)) == (0x17770551, 0xCD628161)
 
 
+def frames(addresses):
+    return memoryview(array("Q", addresses))
+
+
 def test_stacks_that_collide_replace_each_other_only_if_asked():
     stacks = create("stack_trace", 4, 16, 1)
-    assert [stacks.add([1, 2]), stacks.add([1, 2, 3]), stacks.add([9])] == [0, 0, -17]
-    assert (stacks.add([9], reuse=True), stacks.value(bytes(4))) == (0, b"\x09" + bytes(15))
+    assert [stacks.add(frames([1, 2])), stacks.add(frames([1, 2, 3])), stacks.add(frames([9]))] == [
+        0,
+        0,
+        -17,
+    ]
+    assert (stacks.add(frames([9]), reuse=True), stacks.value(bytes(4))) == (0, b"\x09" + bytes(15))
 
 
 @given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 255))), st.integers(0, 255))
