@@ -167,8 +167,11 @@ SEC("xdp") int forward(struct xdp_md *ctx)
 {
 	struct bpf_fib_lookup route = { .family = 2, .ifindex = 1, .ipv4_dst = flow_of(ctx).source };
 	__u32 key = route.ipv4_dst >> 24 & 63;
+	struct bpf_sock *listener = bpf_map_lookup_elem(&listeners, &key);
 
-	if (!bpf_fib_lookup(ctx, &route, sizeof(route), 0) || bpf_map_lookup_elem(&listeners, &key))
+	if (listener)
+		return bpf_sk_release(listener);
+	if (!bpf_fib_lookup(ctx, &route, sizeof(route), 0))
 		return XDP_ABORTED;
 	return bpf_redirect_map(&ports, key, XDP_PASS);
 }

@@ -8,7 +8,7 @@ from emu.ebpf.runtime.program_types import ProgramType
 
 # The modules that declare helpers, the commonest first.
 _HELPERS = (
-    "basics maps net.xdp trace.text outputs containers iterators timers dynptrs net.skb "
+    "basics maps net.xdp trace.text outputs containers iterators timers net.dynptrs net.skb "
     "net.redirects net.resizing net.sockets trace.tasks trace.memory net.storage net.cgroup "
     "net.messages net.options net.syncookies net.tunnels trace.strings trace.hooks trace.btf"
 )

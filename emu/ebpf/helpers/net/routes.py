@@ -46,7 +46,7 @@ def check_mtu(
         length, is_segmented = context.length, bool(context.words[GSO_SIZE])
     else:
         allowed, is_segmented = 0, False
-        length = run.packet.size - run.context_at(ctx, Xdp).metadata
+        length = run.packet.size - context.metadata
     if flags & ~allowed:
         return -EINVAL
     if index & U32 and not has_device(context, index & U32):
