@@ -5,22 +5,23 @@ Every pytest run loads this once emu is installed, so the rest of emu is importe
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
 if TYPE_CHECKING:
     from emu.files import StrPath
     from emu.instrument.guest import Program
-    from emu.session import Session
+    from emu.session import Session, Snapshot
     from emu.toolbox import ToolSpec
 
 _DEFAULT_LCOV = "emu.lcov"
-_COVERAGE = "emu_coverage"  # the name of a plug-in, and of what a worker of xdist sends back
+_SCOPES = "emu_scopes"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,8 +37,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         nargs="?",
         const=_DEFAULT_LCOV,
         metavar="FILE",
-        help=f"Write the coverage of the emu fixture's sessions as lcov: to {_DEFAULT_LCOV}, "
+        help=f"Write the coverage of all emu sessions as lcov: to {_DEFAULT_LCOV}, "
         "or with --emu-cov=FILE to FILE.",
+    )
+    group.addoption(
+        "--emu-cov-fail-under",
+        type=float,
+        metavar="PERCENT",
+        help="Fail if less than this share of lines and branch outcomes ran.",
     )
 
 
@@ -47,8 +54,14 @@ def pytest_load_initial_conftests(args: list[str]) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if path := config.getoption("emu_cov"):
-        config.pluginmanager.register(_Coverage(config, path), _COVERAGE)
+    config.pluginmanager.register(_Scopes(), _SCOPES)
+    path, least = config.getoption("emu_cov"), config.getoption("emu_cov_fail_under")
+    if least is not None and not 0 <= least <= 100:
+        raise pytest.UsageError(f"--emu-cov-fail-under takes 0 to 100, not {least:g}")
+    if path or least is not None:
+        from emu.pytest_coverage import Measurement
+
+        config.pluginmanager.register(Measurement(config, path, least))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -66,15 +79,45 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
                     entry = following
 
 
+class _Scope(NamedTuple):
+    folder: Path  # that paths are relative to
+    at_end: Callable[[Callable[[], object]], None]
+
+
+class _Scopes:
+    """Follows which test or fixture is running, since a session lasts as long as that does."""
+
+    def __init__(self) -> None:
+        self.open: list[_Scope] = []
+        self.snapshots: dict[Session, Snapshot] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self.open = [_Scope(item.path.parent, item.addfinalizer)]
+        for session, snapshot in self.snapshots.items():
+            if not session.has_finished:
+                session.restore(snapshot)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Iterator[None]:
+        path = request.node.path
+        if request.scope in ("session", "package"):  # it serves many files, so it goes by its own
+            path = Path(inspect.getfile(inspect.unwrap(fixturedef.func)))
+        self.open.append(_Scope(path.parent, request.addfinalizer))
+        yield
+        self.open.pop()
+
+
 class Sessions:
     """Call it as `emu.Session`, with a path relative to the test's file.
 
     It hides the module of its name, so it also has `emu.Fault` and the rest.
     """
 
-    def __init__(self, folder: Path, engine: str, coverage: _Coverage | None) -> None:
-        self._folder, self._engine, self._coverage = folder, engine, coverage
-        self._open: list[Session] = []
+    def __init__(self, scopes: _Scopes, engine: str) -> None:
+        self._scopes, self._engine = scopes, engine
 
     def __call__(
         self,
@@ -84,90 +127,35 @@ class Sessions:
         **settings: Any,
     ) -> Session:
         from emu.session import Session
-        from emu.toolbox import listed_tools
 
         if isinstance(source, str | os.PathLike):
             source = self.path(source)
         if isinstance(settings.get("btf"), str | os.PathLike):
             settings["btf"] = self.path(settings["btf"])
-        tools = [*listed_tools(tools), "coverage"] if self._coverage else tools
-        self._open.append(session := Session(source, tools, engine or self._engine, **settings))
+        session = Session(source, tools, engine or self._engine, **settings)
+        self._scopes.open[-1].at_end(session.finish)
         return session
-
-    Session = __call__
 
     def __getattr__(self, name: str) -> Any:
         return getattr(import_module("emu"), name)
 
     def path(self, relative: StrPath) -> Path:
         """A file beside the test's, such as a capture."""
-        return self._folder / relative
+        return self._scopes.open[-1].folder / relative
 
-    def finish(self) -> None:
-        for session in self._open:
-            results = session.finish()
-            if self._coverage:
-                self._coverage.add(results[next(reversed(session.tools))])
+    def each_test(self, session: Session) -> Session:
+        """Have each test start from the state that the session has now."""
+        snapshots = self._scopes.snapshots
+        snapshots[session] = session.snapshot()
+        self._scopes.open[-1].at_end(lambda: snapshots.pop(session, None))
+        return session
 
-
-@pytest.fixture(name="emu")
-def emu_fixture(request: pytest.FixtureRequest) -> Iterator[Sessions]:
-    """Start emu sessions, which end with the test: `session = emu("firewall.bpf.o")`."""
-    config = request.config
-    coverage = config.pluginmanager.get_plugin(_COVERAGE)
-    sessions = Sessions(request.path.parent, config.getoption("emu_engine"), coverage)
-    yield sessions
-    sessions.finish()
+    Session = __call__
 
 
-class _Coverage:
-    def __init__(self, config: pytest.Config, path: str) -> None:
-        from emu.errors import Error
-        from emu.files import check_output
-        from emu.tools.coverage import merge
-
-        self._config, self._path = config, config.invocation_params.dir / path
-        self._name, self._merge, self._merged = path, merge, merge([])
-        try:
-            check_output(self._path)
-        except Error as error:
-            raise pytest.UsageError(f"--emu-cov: {error}") from None
-
-    def add(self, result: dict[str, Any]) -> None:
-        self._merged = self._merge([self._merged, result])
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        if result := getattr(node, "workeroutput", {}).get(_COVERAGE):
-            self.add(result)
-
-    def pytest_sessionfinish(self) -> None:
-        from emu.files import open_output
-        from emu.tools.coverage import write_lcov
-
-        if (output := getattr(self._config, "workeroutput", None)) is not None:
-            output[_COVERAGE] = self._merged
-        elif self._merged["files"]:
-            with open_output(self._path) as file:
-                write_lcov(self._merged, file)
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        from emu.instrument.table import table
-        from emu.terminal import printable
-
-        terminalreporter.section("emu coverage", "-")
-        if not self._merged["files"]:
-            terminalreporter.line("nothing written: the emu fixture ran no object built with -g")
-            return
-        rows = [self._row(file) for file in self._merged["files"]]
-        headings = ["file", "lines", "functions", "branches", "lines that never ran"]
-        terminalreporter.line(printable(f"{table(headings, rows)}\nwrote {self._name}"))
-
-    def _row(self, file: dict[str, Any]) -> list[str]:
-        totals = self._merge([{"files": [file]}])
-        missed = [str(line["line"]) for line in file["lines"] if not line["count"]]
-        fractions = (
-            "{covered}/{total}".format_map(totals[what])
-            for what in ("lines", "functions", "branches")
-        )
-        return [file["file"], *fractions, " ".join(missed[:12]) + " ..." * (len(missed) > 12)]
+@pytest.fixture(name="emu", scope="session")
+def emu_fixture(pytestconfig: pytest.Config) -> Sessions:
+    """Start emu sessions, which end with the test or fixture: `session = emu("firewall.bpf.o")`."""
+    scopes = pytestconfig.pluginmanager.get_plugin(_SCOPES)
+    assert isinstance(scopes, _Scopes)
+    return Sessions(scopes, pytestconfig.getoption("emu_engine"))

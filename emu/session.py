@@ -105,6 +105,10 @@ class Session(BpfSurface):
             return INTERRUPTED
         return FAULTED if self._fault else self.machine.exit_status or 0
 
+    @property
+    def has_finished(self) -> bool:
+        return self._results is not None
+
     def run(self, program: str | None = None, **inputs: Unpack[Inputs]) -> Run:
         """One invocation. A guest's fault is raised; the session can go on afterwards."""
         run: Run = self._invoke(self.machine.run, program, inputs)

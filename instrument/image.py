@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # a short run needs no analysis
     from emu.instrument.flow.effects import Convention
 
 _by_pc = attrgetter("pc")
+_MOST_LOOK_AHEAD = 64
 _NEVER_CONTINUES = (Flow.JUMP, Flow.RETURN, Flow.HALT)
 _CAN_BE_TAKEN = (Flow.JUMP, Flow.BRANCH, Flow.CALL, Flow.TAIL_CALL, Flow.RETURN)
 
@@ -203,6 +204,21 @@ class Instruction(Probeable):
     def function(self) -> str:
         """The function that holds it in the source."""
         return calls[0].name if (calls := self.inlined) else self.routine.name
+
+    def leads_to(self, taken: bool) -> Instruction | None:
+        """Where one side of a branch goes: the first instruction of another line, or a choice."""
+        image, own = self.routine.image, self.source
+        pc = self.target if taken else self.next_pc
+        for _ in range(_MOST_LOOK_AHEAD):
+            ins = None if pc is None else image.instruction_at(pc)
+            if ins is None or own is None or ins.is_conditional:
+                break
+            if (line := ins.source) and line[:2] != own[:2]:
+                break
+            if ins.flow is not Flow.JUMP and not ins.continues:
+                break
+            pc = ins.target if ins.flow is Flow.JUMP else ins.next_pc
+        return ins
 
     # A guest overrides the rest for listings.
 

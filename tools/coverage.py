@@ -1,5 +1,6 @@
 """What ran and what did not."""
 
+import collections
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import PurePosixPath
@@ -23,7 +24,7 @@ from emu import (
     top_table,
 )
 from emu.tools.formats.drcov import modules, write_drcov
-from emu.tools.formats.lcov import merge, routine_files, tally, write_lcov
+from emu.tools.formats.lcov import merge, percent_covered, routine_files, tally, write_lcov
 from emu.tools.formats.output import gathered
 
 __all__ = ["Coverage", "merge", "write_lcov"]
@@ -94,11 +95,13 @@ class Coverage(Tool):
                 }
             )
         by_source = merge(files)
+        instructions, lines, branches = tally(ran), by_source["lines"], tally(ways)
         result = {
-            "instructions": tally(ran),
-            "lines": by_source["lines"],
-            "functions": tally(entry["calls"] for entry in routines),
-            "branches": tally(ways),
+            "percent": percent_covered(lines if lines["total"] else instructions, branches),
+            "instructions": instructions,
+            "lines": lines,
+            "functions": tally(_function_counts(routines, by_source["files"])),
+            "branches": branches,
             "routines": routines,
             "files": by_source["files"],
         }
@@ -136,10 +139,20 @@ class Coverage(Tool):
             for line in file["lines"]
             if not line["count"]
         )
+        idle = (
+            [function["name"], source_cell(f"{file['file']}:{function['line']}")]
+            for file in result["files"]
+            for function in file["functions"]
+            if function["inlined"] and not function["count"]
+        )
+        what = "lines" if result["lines"]["total"] else "instructions"
         return paragraphs(
+            f"{result['percent']:g}% of {what} and branch outcomes",
             table(["", "covered", "total", "%"], totals),
             top_table(["routine", "covered", "instructions", "%", "calls"], routines, self.top),
+            top_table(["inlined functions that never ran", "where"], idle, self.top),
             top_table(["lines that never ran"], missed, self.top),
+            top_table(["partial lines", "never went to"], _partial(result["files"]), self.top),
         )
 
 
@@ -149,6 +162,30 @@ def _parse_remap(remap: str) -> Iterator[tuple[str, str]]:
         if not (old and equals):
             raise UsageError(f"coverage: remap takes OLD=NEW, not {rule!r}")
         yield old.strip(), new.strip()
+
+
+def _function_counts(routines: list[Data], files: list[Data]) -> Iterator[int]:
+    """A routine that was inlined too is one function, which ran if any copy did."""
+    functions = [function for file in files for function in file["functions"]]
+    ran = {f["name"] for f in functions if f["count"] and not f["inlined"]}
+    names = collections.Counter(routine["name"] for routine in routines)
+    yield from (r["calls"] or (r["name"] in ran and names[r["name"]] == 1) for r in routines)
+    yield from (f["count"] for f in functions if f["inlined"])
+
+
+def _partial(files: list[Data]) -> Iterator[list[str]]:
+    """Each side of a branch that never ran, by the line that it leads to."""
+    lines = {f"{file['file']}:{line['line']}": line for file in files for line in file["lines"]}
+    for file in files:
+        for branch in file["branches"]:
+            here = f"{file['file']}:{branch['line']}"
+            for side in ("taken", "not_taken") if lines[here]["partial"] else ():
+                if not branch[side]:
+                    there = branch[f"{side}_to"]
+                    text = lines[there]["text"] if there in lines else ""
+                    goal = source_cell(there or "code with no line", text)
+                    goal = "another part of this line" if there == here else goal
+                    yield [source_cell(here, lines[here]["text"]), goal]
 
 
 def _missed(instructions: Iterable[Instruction], counts: dict[int, int]) -> Iterator[list[int]]:

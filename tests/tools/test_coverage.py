@@ -123,3 +123,38 @@ def test_no_line_that_ran_lies_in_a_function_that_did_not():
     write_lcov({"files": [file]}, out := io.StringIO())
     counts = re.findall("FNDA:(.*)", out.getvalue())
     assert counts == ["0,f1", "2,inlined_at_line_5", "3,f9", "0,f12"]
+
+
+def covered(name):
+    session = emu.Session(needs.FIXTURES / "source" / f"{name}.bpf.o", ["coverage"])
+    session.run()
+    return session.finish()["coverage"], session.rendered()["coverage"]
+
+
+def test_verdicts_that_never_ran_lower_the_percent():
+    result, text = covered("verdicts")
+    assert (result["lines"], result["branches"]) == (
+        {"total": 6, "covered": 6},
+        {"total": 6, "covered": 3},
+    )
+    assert result["percent"] == merge([result])["percent"] == 75 and text.startswith("75% of")
+    partial = [line["text"][:3] for line in result["files"][0]["lines"] if line["partial"]]
+    assert partial == ["if "] * 3
+
+
+def test_inlined_functions_are_functions():
+    result, text = covered("inlined")
+    functions = {f["name"]: (f["count"], f["inlined"]) for f in result["files"][0]["functions"]}
+    assert functions == {"f": (1, False), "costly": (1, True), "never": (0, True)}
+    assert result["functions"] == {"total": 3, "covered": 2}
+    assert re.search(r"never ran +where\nnever +inlined.bpf.c:4", text)
+
+
+def test_a_missed_side_is_named_by_where_it_leads(cli):
+    out = cli("run", "-t", "coverage", GATEWAY, *GATEWAY_FLAGS)[1]
+    assert re.search(r"if \(value\) +gateway.bpf.c:\d+  return verdict;", out)
+
+
+def test_without_lines_instructions_stand_in():
+    (result,) = on_code([b.mov(0, 0), b.jump(1), b.mov(0, 1), b.EXIT], "coverage")
+    assert result["percent"] == 75

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import IO
 
-from emu import Data, Routine
+from emu import Data, Inlined, Instruction, Routine, SourceLine
 from emu.tools.formats.output import one_line
 
 # For each list in a file's entry: the keys that identify an item, and those that add up.
@@ -24,6 +24,12 @@ def tally(counts: Iterable[int]) -> Data:
     return {"total": seen.total(), "covered": seen[True]}
 
 
+def percent_covered(*tallies: Data) -> float:
+    """Rounded down, so that 100 means all."""
+    covered, total = (sum(each[key] for each in tallies) for key in ("covered", "total"))
+    return 10_000 * covered // total / 100 if total else 0.0
+
+
 def routine_files(
     routine: Routine,
     calls: int,
@@ -34,26 +40,38 @@ def routine_files(
     """One routine's share, for `merge`. A line ran as often as its most executed instruction."""
     files: dict[str, Data] = {}
     lines: dict[tuple[str, int], Data] = {}
+
+    def add(source: SourceLine, kind: str, **fields: object) -> Data:
+        if source.file not in files:
+            files[source.file] = {"file": rename(source.file), **{name: [] for name in _LISTS}}
+        files[source.file][kind].append(item := {"line": source.line, **fields})
+        return item
+
+    def place(ins: Instruction | None) -> str | None:
+        return f"{rename(ins.source.file)}:{ins.source.line}" if ins and ins.source else None
+
+    inlined: dict[tuple[Inlined, ...], Data] = {}
     for ins in routine.instructions:
         if not (source := ins.source) or not source.line:
             continue
-        path, line = source.file, source.line
-        if path not in files:
-            functions = [] if files else [{"name": routine.name, "line": line, "count": calls}]
-            files[path] = {
-                "file": rename(path),
-                "lines": [],
-                "functions": functions,
-                "branches": [],
-            }
-        if (path, line) not in lines:
-            lines[path, line] = {"line": line, "count": 0, "text": source.text.strip()}
-            files[path]["lines"].append(lines[path, line])
-        lines[path, line]["count"] = max(lines[path, line]["count"], counts.get(ins.pc, 0))
+        count, chain = counts.get(ins.pc, 0), ins.inlined
+        if not files:
+            start = (chain and chain[-1].call) or source
+            add(start, "functions", name=routine.name, count=calls, inlined=False)
+        for depth, call in enumerate(chain):
+            # An inlined call was made as often as the first of its instructions that ran.
+            if (path := chain[depth:]) not in inlined:
+                start = call.definition or source
+                inlined[path] = add(start, "functions", name=call.name, count=0, inlined=True)
+            inlined[path]["count"] = inlined[path]["count"] or count
+        if source[:2] not in lines:
+            lines[source[:2]] = add(source, "lines", count=0, text=source.text.strip())
+        lines[source[:2]]["count"] = max(lines[source[:2]]["count"], count)
         if ins.is_conditional:
-            taken, not_taken = outcomes.get(ins.pc, (0, 0))
-            place = {"line": line, "routine": routine.name, "offset": ins.pc - routine.pc}
-            files[path]["branches"].append({**place, "taken": taken, "not_taken": not_taken})
+            branch = add(source, "branches", routine=routine.name, offset=ins.pc - routine.pc)
+            branch["taken"], branch["not_taken"] = outcomes.get(ins.pc, (0, 0))
+            branch["taken_to"] = place(ins.leads_to(True))
+            branch["not_taken_to"] = place(ins.leads_to(False))
     return {"files": list(files.values())}
 
 
@@ -68,6 +86,8 @@ def merge(results: Iterable[Data]) -> Data:
                 total = lists[name].setdefault(itemgetter(*identity)(item), blank)
                 for key in sums:
                     total[key] += item[key]
+                if item.get("inlined") is False:  # it also has code of its own
+                    total["inlined"] = False
     files: list[Data] = [
         {
             "file": path,
@@ -78,7 +98,16 @@ def merge(results: Iterable[Data]) -> Data:
         }
         for path, lists in sorted(merged.items())
     ]
-    return {**{name: _totals(files, name) for name in _LISTS}, "files": files}
+    for file in files:
+        one_way = {b["line"] for b in file["branches"] if not (b["taken"] and b["not_taken"])}
+        for line in file["lines"]:
+            line["partial"] = bool(line["count"]) and line["line"] in one_way
+    totals = {name: _totals(files, name) for name in _LISTS}
+    return {
+        "percent": percent_covered(totals["lines"], totals["branches"]),
+        **totals,
+        "files": files,
+    }
 
 
 def write_lcov(result: Data, file: IO[str]) -> None:
@@ -112,8 +141,8 @@ def _records(file: Data) -> Iterator[str]:
         return [f"{prefix}F:{counts['total']}", f"{prefix}H:{counts['covered']}"]
 
     yield from ("TN:", f"SF:{file['file']}")
-    yield from (f"FN:{entry['line']},{entry['name']}" for entry in file["functions"])
-    yield from (f"FNDA:{entry['count']},{entry['name']}" for entry in file["functions"])
+    for record, key in (("FN", "line"), ("FNDA", "count")):  # a comma would end a name
+        yield from (f"{record}:{f[key]},{f['name'].replace(',', ';')}" for f in file["functions"])
     yield from totals("functions", "FN")
     for line, branches in groupby(file["branches"], key=itemgetter("line")):
         for block, branch in enumerate(branches):
