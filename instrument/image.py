@@ -290,6 +290,8 @@ class Routine(Probeable):
 
     implementations: Sequence[Routine] = ()  # those that an IFUNC chooses from
 
+    cases: Sequence[int] = ()  # where its jump tables lead; decoding it sets them
+
     def __init__(
         self,
         image: Image,
@@ -308,9 +310,8 @@ class Routine(Probeable):
 
     @cached_property
     def jump_targets(self) -> frozenset[int]:
-        return frozenset(
-            ins.target for ins in self.instructions if ins.target is not None and ins.is_branch
-        )
+        jumps = [ins for ins in self.instructions if ins.is_branch]
+        return frozenset((*(ins.target for ins in jumps if ins.target is not None), *self.cases))
 
     @cached_property
     def blocks(self) -> Sequence[Block]:

@@ -10,6 +10,7 @@ from emu.loaders.bpf.btf_ext import BtfExt
 from emu.loaders.bpf.functions import find_functions, local_calls
 from emu.loaders.bpf.relocations import Place, Relocations
 from emu.loaders.bpf.specs import (
+    JUMP_TABLES,
     BpfObject,
     CodeSection,
     DataSection,
@@ -103,11 +104,12 @@ class _Reader:
         pointers, names = {}, Names()
         used = {place.section for place in uses.values()}
         for section in self.file.sections[1:]:
-            if not section.is_data:
+            is_tables = section.name == JUMP_TABLES
+            if not (section.is_data or is_tables):
                 continue
             if section.number in used or (section.size and section.name not in _METADATA):
                 self.variables[section.number] = self.symbols.variables(section)
-                pointers[section.number] = dict(self.relocations.of(section))
+                pointers[section.number] = {} if is_tables else dict(self.relocations.of(section))
                 if not _holds_maps(section):
                     self.data_names[section.number] = names.claim(section.name)
         return pointers

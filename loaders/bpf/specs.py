@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from emu.loaders.btf.reader import Btf
     from emu.loaders.core.relocations import CoreRelocation
 
+JUMP_TABLES = ".jumptables"  # the data section that `gotox` takes its targets from
+
 
 class Referent(Enum):
     MAP = auto()

@@ -90,7 +90,7 @@ class _Writer:
         if kind == 4 or rng.random() < 0.7:
             offset -= offset % size
         if self.faults and rng.random() < 0.08:
-            offset = rng.choice((high - size + 1, high, -513 if base == 10 else -1))
+            offset = rng.choice((high - size + 1, high, 8 if base == 10 else -1))
         return [
             (
                 b.load(size, self.register(), base, offset),

@@ -13,7 +13,7 @@ from emu.errors import InputError, unknown_name
 
 _SIGNS = r"(?:[-+]\s*+){0,2}"
 _TOKEN = re.compile(
-    rf"(?P<register>[rw](?:\d{{1,9}}|{{\w}})(?![\w.$]))"
+    rf"(?P<register>(?!(?<=\()r11\b)[rw](?:\d{{1,9}}|{{\w}})(?![\w.$]))"
     rf"|(?P<value>{_SIGNS}(?:\d\w*?(?=ll\b|\b)|{{\w+}}))"
     rf"|(?P<word>{NAME})|\S",
     re.IGNORECASE | re.ASCII,

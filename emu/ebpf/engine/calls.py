@@ -44,7 +44,12 @@ class Calls:
     def fault(self, ins: Instruction, reason: str, kind: str) -> None:
         """An instruction that cannot run. It has no address or target to tell a probe."""
         self._fire_before(ins, Moment((), lambda: "0", lambda: "0", lambda: "0"))
+        self.fail(ins, reason, kind)
+
+    def fail(self, ins: Instruction, reason: str, kind: str) -> None:
+        self._emit.site = ins.pc | Phase.BEFORE
         self._emit.call_host(_raise_fault, [Object(reason), Object(kind)])
+        self._emit.abort()
 
     def exit(self, ins: Instruction, op: Decoded) -> None:
         emit = self._emit
@@ -100,6 +105,9 @@ class Calls:
         self._open(ins, moment._replace(taken=lambda: "0", target=lambda: "0"))
         if ins.callee == "bpf_loop" and not model.is_mock:
             self._loop(ins)
+        elif model.name == "bpf_throw" and model.needs_position and not model.is_mock:
+            self._emit.set("r0", self._emit.get("r1"))
+            self._unwind(ins)
         else:
             self._plain_helper(ins, model)
         self._fire_after(ins, moment)
@@ -127,7 +135,7 @@ class Calls:
             self.fire_taken(ins, lambda: pc, moment.helper_number)
             self.close_routine(ins)
             limit = emit.hold(emit.cell(cells.DEPTH_LIMIT))
-            own_limit = emit.alu("add", 64, emit.get("depth"), str(cells.MAX_CALL_FRAMES))
+            own_limit = emit.alu("add", 64, emit.get("depth"), str(self._guest.run.max_frames))
             emit.set_cell(cells.DEPTH_LIMIT, own_limit)
             emit.call_routine(callee, emit.get("depth"))
             emit.set_cell(cells.DEPTH_LIMIT, limit)
@@ -188,6 +196,27 @@ class Calls:
         self.fire_taken(ins, target)
         emit.call_routine(callee, emit.alu("add", 64, emit.get("depth"), "1"))
         emit.site = ins.pc | Phase.BEFORE
+        if self._guest.programs.at(ins.pc).code.throws:
+            left = emit.cell(cells.CALLERS + 1, emit.get("depth"))
+            with emit.when(emit.test("&", 64, left, str(cells.THROWN))):
+                self._unwind(ins)
+
+    def _unwind(self, ins: Instruction) -> None:
+        """Leave the frame with an exception, whose cookie is in r0. A program's own catches it."""
+        emit, programs, depth = self._emit, self._guest.programs, self._emit.get("depth")
+        own_limit = emit.alu("add", 64, depth, str(self._guest.run.max_frames))
+        is_program = emit.hold(emit.test("==", 64, own_limit, emit.cell(cells.DEPTH_LIMIT)))
+        with emit.when(is_program):
+            callback = programs.at(ins.pc).code.exception_callback(ins.routine.name)
+            if callback is not None:
+                self._push_frame(ins.pc | cells.NO_RETURN)
+                emit.set("r1", emit.get("r0"))
+                emit.call_routine(programs.routines[callback], emit.alu("add", 64, depth, "1"))
+            self.close_routine(ins)
+            emit.leave()
+        self.close_routine(ins)
+        emit.set_cell(cells.CALLERS, str(cells.THROWN), depth)
+        emit.leave()
 
     def _push_frame(self, caller: int) -> None:
         emit = self._emit

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from emu.ebpf.engine.plan import Bump
+from emu.ebpf.runtime.memory import Space
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
 
@@ -30,8 +31,11 @@ class Emitter(ABC):
     site = 0
 
     @abstractmethod
-    def begin(self, routine: Routine, *, keeps_registers: bool) -> None:
-        """With `keeps_registers`, an abort leaves r0-r9 in the ABANDONED cells."""
+    def begin(self, routine: Routine, stack: Space, *, keeps_registers: bool) -> None:
+        """Its frame is `stack`'s object at its depth.
+
+        With `keeps_registers`, an abort leaves r0-r9 in the ABANDONED cells.
+        """
 
     @abstractmethod
     def end(self) -> None: ...

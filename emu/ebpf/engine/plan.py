@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from emu.ebpf.isa.decoder import Decoded
+from emu.ebpf.isa.image import jump_targets
 from emu.ebpf.isa.table import Kind
 from emu.ebpf.runtime.cells import Phase
 from emu.instrument.image import Instruction, Routine
@@ -28,19 +29,14 @@ class Bump(NamedTuple):
     amount: int
 
 
-def decoded(ins: Instruction) -> Decoded:
-    assert isinstance(ins.operation, Decoded)
-    return ins.operation
-
-
 def is_plain_count(probe: Probe) -> bool:
     return isinstance(probe, Count) and probe.when is None
 
 
 def runs_straight_on(ins: Instruction) -> bool:
     """Whether AFTER follows BEFORE in every run that does not fault."""
-    operation = decoded(ins)
-    return operation.flow is Flow.NEXT and operation.form.kind is not Kind.PACKET_LOAD
+    op = ins.operation
+    return isinstance(op, Decoded) and op.flow is Flow.NEXT and op.form.kind is not Kind.PACKET_LOAD
 
 
 def segments(routine: Routine) -> Iterator[Segment]:
@@ -56,7 +52,7 @@ def segments(routine: Routine) -> Iterator[Segment]:
 def loop_heads(routine: Routine) -> set[int]:
     """The targets of a depth-first walk's back edges. Every cycle passes through one."""
     last = {block.pc: block.instructions[-1] for block in routine.blocks}
-    if all(ins.target is None or ins.target > ins.pc for ins in last.values()):
+    if all(target > ins.pc for ins in last.values() for target in jump_targets(ins)):
         return set()
     heads, finished = set(), {routine.pc: False}
     path = [(routine.pc, _successors(last[routine.pc]))]
@@ -65,7 +61,9 @@ def loop_heads(routine: Routine) -> set[int]:
         if not unvisited:
             finished[pc] = True
             path.pop()
-        elif (successor := unvisited.pop()) not in finished:
+        elif (successor := unvisited.pop()) not in last:
+            continue  # the jump faults
+        elif successor not in finished:
             finished[successor] = False
             path.append((successor, _successors(last[successor])))
         elif not finished[successor]:
@@ -80,8 +78,7 @@ def loops(routine: Routine) -> bool:
 
 
 def _successors(ins: Instruction) -> list[int]:
-    following = [ins.next_pc] if ins.continues else []
-    return [*following, ins.target] if ins.is_branch and ins.target is not None else following
+    return [*[ins.next_pc] * ins.continues, *jump_targets(ins)]
 
 
 class Plan:

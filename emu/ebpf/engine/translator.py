@@ -9,8 +9,10 @@ from emu.ebpf.engine.plan import Plan, Segment, loop_heads, runs_straight_on, se
 from emu.ebpf.engine.probing import Access, Moment, Prober
 from emu.ebpf.helpers.calls import MAX_LOOPS
 from emu.ebpf.isa.decoder import REGISTERS, Decoded
+from emu.ebpf.isa.image import section_start
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import Kind
+from emu.ebpf.isa.table import STACK_ARGUMENTS, Kind
+from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import Phase
 from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import Place
@@ -32,14 +34,16 @@ class Translator:
             Kind.STORE: self._store,
             Kind.ATOMIC: self._atomic,
             Kind.PACKET_LOAD: self._packet_load,
+            Kind.ARGUMENT: self._argument,
+            Kind.ARENA_CAST: self._arena_cast,
             Kind.JUMP: self._jump,
+            Kind.INDIRECT_JUMP: self._indirect_jump,
             Kind.BRANCH: self._branch,
             Kind.MAY_GOTO: self._branch,
             Kind.HELPER: self._calls.helper,
             Kind.LOCAL_CALL: self._calls.local,
             Kind.INDIRECT_CALL: self._calls.indirect,
             Kind.EXIT: self._calls.exit,
-            Kind.UNMODELLED: self._unmodelled,
         }
 
     def routine(self, routine: Routine) -> None:
@@ -56,7 +60,8 @@ class Translator:
     def opening(self, routine: Routine) -> None:
         emit = self._emit
         emit.site = routine.pc | Phase.ENTRY
-        emit.begin(routine, keeps_registers=routine.pc in self._plan.probes.exit)
+        stack = self._guest.programs.stack_of(routine)
+        emit.begin(routine, stack, keeps_registers=routine.pc in self._plan.probes.exit)
         if any(block.instructions[-1].mnemonic == "may_goto" for block in routine.blocks):
             emit.set("rounds", str(MAX_LOOPS))
         self._calls.enter(routine)
@@ -72,11 +77,11 @@ class Translator:
             for bump in self._plan.bumps(segment[0].pc, counts):
                 emit.bump(bump)
         for ins in segment:
-            if ins.pc in links.unresolved:
-                self._calls.fault(ins, links.unresolved[ins.pc], "relocation")
-            else:
-                operation = links.operation(ins)
-                handlers[operation.form.kind](ins, operation)
+            if ins.pc in links.faults:
+                self._calls.fault(ins, *links.faults[ins.pc])
+                return
+            operation = links.operation(ins)
+            handlers[operation.form.kind](ins, operation)
         if segment[-1].continues:
             emit.site = segment[-1].pc | Phase.AFTER
             emit.goto(segment[-1].next_pc)
@@ -107,9 +112,18 @@ class Translator:
         self._emit.set(REGISTERS[op.dst], str(op.imm))
         self._after(ins)
 
-    def _unmodelled(self, ins: Instruction, op: Decoded) -> None:
-        reason = f"{op.mnemonic} needs a live kernel's descriptors or arenas, and has no model"
-        self._calls.fault(ins, reason, "instruction")
+    def _arena_cast(self, ins: Instruction, op: Decoded) -> None:
+        self._calls.fault(ins, "addr_space_cast needs an arena map", "instruction")
+
+    def _argument(self, ins: Instruction, op: Decoded) -> None:
+        emit, first = self._emit, cells.ARGUMENTS + abs(op.offset) // 8 - 1
+        self._before(ins)
+        row = emit.alu("mul", 64, emit.get("depth"), str(STACK_ARGUMENTS))
+        if op.writes:
+            emit.set(REGISTERS[op.dst], emit.cell(first, row))
+        else:
+            emit.set_cell(first + STACK_ARGUMENTS, self._source(op), row)
+        self._after(ins)
 
     # An instruction that touches memory opens with `_begin_access` and closes with `_end_access`.
 
@@ -195,6 +209,20 @@ class Translator:
         self._before(ins, Moment(taken=lambda: "1", target=lambda: str(ins.target)))
         self._take(ins)
 
+    def _indirect_jump(self, ins: Instruction, op: Decoded) -> None:
+        emit, start = self._emit, section_start(self._program.code.source, ins.pc)
+
+        def target() -> Value:
+            return emit.alu("add", 64, emit.get(REGISTERS[op.dst]), str(start))
+
+        self._before(ins, Moment(taken=lambda: "1", target=target))
+        pc = emit.hold(target())
+        for case in ins.routine.cases:
+            with emit.when(emit.test("==", 64, pc, str(case))):
+                self._calls.fire_taken(ins, lambda: pc)
+                emit.goto(case)
+        self._calls.fail(ins, "this is no case of the function's jump tables", "instruction")
+
     def _branch(self, ins: Instruction, op: Decoded) -> None:
         emit, may_goto = self._emit, op.form.kind is Kind.MAY_GOTO
 
@@ -209,6 +237,9 @@ class Translator:
 
         self._before(ins, Moment((), lambda: emit.select(condition(), "1", "0"), target))
         with emit.when(condition()):
+            if may_goto:
+                emit.site = ins.pc | Phase.BEFORE
+                emit.call_host(self._guest.calls.give_up_loop, [])
             self._take(ins)
         if may_goto:
             emit.set("rounds", emit.alu("sub", 64, emit.get("rounds"), "1"))

@@ -6,6 +6,7 @@ from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.data import KCONFIG
+from emu.errors import Fault
 from emu.jit import Array, Record, compiled, u32
 
 _DRAWN_AT_ONCE = 1024
@@ -67,3 +68,14 @@ def loop(calls: HostCalls, rounds: int, callback: int, data: int, flags: int) ->
         if calls.call_back(callback, index, data):
             return index + 1
     return rounds & 0xFFFFFFFF
+
+
+@helper("bpf_throw", needs_position=True)
+def throw(cookie: int) -> int:
+    """Reached through `callx` alone: a direct call is translated inline."""
+    raise Fault("bpf_throw cannot be called through a pointer", kind="call")
+
+
+@helper("__bpf_trap")
+def trap() -> int:
+    raise Fault("this code was reached, which the compiler took to be impossible", kind="helper")

@@ -5,6 +5,7 @@ from emu.ebpf.maps.references import ProgramArray
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.runtime import cells, errno
 from emu.ebpf.runtime.invocation import Invocation
+from emu.ebpf.runtime.output import Output
 from emu.ebpf.runtime.programs import Programs
 from emu.errors import Fault
 from emu.jit import Array, Record, array, compiled, u64
@@ -21,8 +22,9 @@ class HostCalls(Record):
     _cells: Array[u64]
     _tail_calls: Array[u64]  # the pc and the depth of each
 
-    def __init__(self, run: Invocation, programs: Programs, maps: MapTable) -> None:
+    def __init__(self, run: Invocation, programs: Programs, maps: MapTable, output: Output) -> None:
         self._run, self._programs, self._maps, self._cells = run, programs, maps, run.cells
+        self._note = output.note
         self._tail_calls = array(u64, 2 * cells.MAX_TAIL_CALLS)
 
     @property
@@ -74,8 +76,11 @@ class HostCalls(Record):
     def check_loop(self, rounds: int, flags: int) -> int:
         return -errno.EINVAL if flags else -errno.E2BIG if rounds & 0xFFFFFFFF > MAX_LOOPS else 0
 
+    def give_up_loop(self) -> None:
+        self._note(f"may_goto ended a loop after {MAX_LOOPS:,} rounds; Linux goes by time instead")
+
     def overflow(self) -> None:
-        raise Fault(f"the call stack is deeper than {cells.MAX_CALL_FRAMES} frames", kind="stack")
+        raise Fault(f"the call stack is deeper than {self._run.max_frames} frames", kind="stack")
 
     @compiled
     def load_from_packet(self, offset: int, size: int) -> int:

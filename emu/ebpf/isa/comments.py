@@ -136,10 +136,11 @@ def _packet_load(op: Decoded) -> str:
     return f"load {_bytes(op)} of the packet at {place}, big-endian; exit if out of range"
 
 
-def _unmodelled(op: Decoded) -> str:
-    if op.mnemonic == "ld_pseudo":
-        return _PSEUDO_LOADS[op.src - 1]
-    return "convert a pointer to or from an arena's address space"
+def _argument(op: Decoded) -> str:
+    number = 5 + abs(op.offset) // 8
+    if op.writes:
+        return f"set r{op.dst} to argument {number}"
+    return f"pass {_operand(op)} as argument {number}"
 
 
 _BY_KIND: dict[Kind, Callable[[Decoded], str]] = {
@@ -149,10 +150,13 @@ _BY_KIND: dict[Kind, Callable[[Decoded], str]] = {
     Kind.STORE: lambda op: f"store {_bytes(op)} to {_place(op.dst, op.offset)}",
     Kind.ATOMIC: _atomic,
     Kind.PACKET_LOAD: _packet_load,
+    Kind.ARGUMENT: _argument,
+    Kind.ARENA_CAST: lambda op: "convert a pointer to or from an arena's address space",
     Kind.JUMP: _jump,
+    Kind.INDIRECT_JUMP: lambda op: f"jump to the case in r{op.dst}, which a jump table gave",
     Kind.BRANCH: _branch,
     Kind.MAY_GOTO: lambda op: "jump once the kernel's allowance for loops is spent",
     Kind.INDIRECT_CALL: lambda op: f"call what {op.reads[0]} points to",
     Kind.EXIT: lambda op: "return r0",
-    Kind.UNMODELLED: _unmodelled,
+    Kind.UNMODELLED: lambda op: _PSEUDO_LOADS[op.src - 1],
 }

@@ -14,6 +14,7 @@ from emu.ebpf.isa.table import (
     FRAME_POINTER,
     PLACEHOLDER_FIELDS,
     SLOT,
+    STACK_ARGUMENTS,
     WIDE_LOAD,
     Form,
     Kind,
@@ -155,10 +156,14 @@ def decode(raw: bytes) -> Decoded | Invalid:
 
 
 def _operand_problem(form: Form, fields: tuple[int, int, int, int]) -> str:
-    dst, src, _, imm = fields
+    dst, src, offset, imm = fields
+    if form.kind is Kind.ARGUMENT:
+        dst, src, distance = (dst, 0, offset) if form.writes else (0, src, -offset)
+        if distance not in range(8, 8 * STACK_ARGUMENTS + 1, 8):
+            return f"no argument lies at r11{offset:+}"
     if form.opcode == WIDE_LOAD and src > _LAST_PSEUDO_KIND:
         return f"a wide load cannot have src {src}"
-    if form.mnemonic == "addr_space_cast" and imm not in (1, 1 << 16):
+    if form.kind is Kind.ARENA_CAST and imm not in (1, 1 << 16):
         return f"opcode {form.opcode:#04x} cannot have offset 1"
     number = imm if "i" in form.reads else max(dst, src)
     return "" if 0 <= number <= FRAME_POINTER else f"there is no register r{number}"

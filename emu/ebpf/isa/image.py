@@ -1,16 +1,17 @@
 """An object's or a raw stream's code as an Image."""
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from emu.ebpf.isa import helper_numbers
 from emu.ebpf.isa.decoder import REGISTERS, Decoded, decode, instruction_size, to_little_endian
 from emu.ebpf.isa.listing import BpfInstruction
 from emu.ebpf.isa.sources import ObjectSources
-from emu.ebpf.isa.table import FRAME_BYTES, SLOT, WIDE_LOAD, Kind
-from emu.instrument.image import Architecture, Image, Routine, Section, Syscall
+from emu.ebpf.isa.table import MAX_FRAME_BYTES, SLOT, WIDE_LOAD, Kind
+from emu.instrument.image import Architecture, Image, Instruction, Routine, Section, Syscall
 from emu.instrument.instruction import Flow
-from emu.loaders.bpf.specs import BpfObject, CodeSection, Function, Referent
+from emu.loaders.bpf.specs import JUMP_TABLES, BpfObject, CodeSection, Function, Referent
 
 RAW_ENTRY_POINT = "main"
 
@@ -32,7 +33,7 @@ ARCHITECTURE = Architecture(
     stack_pointer="r10",
     function_args=5,
     calls_save_registers=True,
-    frame_size=FRAME_BYTES,
+    frame_size=MAX_FRAME_BYTES,
     routines_nest=True,
     slot_size=SLOT,
     syscalls=_helper,
@@ -59,6 +60,17 @@ def describe_stream(code: bytes) -> BpfObject:
     return BpfObject(True, [CodeSection(".text", 0, code)], functions, {})
 
 
+def jump_targets(ins: Instruction) -> Sequence[int]:
+    """Where it may go, if it is a jump."""
+    if not ins.is_branch:
+        return ()
+    return ins.routine.cases if ins.target is None else (ins.target,)
+
+
+def section_start(source: BpfObject, pc: int) -> int:
+    return max(section.pc for section in source.code if section.pc <= pc)
+
+
 def build_image(name: str, source: BpfObject, file: bytes = b"") -> Image:
     """`file` is the ELF file that `source` describes, if there is one."""
     return _Builder(name, source, file).image
@@ -71,6 +83,8 @@ class _Builder:
         self._base = source.code[0].pc if source.code else 0
         self._names = {function.pc: function.name for function in source.functions}
         self._externs = {extern.name: extern for extern in source.externs}
+        self._tables = tables = next((s for s in source.data if s.name == JUMP_TABLES), None)
+        self._table_sizes = {v.offset: v.size for v in tables.variables} if tables else {}
         sections = [Section(s.name, s.pc, len(s.data)) for s in source.code]
         self.image = Image(name, ARCHITECTURE, sections)
         sources = ObjectSources(self.image, source.lines, file)
@@ -95,7 +109,19 @@ class _Builder:
                 self._aim(ins, operation)
             instructions.append(ins)
             at += len(raw)
+        if self._tables:
+            routine.cases = sorted({*self._cases(instructions)} & {i.pc for i in instructions})
         return instructions
+
+    def _cases(self, instructions: Sequence[BpfInstruction]) -> Iterator[int]:
+        """A jump table holds offsets into the section of the code that names it."""
+        assert self._tables
+        entry = struct.Struct("<Q" if self._source.little_endian else ">Q")
+        for ins in instructions:
+            if ins.reference and ins.reference.name == JUMP_TABLES:
+                start, base = ins.reference.offset, section_start(self._source, ins.pc)
+                table = self._tables.data[start:][: self._table_sizes.get(start, 0) // 8 * 8]
+                yield from (base + offset for (offset,) in entry.iter_unpack(table))
 
     def _aim(self, ins: BpfInstruction, operation: Decoded) -> None:
         """Give a jump or call its target and callee."""

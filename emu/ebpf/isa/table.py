@@ -1,4 +1,4 @@
-"""The instruction table of RFC 9669. It drives decoding, text, assembly and register effects.
+"""The instructions of RFC 9669 and of Linux since, for decoding, text, assembly and effects.
 
 An instruction is an opcode byte and four fields: `dst`, `src`, `offset` and `imm`. A form's syntax
 names the fields that are operands; any other must hold the value in `fixed`, or else zero.
@@ -18,8 +18,10 @@ from typing import NamedTuple
 from emu.instrument.instruction import Flow
 
 SLOT = 8
-FRAME_BYTES = 512
+FRAME_BYTES, MAX_FRAME_BYTES = 512, 1 << 15  # the least that a function gets, and the most
 FRAME_POINTER = 10
+# Arguments past the fifth are passed through this register, which has no value of its own.
+ARGUMENT_POINTER, STACK_ARGUMENTS = 11, 7
 WIDE_LOAD = 0x18
 
 PLACEHOLDER_FIELDS = {
@@ -39,7 +41,10 @@ class Kind(Enum):
     STORE = auto()
     ATOMIC = auto()
     PACKET_LOAD = auto()
+    ARGUMENT = auto()
+    ARENA_CAST = auto()
     JUMP = auto()
+    INDIRECT_JUMP = auto()
     BRANCH = auto()
     MAY_GOTO = auto()
     HELPER = auto()
@@ -71,6 +76,7 @@ class Form(NamedTuple):
 
 FLOWS = {
     Kind.JUMP: Flow.JUMP,
+    Kind.INDIRECT_JUMP: Flow.JUMP,
     Kind.BRANCH: Flow.BRANCH,
     Kind.MAY_GOTO: Flow.BRANCH,
     Kind.HELPER: Flow.HELPER,
@@ -158,6 +164,15 @@ def _memory(size: int, bits: int, suffix: str) -> Iterator[Form]:
     yield Form("ldx" + suffix, 0x61 | size, Kind.LOAD, load, "", bits, "s", "d")
     yield Form("st" + suffix, 0x62 | size, Kind.STORE, place + " = {imm}", "", bits, "d")
     yield Form("stx" + suffix, 0x63 | size, Kind.STORE, f"{place} = {r}{{s}}", "", bits, "ds")
+    # One program runs at a time, so ordering asks for nothing more.
+    load = f"{r}{{d}} = load_acquire((u{bits} *){source})"
+    store = f"store_release((u{bits} *)(r{{d}} {{off}}), {r}{{s}})"
+    for name, kind, syntax, reads, writes, imm in (
+        ("load_acquire", Kind.LOAD, load, "s", "d", 0x100),
+        ("store_release", Kind.STORE, store, "ds", "", 0x110),
+    ):
+        fixed = {"imm": imm}
+        yield Form(f"{name}{bits}", 0xC3 | size, kind, syntax, "", bits, reads, writes, "", fixed)
     if bits < 64:
         load = f"r{{d}} = *(s{bits} *){source}"
         yield Form("ldxs" + suffix, 0x81 | size, Kind.LOAD, load, f"sext{bits}", bits, "s", "d")
@@ -192,11 +207,18 @@ def _atomics(opcode: int, bits: int, r: str, suffix: str) -> Iterator[Form]:
     yield form("cmpxchg", "cmpxchg", 0xF1, compare, "ds0", "0")
 
 
+CONSTANT = Form("lddw", WIDE_LOAD, Kind.CONSTANT, "r{d} = {wide} ll", writes="d")
 _HELPER = Form("call", 0x85, Kind.HELPER, "call {imm}", writes="0", clobbers=_SCRATCH)
 _CALLX = Form("callx", 0x8D, Kind.INDIRECT_CALL, "callx r{d}", reads="d12345", writes="0")
 _PSEUDO = "ld_pseudo\tr{d}, {kind}, {low}"
+_ARGUMENT = "*(u64 *)(r11 {off})"
+_TAKE = Form("ldxarg", 0x79, Kind.ARGUMENT, "r{d} = " + _ARGUMENT, fixed={"src": ARGUMENT_POINTER})
+_PASS = Form("starg", 0x7A, Kind.ARGUMENT, _ARGUMENT + " = {imm}", fixed={"dst": ARGUMENT_POINTER})
 
 FORMS = (
+    _TAKE._replace(writes="d"),
+    _PASS,
+    _PASS._replace(mnemonic="stxarg", opcode=0x7B, syntax=_ARGUMENT + " = r{s}", reads="s"),
     *_arithmetic(0x07, 64, "r", ""),
     *_arithmetic(0x04, 32, "w", "32"),
     *_byte_orders(),
@@ -205,12 +227,12 @@ FORMS = (
     *(form for size in _SIZES for form in _memory(*size)),
     *_atomics(0xDB, 64, "r", ""),
     *_atomics(0xC3, 32, "w", "32"),
-    Form("lddw", WIDE_LOAD, Kind.CONSTANT, "r{d} = {wide} ll", writes="d"),
+    CONSTANT,
     Form("ld_pseudo", WIDE_LOAD, Kind.UNMODELLED, _PSEUDO, writes="d", exact=_PSEUDO + ", {high}"),
     Form(
         "addr_space_cast",
         0xBF,
-        Kind.UNMODELLED,
+        Kind.ARENA_CAST,
         "r{d} = addr_space_cast(r{s}, {to}, {from})",
         reads="s",
         writes="d",
@@ -218,6 +240,7 @@ FORMS = (
     ),
     Form("ja", 0x05, Kind.JUMP, "goto {jump}"),
     Form("gotol", 0x06, Kind.JUMP, "gotol {far}"),
+    Form("gotox", 0x0D, Kind.INDIRECT_JUMP, "gotox r{d}", reads="d"),
     Form("may_goto", 0xE5, Kind.MAY_GOTO, "may_goto {jump}"),
     _HELPER,
     _HELPER._replace(op="kfunc", fixed={"src": 2}, exact="call kfunc {imm}, {n}"),

@@ -1,36 +1,41 @@
-"""What must hold before code may run: real instructions, and jumps that land on them."""
+"""What must hold for an instruction to run: that it is one, and that it leads to another."""
+
+from collections.abc import Iterator
 
 from emu.ebpf.isa.decoder import Decoded, Invalid
-from emu.ebpf.isa.table import FRAME_POINTER
+from emu.ebpf.isa.table import FRAME_POINTER, Kind
 from emu.errors import InputError
-from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.image import Image, Instruction
 from emu.instrument.instruction import Flow
 
 
-def validate(image: Image) -> None:
+def find_problems(image: Image) -> Iterator[tuple[int, str]]:
+    """Each pc that cannot run, and why."""
     starts = {routine.pc for routine in image.routines}
     for routine in image.routines:
         boundaries = {ins.pc for ins in routine.instructions}
+        if (last := routine.instructions[-1]).continues:
+            yield last.pc, "the function ends with neither an exit nor a jump"
         for ins in routine.instructions:
-            operation = ins.operation
+            operation, target = ins.operation, ins.target
             if isinstance(operation, Invalid):
-                raise _refusal(routine, ins, operation.problem)
+                yield ins.pc, operation.problem
+                continue
             assert isinstance(operation, Decoded)
             if FRAME_POINTER in (operation.dst, operation.src) and "r10" in operation.writes:
-                raise _refusal(routine, ins, "the frame pointer is read-only")
-            if ins.target is None:
+                yield ins.pc, "the frame pointer is read-only"
+            elif operation.form.kind is Kind.UNMODELLED and not getattr(ins, "reference", None):
+                yield ins.pc, f"{ins.mnemonic} needs a live kernel's descriptors, and has no model"
+            elif target is None:
                 continue
-            if operation.flow is Flow.CALL and ins.target not in starts:
-                raise _refusal(routine, ins, f"no function starts at {ins.target:#x}")
-            if operation.flow is not Flow.CALL and ins.target not in boundaries:
-                problem = f"the jump to {ins.target:#x} lands on no instruction of this function"
-                raise _refusal(routine, ins, problem)
-        if (last := routine.instructions[-1]).continues:
-            raise _refusal(routine, last, "the function ends with neither an exit nor a jump")
+            elif operation.flow is Flow.CALL and target not in starts:
+                yield ins.pc, f"no function starts at {target:#x}"
+            elif operation.flow is not Flow.CALL and target not in boundaries:
+                yield ins.pc, f"the jump to {target:#x} lands on no instruction of this function"
 
 
-def _refusal(routine: Routine, ins: Instruction, problem: str) -> InputError:
-    source = f", {ins.source}" if ins.source else ""
+def refusal(ins: Instruction, problem: str) -> InputError:
+    routine, source = ins.routine, f", {ins.source}" if ins.source else ""
     return InputError(
         f"{routine.image.name}: {routine.name}, instruction {ins.pc:#x} ({ins.text}{source}): "
         f"{problem}"

@@ -42,7 +42,7 @@ class Job(Record):
             self.position, self.repeats_left = end, self.repeat
         self.repeats_left -= 1
         state[cells.TAIL_CALLS] = state[cells.STOP] = state[cells.SKIP] = state[cells.COUNT] = 0
-        state[cells.DEPTH_LIMIT] = cells.MAX_CALL_FRAMES
+        state[cells.DEPTH_LIMIT] = self._run.max_frames
 
     @compiled(inline=True)
     def invoke(self, pc: int) -> int:

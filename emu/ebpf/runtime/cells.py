@@ -2,11 +2,12 @@
 
 from enum import IntEnum
 
+from emu.ebpf.isa.table import STACK_ARGUMENTS
 from emu.jit import array, u64
 
-MAX_CALL_FRAMES = 8
+MAX_CALL_FRAMES = 32
 MAX_TAIL_CALLS = 33
-# A program that a tail call starts gets eight frames of its own.
+# A program that a tail call starts gets as many frames of its own.
 STACK_FRAMES = MAX_CALL_FRAMES * (MAX_TAIL_CALLS + 1)
 MUTABLE_REGISTERS = 10
 
@@ -38,9 +39,12 @@ MUTABLE_REGISTERS = 10
 CALLERS = REGISTERS + MUTABLE_REGISTERS
 # By depth: r0-r9 as the frame was abandoned, for the probes on its routine's exit.
 ABANDONED = CALLERS + STACK_FRAMES + 1
-_TOTAL = ABANDONED + STACK_FRAMES * MUTABLE_REGISTERS
+# By the callee's depth: its arguments past the fifth.
+ARGUMENTS = ABANDONED + STACK_FRAMES * MUTABLE_REGISTERS
+_TOTAL = ARGUMENTS + (STACK_FRAMES + 1) * STACK_ARGUMENTS
 
 NO_RETURN = 1
+THROWN = 2  # a frame that an exception has closed leaves this in its CALLERS cell
 
 
 class Phase(IntEnum):

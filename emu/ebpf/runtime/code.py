@@ -1,10 +1,13 @@
 """The description of some code, ready to be loaded into any number of kernels."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
+from emu.ebpf.isa.frames import frame_bytes
 from emu.ebpf.isa.image import build_image
-from emu.ebpf.isa.validate import validate
+from emu.ebpf.isa.table import SLOT, WIDE_LOAD
+from emu.ebpf.isa.validate import find_problems, refusal
 from emu.ebpf.runtime.program_types import TYPES, ProgramType, type_of_parameter, type_of_section
 from emu.errors import InputError
 from emu.loaders.bpf.specs import BpfObject, Reference, Referent
@@ -32,18 +35,47 @@ class Code:
         self.functions = {function.name: function for function in source.functions}
         # A library has no programs, but its functions are still worth testing.
         self.entry_points = [f.name for f in source.functions if f.is_program] or [*self.functions]
-        self._is_checked = False
+
+    @cached_property
+    def problems(self) -> dict[int, str]:
+        """By pc, why an instruction cannot run. Each is a fault only if it is reached."""
+        return dict(find_problems(self.image))
+
+    @cached_property
+    def frame_sizes(self) -> dict[int, int]:
+        return {routine.pc: frame_bytes(routine) for routine in self.image.routines}
+
+    @cached_property
+    def throws(self) -> bool:
+        return any(extern.name.startswith("bpf_throw") for extern in self.source.externs)
+
+    def exception_callback(self, name: str) -> int | None:
+        """The pc of the function that takes the cookie when this program throws."""
+        from emu.loaders.btf.types import Kind
+
+        btf, prefix = self.source.btf, "exception_callback:"
+        for tag in btf.of_kind(Kind.DECL_TAG) if btf else ():
+            if tag.target == self.functions[name].type_id and tag.name.startswith(prefix):
+                if (callback := self.functions.get(tag.name.removeprefix(prefix))) is None:
+                    raise InputError(f"{name} has the tag {tag.name!r}, which names no function")
+                return callback.pc
+        return None
 
     def check(self) -> None:
-        """That it can run."""
+        """That it is whole, and that not every run of it must fail."""
         if not self.source.little_endian:
             raise InputError(
                 f"{self.image.name}: a big-endian object can be disassembled but not run; "
                 "build it with -target bpfel"
             )
-        if not self._is_checked:
-            validate(self.image)
-            self._is_checked = True
+        for last in (routine.instructions[-1] for routine in self.image.routines[-1:]):
+            if self.is_raw and last.size < SLOT * (1 + (last.raw[0] == WIDE_LOAD)):
+                raise refusal(last, self.problems[last.pc])
+        if self.problems and len(self.entry_points) == 1:
+            only = self.image.routine_at(self.functions[self.entry_points[0]].pc)
+            for ins in only.blocks[0].instructions if only else ():
+                if ins.pc in self.problems:
+                    raise refusal(ins, self.problems[ins.pc])
 
     def type_of(self, name: str) -> ProgramType | None:
         """From the section's name, or else from the type of the first parameter."""

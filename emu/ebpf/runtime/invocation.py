@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from emu.ebpf.isa.table import FRAME_BYTES
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.ebpf.runtime.packet import Packet
@@ -116,6 +115,7 @@ class Invocation(Record):
 
     context: ProgramContext
     tier: Tier
+    max_frames: u64 = cells.MAX_CALL_FRAMES
     packet: Packet
     cells: Array[u64]
     size_mask: u64 = 0xFFFFFFFF
@@ -123,7 +123,6 @@ class Invocation(Record):
     def __init__(self, memory: Memory, budget: int) -> None:
         self.cells, self.budget = cells.new_cells(), budget
         self.packet = Packet(memory)  # first, so that 32-bit fields can point into it
-        self.stack = memory.allocate("stack frame {}".format, FRAME_BYTES, cells.STACK_FRAMES)
         self.undone = 0  # invocations that tools have counted, and a restore has taken back
 
     @property

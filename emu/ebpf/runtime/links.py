@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from emu.ebpf.isa.decoder import Decoded, decode
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import Kind
+from emu.ebpf.isa.table import CONSTANT, WIDE_LOAD
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.data import Data
 from emu.errors import InputError, unknown_name
@@ -23,12 +23,13 @@ class Links:
     """The image keeps the file's bytes; this says what runs in their place."""
 
     def __init__(self, code: Code, data: Data, code_address: int, target_btf: Btf | None) -> None:
-        self._source, self._image = code.source, code.image
+        self._source, self._image, self._problems = code.source, code.image, code.problems
         self._data, self._code_address = data, code_address
         self.is_bound = False
         self._patched: dict[int, Decoded] = {}
         self.maps: dict[str, int] = {}  # handles, by the names that the code has for them
-        self.unresolved: dict[int, str] = {}  # each faults only if it runs
+        # By pc, the reason and the kind of each fault that waits for its instruction to run.
+        self.faults = {pc: (problem, "instruction") for pc, problem in code.problems.items()}
         if code.source.core_relocations:
             self._relocate_types(target_btf)
 
@@ -48,17 +49,17 @@ class Links:
         """Run again when an extern gains a value."""
         for pc, reference in self._source.references.items() if self.is_bound else ():
             ins = self._image.instruction_at(pc)
-            if ins is None or (old := self.operation(ins)).form.kind is not Kind.CONSTANT:
+            # Some compilers mark the load as a map's, which a loader would overwrite.
+            if ins is None or ins.raw[0] != WIDE_LOAD or pc in self._problems:
                 continue
             address = self._address(reference)
             if address is None:
                 name = reference.name
-                self.unresolved[pc] = (
-                    f"the extern {name} has no value; give it one: --set {name}=..."
-                )
+                reason = f"the extern {name} has no value; give it one: --set {name}=..."
+                self.faults[pc] = reason, "relocation"
             else:
-                self.unresolved.pop(pc, None)
-                self._patched[pc] = Decoded(old.form, old.dst, 0, 0, address & WORD)
+                self.faults.pop(pc, None)
+                self._patched[pc] = Decoded(CONSTANT, self.operation(ins).dst, 0, 0, address & WORD)
 
     def _address(self, reference: Reference) -> int | None:
         match reference.referent:
@@ -89,10 +90,12 @@ class Links:
         for pc, patch in patches.items():
             if (ins := self._image.instruction_at(pc)) is None:
                 raise InputError(f"a CO-RE relocation at {pc:#x} is on no instruction")
+            if pc in self._problems:
+                continue
             try:
                 patched = decode(core.apply_patch(ins.raw, patch))
             except core.Unresolved as reason:
-                self.unresolved[pc] = str(reason)
+                self.faults[pc] = str(reason), "relocation"
                 continue
             if not isinstance(patched, Decoded) or patched.flow is not Flow.NEXT:
                 raise InputError(f"a CO-RE relocation at {pc:#x} makes no valid instruction")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import FRAME_BYTES
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import PHASE_MASK, Phase
 from emu.ebpf.runtime.invocation import Invocation
@@ -42,7 +41,8 @@ class LiveContext(Context):
 
     def get_register(self, name: str) -> int:
         if name == "r10":
-            return self._run.stack.address(self._cells[cells.DEPTH]) + FRAME_BYTES
+            stack = self._programs.stack_of(self._programs.instruction_at(self.pc).routine)
+            return stack.address(self._cells[cells.DEPTH]) + stack.stride
         return self._cells[cells.REGISTERS + int(name[1])]
 
     def set_register(self, name: str, value: int) -> None:

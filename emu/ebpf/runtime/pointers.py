@@ -9,7 +9,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from emu.ebpf.isa.decoder import Decoded
-from emu.ebpf.isa.table import FRAME_BYTES, FRAME_POINTER, Kind
+from emu.ebpf.isa.image import jump_targets
+from emu.ebpf.isa.table import FRAME_POINTER, MAX_FRAME_BYTES, Kind
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.links import Links
 from emu.instrument.image import Block, Instruction
@@ -19,7 +20,7 @@ from emu.loaders.bpf.specs import Referent
 # What a value may be. One that is none of these is a number.
 _KERNEL, _TYPED_CONTEXT, _OWN = 1, 2, 4
 
-_SLOTS = range(-FRAME_BYTES, 0, 8)
+_SLOTS = range(-MAX_FRAME_BYTES, 0, 8)
 _SOURCES = (
     *("bpf_get_current_task_btf", "bpf_task_pt_regs", "bpf_sock_from_file", "bpf_skc_to_"),
     *("bpf_per_cpu_ptr", "bpf_this_cpu_ptr", "bpf_kptr_xchg", "bpf_rdonly_cast"),
@@ -119,6 +120,8 @@ class Provenance:
         self._block, self._function = block.pc, block.routine.pc
         state = dict(self._states[block.pc])
         for ins in block.instructions:
+            if ins.pc in self._code.problems:
+                return
             op = self._links.operation(ins)
             match op.form.kind:
                 case Kind.ALU:
@@ -129,6 +132,8 @@ class Provenance:
                     state[op.dst] = self._load(ins, op, state)
                 case Kind.STORE:
                     self._store(op, state)
+                case Kind.ARGUMENT:
+                    self._argument(op, state)
                 case Kind.HELPER | Kind.LOCAL_CALL | Kind.INDIRECT_CALL:
                     state[0] = self._call(ins, [state.pop(number, 0) for number in range(1, 6)])
                 case Kind.EXIT:
@@ -136,8 +141,8 @@ class Provenance:
                 case _:
                     state.update((int(name[1:]), 0) for name in op.writes)
         last = block.instructions[-1]
-        if last.flow in (Flow.JUMP, Flow.BRANCH) and last.target is not None:
-            self._flow(last.target, state)
+        for target in jump_targets(last):
+            self._flow(target, state)
         if last.flow not in (Flow.JUMP, Flow.RETURN):
             self._flow(last.pc + last.size, state)
 
@@ -173,6 +178,13 @@ class Provenance:
         if is_own := base.function == self._function:
             state[slot] = value
         self._widen_shared((base.function, slot, is_own), value)
+
+    def _argument(self, op: Decoded, state: _State) -> None:
+        """Those past the fifth are few, so all calls share one value for each."""
+        if op.writes:
+            state[op.dst] = self._read_shared(("argument", op.offset))
+        elif op.form.uses_src:
+            self._widen_shared(("argument", -op.offset), state.get(op.src, 0))
 
     def _call(self, ins: Instruction, arguments: list[_Value]) -> _Value:
         if ins.target is not None:

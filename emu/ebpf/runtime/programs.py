@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from emu.ebpf.isa.decoder import Decoded
-from emu.ebpf.isa.table import SLOT
+from emu.ebpf.isa.table import FRAME_BYTES, SLOT
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.data import Data
 from emu.ebpf.runtime.links import Links
-from emu.ebpf.runtime.memory import MAX_OBJECT_BYTES, Memory
+from emu.ebpf.runtime.memory import MAX_OBJECT_BYTES, Memory, Space
 from emu.ebpf.runtime.pointers import Provenance
 from emu.ebpf.runtime.program_types import TYPES, ProgramType
 from emu.errors import InputError, UsageError
@@ -59,6 +59,9 @@ class Programs(Record):
 
     def __init__(self, memory: Memory, target_btf: Btf | None) -> None:
         self._memory, self._target_btf = memory, target_btf
+        self._stacks: dict[int, Space] = {}  # by the size of their frames, which lie by depth
+        self._frame_sizes: dict[int, int] = {}  # by the routine's pc
+        self._add_stack(FRAME_BYTES)
         self.code_address = memory.allocate("the program's code", 0).first
         self.loaded: list[LoadedProgram] = []
         self.routines: dict[int, Routine] = {}
@@ -82,6 +85,9 @@ class Programs(Record):
         code = code.moved(start) if start else code
         data = Data(self._memory, code.source, has_kfunc)
         links = Links(code, data, self.code_address, self._target_btf)
+        self._frame_sizes |= code.frame_sizes
+        for size in sorted({*self._frame_sizes.values()} - self._stacks.keys()):
+            self._add_stack(size)
         self.loaded.append(program := LoadedProgram(code, data, links, type))
         self._starts.append(start + code.size)
         self.routines.update((routine.pc, routine) for routine in code.image.routines)
@@ -89,6 +95,14 @@ class Programs(Record):
         for routine in code.image.routines:
             self._starts_routine[routine.pc // SLOT] = 1
         return program
+
+    def stack_of(self, routine: Routine) -> Space:
+        return self._stacks[self._frame_sizes.get(routine.pc, FRAME_BYTES)]
+
+    def _add_stack(self, size: int) -> None:
+        self._stacks[size] = self._memory.allocate(
+            "stack frame {}".format, size, cells.STACK_FRAMES
+        )
 
     @compiled
     def is_routine(self, pc: int) -> bool:

@@ -11,11 +11,10 @@ from emu.ebpf.engine.llvm.operations import Operations
 from emu.ebpf.engine.plan import Bump
 from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import FRAME_BYTES
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import PHASE_MASK, Phase
 from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import INDEX_SHIFT, Memory
+from emu.ebpf.runtime.memory import INDEX_SHIFT, Memory, Space
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
 from emu.jit import array, compiled, u64
@@ -66,7 +65,7 @@ class LlvmEmitter(Emitter):
         self._resume_at, self._handed, self._names = label, array(u64, 64), list[str]()
         return self._handed, self._names
 
-    def begin(self, routine: Routine, *, keeps_registers: bool) -> None:
+    def begin(self, routine: Routine, stack: Space, *, keeps_registers: bool) -> None:
         self._routine, self._keeps_registers = routine, keeps_registers
         self._code = code = Operations()
         self._variables: dict[str, Value] = {}
@@ -74,12 +73,10 @@ class LlvmEmitter(Emitter):
         self._exits: set[str] = set()
         for name in _PARAMETERS:
             self.set(name, f"%in.{name}")
-        stack = self._run.stack
+        self._frame_bytes = size = stack.stride
         frame = code.value(f"shl i64 %in.depth, {INDEX_SHIFT}")
-        self.set("r10", code.value(f"or i64 {frame}, {stack.first + FRAME_BYTES}"))
-        self._frame = code.offset(
-            self.module.buffer(stack.storage), "%in.depth", f"[{FRAME_BYTES} x i8]"
-        )
+        self.set("r10", code.value(f"or i64 {frame}, {stack.first + size}"))
+        self._frame = code.offset(self.module.buffer(stack.storage), "%in.depth", f"[{size} x i8]")
         self._schedule_poll()
         if self._resume_at is not None:
             code.jump("resume")
@@ -259,8 +256,8 @@ class LlvmEmitter(Emitter):
     def _place(self, register: str, offset: int, size: int, write: bool) -> Value:
         """The host pointer for an access, checking only what earlier ones have not proven."""
         code, end = self._code, offset + size
-        if register == "r10" and offset >= -FRAME_BYTES and end <= 0:
-            return code.offset(self._frame, FRAME_BYTES + offset)
+        if register == "r10" and offset >= -self._frame_bytes and end <= 0:
+            return code.offset(self._frame, self._frame_bytes + offset)
         address = code.value(f"add i64 {self.get(register)}, {offset}")
         conditions = []
         known = self._checked.get(register)

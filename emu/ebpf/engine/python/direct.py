@@ -16,7 +16,7 @@ from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.isa.integers import WORD
 from emu.ebpf.runtime.cells import Trap
 from emu.ebpf.runtime.invocation import Invocation
-from emu.ebpf.runtime.memory import OFFSET_MASK, SPACE_SHIFT, Memory
+from emu.ebpf.runtime.memory import OFFSET_MASK, SPACE_SHIFT, Memory, Space
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
 
@@ -43,8 +43,8 @@ class DirectEmitter(Emitter, AbstractContextManager[None]):
         self._idle = self._has_jumped = False
         self._was_idle: list[bool] = []
 
-    def begin(self, routine: Routine, *, keeps_registers: bool) -> None:
-        pass
+    def begin(self, routine: Routine, stack: Space, *, keeps_registers: bool) -> None:
+        self.variables["r10"] = stack.address(self.variables["depth"]) + stack.stride
 
     def end(self) -> None:
         pass

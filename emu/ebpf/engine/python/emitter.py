@@ -1,5 +1,6 @@
 """The python tier's back end: a routine becomes a Python function with registers as locals."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,31 +11,49 @@ from emu.ebpf.engine.python.layout import Line, lay_out
 from emu.ebpf.engine.python.operations import low, spell_alu, spell_test
 from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import FRAME_BYTES
 from emu.ebpf.runtime.cells import PHASE_MASK, Phase
-from emu.ebpf.runtime.memory import OFFSET_MASK, SPACE_SHIFT
+from emu.ebpf.runtime.memory import OFFSET_MASK, SPACE_SHIFT, Space
 from emu.instrument.image import Routine
 from emu.instrument.storage import Buffer
 
+_PYTHON_FRAMES = 16  # for each of the guest's, at most
 _PASSED = ",".join(REGISTERS[:10])
 _RETURNED = ",".join((*REGISTERS[:6], "n"))
+
+
+class _Frames(dict[int, tuple[Any, ...]]):
+    """By depth: r10, and the frame as arrays of each width."""
+
+    def __init__(self, stack: Space) -> None:
+        self._stack = stack
+
+    def __missing__(self, depth: int) -> tuple[Any, ...]:
+        # Tail calls from deep calls can open more frames than Python allows itself by default.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES * depth))
+        size = self._stack.stride
+        frame = self._stack.storage[depth * size : (depth + 1) * size]
+        top = self._stack.address(depth) + size
+        self[depth] = (top, frame, frame.cast("H"), frame.cast("I"), frame.cast("Q"))
+        return self[depth]
 
 
 class PythonEmitter(Emitter):
     """Writes to `source` and `sites`, and puts what the code refers to in `namespace`.
 
-    That must also hold RUNTIME; the cells as `C`; the memory's views as `V`; `frames`, `resolve`
-    and `unwind`; `patience` and `hand_over`; and `f<pc>` for each routine.
+    That must also hold RUNTIME; the cells as `C`; the memory's views as `V`; `resolve`,
+    `unwind`, `patience` and `hand_over`; and `f<pc>` for each routine.
     """
 
     def __init__(self, namespace: dict[str, Any], budget: int, *, hands_over: bool) -> None:
         self._namespace, self._budget, self._hands_over = namespace, budget, hands_over
         self._names: dict[int, str] = {}
+        self._frames: dict[int, _Frames] = {}
         self.source = ""
         self.sites: list[int] = []  # by line, from 0
 
-    def begin(self, routine: Routine, *, keeps_registers: bool) -> None:
-        self._routine = routine
+    def begin(self, routine: Routine, stack: Space, *, keeps_registers: bool) -> None:
+        self._routine, self._frame_bytes = routine, stack.stride
+        self._frames.setdefault(stack.stride, _Frames(stack))
         self._stretches: dict[int, list[Line]] = {}
         self._indent = self._temporaries = 0
         self.label(-1)
@@ -44,7 +63,7 @@ class PythonEmitter(Emitter):
         head = [
             f"def f{self._routine.pc}({_PASSED},depth,n):",
             " try:",
-            "  r10,S8,S16,S32,S64=frames[depth]",
+            f"  r10,S8,S16,S32,S64={self._name(self._frames[self._frame_bytes])}[depth]",
         ]
         body, sites = lay_out(self._stretches, -1, indent=2)
         # A failed access raises by itself, and the line that raised tells the site.
@@ -111,14 +130,14 @@ class PythonEmitter(Emitter):
         self.set(self.cell(index, plus), value)
 
     def load(self, register: str, offset: int, bits: int, *, for_update: bool = False) -> Value:
-        if slot := _stack_slot(register, offset, bits):
+        if slot := _stack_slot(register, offset, bits, self._frame_bytes):
             return slot
         view, position = _locate(register, offset)
         return f"{view}[{position}]" if bits == 8 else f"load{bits}({view},{position})[0]"
 
     def store(self, register: str, offset: int, bits: int, value: Value) -> None:
         view, position = _locate(register, offset)
-        if slot := _stack_slot(register, offset, bits):
+        if slot := _stack_slot(register, offset, bits, self._frame_bytes):
             self.set(slot, low(value, bits))
         elif bits == 8:
             self.set(f"{view}[{position}]", low(value, bits))
@@ -158,11 +177,11 @@ class PythonEmitter(Emitter):
         self._lines.append((self._indent, text, self.site))
 
 
-def _stack_slot(register: str, offset: int, bits: int) -> str | None:
+def _stack_slot(register: str, offset: int, bits: int, frame_bytes: int) -> str | None:
     """An aligned slot of the routine's own frame needs no check."""
     size = bits // 8
-    if register == "r10" and -FRAME_BYTES <= offset <= -size and not offset % size:
-        return f"S{bits}[{(FRAME_BYTES + offset) // size}]"
+    if register == "r10" and -frame_bytes <= offset <= -size and not offset % size:
+        return f"S{bits}[{(frame_bytes + offset) // size}]"
     return None
 
 

@@ -15,10 +15,8 @@ from emu.ebpf.engine.python.operations import RUNTIME
 from emu.ebpf.engine.translator import Translator
 from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import FRAME_BYTES
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import PHASE_MASK, Phase
-from emu.ebpf.runtime.memory import Space
 from emu.instrument.image import Routine
 
 Function = Callable[..., tuple[int, ...]]
@@ -27,19 +25,6 @@ Function = Callable[..., tuple[int, ...]]
 LONG_ROUTINE, _COLD_CALLS = 100, 3
 _SLOWNESS_OF_ACTING = 0.97  # the share of its time that compiled Python would not take
 _FIRST_OFFER = 1 << 15  # instructions into an invocation
-
-
-class _Frames(dict[int, tuple[Any, ...]]):
-    """By depth: r10, and the frame as arrays of each width."""
-
-    def __init__(self, stack: Space) -> None:
-        self._stack = stack
-
-    def __missing__(self, depth: int) -> tuple[Any, ...]:
-        frame = self._stack.storage[depth * FRAME_BYTES : (depth + 1) * FRAME_BYTES]
-        top = self._stack.address(depth) + FRAME_BYTES
-        self[depth] = (top, frame, frame.cast("H"), frame.cast("I"), frame.cast("Q"))
-        return self[depth]
 
 
 class PythonTier(Executor):
@@ -53,7 +38,6 @@ class PythonTier(Executor):
             **RUNTIME,
             "C": guest.run.cells,
             "V": guest.memory.views,
-            "frames": _Frames(guest.run.stack),
             "resolve": self._resolve,
             "unwind": self._unwind,
             "patience": self._patience,
@@ -104,7 +88,6 @@ class PythonTier(Executor):
     def _act_out(self, routine: Routine, *state: int) -> tuple[int, ...]:
         start, before = perf_counter(), self.setting_up
         variables = dict(zip((*REGISTERS[:10], "depth", "n"), state, strict=True))
-        variables["r10"] = self._namespace["frames"][variables["depth"]][0]
         emitter = DirectEmitter(self._guest.memory, self._guest.run, variables, self._resolve)
         translator = Translator(self._guest, self.plan, emitter)
         by_pc = {segment[0].pc: segment for segment in segments(routine)}

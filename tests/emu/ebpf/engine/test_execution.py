@@ -53,13 +53,13 @@ def test_each_frame_has_its_own_stack(engine):
     assert run_raw(caller + callee, engine).value == 1 + (3 << 8) + 40
 
 
-def test_eight_frames_fit_and_nine_do_not(engine):
+def test_32_frames_fit_and_33_do_not(engine):
     def chain(frames):
         return (b.call(1) + b.EXIT) * (frames - 1) + b.mov(0, 5) + b.EXIT
 
-    assert run_raw(chain(8), engine).value == 5
-    fault = fault_of(run_raw, chain(9), engine)
-    assert (fault.kind, len(fault.call_stack)) == ("stack", 8)
+    assert run_raw(chain(32), engine).value == 5
+    fault = fault_of(run_raw, chain(33), engine)
+    assert (fault.kind, len(fault.call_stack)) == ("stack", 32)
 
 
 def test_tail_calls_stop_at_33(engine):
@@ -138,7 +138,8 @@ def test_a_fault_names_the_line_and_the_way_there(engine):
 def test_just_below_an_object(engine):
     fault = fault_of(run_raw, b.load(4, 0, 1, -2) + b.EXIT, engine, b"abcd")
     assert "at offset -2 of the input memory" in fault.reason
-    fault = fault_of(run_raw, b.store(8, 10, -520, 1) + b.EXIT, engine)
+    below = b.copy(3, 10) + b.ins(b.ALU64 | b.SUB | b.X, 3, 2) + b.store(8, 3, 0, 1) + b.EXIT
+    fault = fault_of(run_raw, below, engine, bytes(520))
     assert "at offset -8 of stack frame 0" in fault.reason
 
 

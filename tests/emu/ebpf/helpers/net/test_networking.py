@@ -216,8 +216,9 @@ def test_any_arguments_give_a_number_or_a_fault(program, calls):
     with emu.Session(load(HOOKS), engine="python") as session:
         session.run(program)
         kernel = session.machine.kernel
+        stack = kernel.programs.stack_of(session.image.routines[0])
         for arguments in calls:
-            words = [kernel.invocation.stack.first + 64 if a == "stack" else a for a in arguments]
+            words = [stack.first + 64 if a == "stack" else a for a in arguments]
             for name in MODELS:
                 model = kernel.helpers.model(name)
                 for first in (kernel.invocation.context.address, words[0]):
