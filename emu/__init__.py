@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from emu import jit as jit
+    from emu.errors import CutShort as CutShort
     from emu.errors import Error as Error
     from emu.errors import Fault as Fault
     from emu.errors import InputError as InputError
@@ -63,7 +64,7 @@ if TYPE_CHECKING:
 else:
     # Each export loads on first use, which keeps start-up short.
     _EXPORTS = {
-        "errors": "Error Fault InputError ToolError UsageError unknown_name",
+        "errors": "CutShort Error Fault InputError ToolError UsageError unknown_name",
         "files": "check_output open_output",
         "guests": "load",
         "instrument.args": "Arg",

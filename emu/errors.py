@@ -30,6 +30,10 @@ class InputError(Error):
     """A file or value is malformed, unsupported, or past a limit."""
 
 
+class CutShort(InputError):
+    """An input ends part-way. What was whole has been run, and is worth a report."""
+
+
 class UsageError(Error):
     """A flag, name or call does not fit what it was applied to."""
 

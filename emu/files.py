@@ -3,17 +3,22 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from emu.errors import InputError, UsageError
+from emu.errors import CutShort, InputError, UsageError
 
 StrPath = str | os.PathLike[str]
+Value = TypeVar("Value")
 
 MAX_FILE_BYTES = 512 << 20
 
 _inputs: ContextVar[tuple[StrPath, ...]] = ContextVar("inputs", default=())
+_outputs: ContextVar[tuple[StrPath | None, ...]] = ContextVar("outputs", default=())
+_announced: ContextVar[list[StrPath] | None] = ContextVar("announced", default=None)
+_is_partial = ContextVar("is_partial", default=False)
+_partial_outputs: set[str] = set()
 
 
 def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -34,18 +39,48 @@ def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 @contextmanager
-def protecting(inputs: Iterable[StrPath]) -> Iterator[None]:
-    """Inside this block, `open_output` refuses these files."""
-    token = _inputs.set((*_inputs.get(), *inputs))
+def _setting(variable: ContextVar[Value], value: Value) -> Iterator[Value]:
+    token = variable.set(value)
     try:
-        yield
+        yield value
     finally:
-        _inputs.reset(token)
+        variable.reset(token)
+
+
+def protecting(inputs: Iterable[StrPath]) -> AbstractContextManager[object]:
+    """Inside this block, `open_output` refuses these files."""
+    return _setting(_inputs, (*_inputs.get(), *inputs))
+
+
+def reserving(output: StrPath | None) -> AbstractContextManager[object]:
+    """Inside this block, `check_distinct` counts this output too."""
+    return _setting(_outputs, (*_outputs.get(), output))
+
+
+def announced_outputs() -> AbstractContextManager[list[StrPath] | None]:
+    """The paths that are given to `check_output` inside this block."""
+    return _setting(_announced, [])
+
+
+def sparing(is_partial: bool) -> AbstractContextManager[object]:
+    """Inside this block, the results of a partial run are written only where they harm no file."""
+    return _setting(_is_partial, is_partial)
+
+
+def check_distinct(outputs: Iterable[StrPath | None]) -> None:
+    seen = set()
+    for path in filter(None, (*_outputs.get(), *outputs)):
+        real = os.path.realpath(path)
+        if real in seen and (os.path.isfile(path) or not os.path.exists(path)):
+            raise UsageError(f"{os.fspath(path)}: is named for two outputs")
+        seen.add(real)
 
 
 def check_output(path: StrPath) -> None:
     """Refuse, before any work is done, a path that could not or must not be written."""
     name = os.fspath(path)
+    if (announced := _announced.get()) is not None:
+        announced.append(path)
     if os.path.isdir(path):
         raise UsageError(f"{name}: is a folder, so it cannot be an output file")
     if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
@@ -60,7 +95,8 @@ def check_output(path: StrPath) -> None:
 def open_output(path: StrPath, mode: str = "w", *, private: bool = False) -> Iterator[IO[Any]]:
     """Open a file that takes `path`'s place only if the block ends without an exception.
 
-    A `private` file can be read by its owner alone.
+    After an input that is cut short, it is kept if `path` is new. A `private` file can be read by
+    its owner alone.
     """
     check_output(path)
     encoding = None if "b" in mode else "utf-8"
@@ -81,7 +117,16 @@ def open_output(path: StrPath, mode: str = "w", *, private: bool = False) -> Ite
             if not private and os.path.exists(target):
                 os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
             yield file
-        os.replace(draft, target)
+        (_keep_partial if _is_partial.get() else os.replace)(draft, target)
+    except CutShort:
+        _keep_partial(draft, target)
+        raise
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)
+
+
+def _keep_partial(draft: str, target: str) -> None:
+    if target in _partial_outputs or not os.path.exists(target):
+        _partial_outputs.add(target)  # the next program's tools add to it
+        os.replace(draft, target)

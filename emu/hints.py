@@ -33,6 +33,14 @@ def takes_several(hint: Any) -> bool:
     return any((get_origin(one) or one) in _COLLECTIONS for one in alternatives(hint))
 
 
+def takes_text(hint: Any) -> bool:
+    kinds = (get_origin(one) or one for one in alternatives(hint))
+    texts = (str, bytes, os.PathLike, re.Pattern)
+    return any(
+        kind is Any or (isinstance(kind, type) and issubclass(kind, texts)) for kind in kinds
+    )
+
+
 def describe(hint: Any) -> str:
     if len(members := alternatives(hint)) > 1:
         return " or ".join(map(describe, members))

@@ -7,18 +7,18 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from itertools import count
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from emu.ebpf.surface import BpfSurface
-from emu.errors import FAULTED, INTERRUPTED, Fault, UsageError, unknown_name
-from emu.files import StrPath, check_output, protecting
+from emu.errors import BAD_INPUT, FAULTED, INTERRUPTED, CutShort, Fault, UsageError, unknown_name
+from emu.files import StrPath, announced_outputs, check_distinct, check_output, protecting, sparing
 from emu.guests import load
 from emu.instrument.events import EventCallback, EventSink
 from emu.instrument.guest import ENGINES, Host, Program
 from emu.instrument.instrumentation import Instrumentation, Wiring
 from emu.instrument.journal import Journal
 from emu.instrument.runs import Run, Runs
-from emu.toolbox import ToolSpec, make_tools
+from emu.toolbox import ToolSpec, blame_exit, make_tools
 
 if TYPE_CHECKING:
     from emu.ebpf.surface import BpfInputs
@@ -61,7 +61,12 @@ class Session(BpfSurface):
         self.program = source if isinstance(source, Program) else load(source, isa)
         self.image = self.program.image
         self._check_settings(settings)
-        self.tools = make_tools(tools)
+        with announced_outputs() as announced:
+            self.tools = make_tools(tools)
+        saved_to = trace if isinstance(trace, str | os.PathLike | None) else trace.name
+        check_distinct(outputs := [saved_to, *(announced or ())])
+        self._outputs = outputs
+        self.cut_short: CutShort | None = None
         self._returns: Counter[int] = Counter()
         self._entry_point: str | None = None
         self._fault: Fault | None = None
@@ -83,8 +88,7 @@ class Session(BpfSurface):
             if self._recorder:
                 self._recorder.begin(self.machine)
         except BaseException as error:
-            self._close_trace(error)
-            raise
+            self._fail(error)
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +96,9 @@ class Session(BpfSurface):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, KeyboardInterrupt):
             self._interrupt()
-        if error is None or (self._recorder and isinstance(error, Fault | KeyboardInterrupt)):
+        if error is None or (
+            self._recorder and isinstance(error, Fault | CutShort | KeyboardInterrupt)
+        ):
             self.finish()
         else:
             self.machine.close()
@@ -103,6 +109,8 @@ class Session(BpfSurface):
         """The exit status of `emu run`."""
         if self.interrupted:
             return INTERRUPTED
+        if self.cut_short:
+            return BAD_INPUT
         return FAULTED if self._fault else self.machine.exit_status or 0
 
     @property
@@ -119,6 +127,8 @@ class Session(BpfSurface):
         flags = {name: value for name, value in flags.items() if value is not None}
         for name in sorted(flags.keys() - self.program.job_names):
             raise UsageError(f"--{name.replace('_', '-')} does not apply to {self.program.kind}")
+        written = (flags.get(o.name) for o in self.program.options if o.value == "output")
+        check_distinct([*self._outputs, *written])
         if self._own_trace:
             given = [v if isinstance(v, list | tuple) else [v] for v in flags.values()]
             with protecting(
@@ -147,9 +157,8 @@ class Session(BpfSurface):
                 if self._recorder:
                     self._recorder.save_report(self.report(), self.rendered(), self.status)
             except BaseException as error:
-                self._close_trace(error)
-                raise
-            self._close_trace(None)
+                self._fail(error)
+            self._close_trace(self.cut_short)
         return self._results
 
     def report(self) -> dict[str, Any]:
@@ -179,7 +188,10 @@ class Session(BpfSurface):
         """End the session and return each tool's result as text for a terminal."""
         results = self.finish()
         if self._rendered is None:
-            self._rendered = {name: self.tools[name].render(results[name]) for name in results}
+            try:
+                self._rendered = {name: self.tools[name].render(results[name]) for name in results}
+            except SystemExit as error:
+                raise blame_exit(error, self.tools) from None
         return self._rendered
 
     def _wire(self, wiring: Wiring) -> Wiring:
@@ -191,10 +203,15 @@ class Session(BpfSurface):
 
         if not isinstance(trace, TraceFile):
             with protecting([self.image.name]):
-                trace = TraceFile(trace, private=self.program.owns_standard_streams)
+                trace = TraceFile(trace)
             self._own_trace = trace
         self._recorder = Recorder(trace, self.program, wiring)
         return self._recorder.wiring
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        error = blame_exit(error, self.tools)
+        self._close_trace(error)
+        raise error
 
     def _close_trace(self, error: BaseException | None) -> None:
         self._recorder = None
@@ -205,7 +222,8 @@ class Session(BpfSurface):
         try:
             if self._recorder:
                 self._recorder.save_state()
-            results = self._instrumentation.finish()
+            with sparing(self.cut_short is not None):
+                results = self._instrumentation.finish()
         finally:
             self.machine.close()
         return {name: results[name] for name in self.tools}
@@ -221,6 +239,11 @@ class Session(BpfSurface):
         except Fault as fault:
             self._fault = fault
             raise
+        except CutShort as cut:
+            self.cut_short = cut
+            raise
+        except SystemExit as error:
+            raise blame_exit(error, self.tools) from None
         except KeyboardInterrupt:
             self._interrupt()
             raise

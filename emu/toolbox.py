@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import abc
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -18,6 +18,9 @@ from emu.files import read_bytes
 from emu.instrument.tool import Tool
 
 ENTRY_POINT_GROUP = "emu.tools"
+FILE_MODULE = "emu_tool_"  # how the name of a tool file's module starts
+
+_ITEM = re.compile(r"""([^,=]*+)(?:(=)\s*+(?:(["'])(.*?)\3\s*(?=,|$)|([^,]*)))?""", re.S)
 
 ToolSpec = str | os.PathLike[str] | Tool | type[Tool]
 
@@ -26,13 +29,38 @@ def make_tools(specs: Iterable[ToolSpec] | ToolSpec) -> dict[str, Tool]:
     """Tools by name, in order. A second tool of one name is `name#2`."""
     tools: dict[str, Tool] = {}
     for spec in listed_tools(specs):
-        name, tool = _make_tool(spec)
+        try:
+            name, tool = _make_tool(spec)
+        except SystemExit as error:
+            raise _exited(getattr(spec, "__name__", spec), error) from None
         unique, copies = name, 1
         while unique in tools:
             copies += 1
             unique = f"{name}#{copies}"
         tools[unique] = tool
     return tools
+
+
+def blame_exit(error: BaseException, tools: Mapping[str, Tool]) -> BaseException:
+    """A ToolError in place of a tool's `sys.exit`, which would end a run with no report."""
+    entry = error.__traceback__ if isinstance(error, SystemExit) else None
+    while entry:
+        frame, entry = entry.tb_frame, entry.tb_next
+        module, owner = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
+        for name, tool in tools.items():
+            for kind in type(tool).__mro__:
+                is_its_own = owner.startswith(f"{kind.__qualname__}.") or module.startswith(
+                    FILE_MODULE
+                )
+                if module == kind.__module__ and is_its_own:
+                    return _exited(name, error)
+    return error
+
+
+def _exited(tool: object, error: BaseException) -> ToolError:
+    return ToolError(
+        f"tool {tool} called sys.exit({error}); to end a run early, call context.stop()"
+    )
 
 
 def listed_tools(specs: Iterable[ToolSpec] | ToolSpec) -> Iterable[ToolSpec]:
@@ -93,7 +121,7 @@ def _run_file(path: str) -> ModuleType:
         code = compile(read_bytes(path), path, "exec")
     except SyntaxError as error:
         raise ToolError(f"{path}:{error.lineno or 1}: SyntaxError: {error.msg}") from None
-    module = ModuleType("emu_tool_" + re.sub(r"\W", "_", os.path.abspath(path)))
+    module = ModuleType(FILE_MODULE + re.sub(r"\W", "_", os.path.abspath(path)))
     module.__file__ = path
     sys.modules[module.__name__] = module  # dataclasses look their module up
     folder = os.path.dirname(os.path.abspath(path))
@@ -123,18 +151,24 @@ def _tool_in(module: ModuleType, where: str) -> type[Tool]:
 def _parse_options(name: str, tool: type[Tool], text: str) -> dict[str, Any]:
     known, options, key = tool_options(tool), {}, ""
     words: dict[str, list[str]] = {}
-    for item in filter(None, map(str.strip, text.split(","))):
-        first, equals, value = item.partition("=")
+    for first, value in _items(text):
         if (option := first.strip().replace("-", "_")) in known:
             key, hint = option, _hint(tool, known[option])
-            if not equals and bool not in hints.alternatives(hint):
+            if value is None and bool not in hints.alternatives(hint):
                 raise UsageError(f"tool {name}: option {key} needs a value: {key}=...")
             earlier = words.get(key, []) if hints.takes_several(hint) else []
-            words[key] = [*earlier, value.strip() if equals else "true"]
-        elif key and not equals and hints.takes_several(hint):
-            words[key].append(item)
+            words[key] = [*earlier, "true" if value is None else value]
+        elif key and value is None and hints.takes_several(hint):
+            words[key].append(first.strip())
+        elif key and value is None and hints.takes_text(hint) and not _is_typo(option, known):
+            words[key][-1] += f",{first.rstrip()}"
         else:
-            raise UsageError(f"tool {name}: {unknown_name('option', option, known)}")
+            advice = (
+                f'; for a comma in a value, write {key}="..."'
+                if key and hints.takes_text(hint)
+                else ""
+            )
+            raise UsageError(f"tool {name}: {unknown_name('option', option, known)}{advice}")
     for key, parameter in known.items():
         if key in words:
             try:
@@ -145,6 +179,19 @@ def _parse_options(name: str, tool: type[Tool], text: str) -> dict[str, Any]:
         elif parameter.default is parameter.empty:
             raise UsageError(f"tool {name}: option {key} is required: {name}:{key}=...")
     return options
+
+
+def _items(text: str) -> Iterator[tuple[str, str | None]]:
+    """`NAME` or `NAME=VALUE`, between commas. A value in quotes may hold anything."""
+    for first, equals, quote, quoted, bare in _ITEM.findall(text):
+        if first.strip() or equals:
+            yield first, (quoted if quote else bare.strip()) if equals else None
+
+
+def _is_typo(word: str, options: Iterable[str]) -> bool:
+    from difflib import get_close_matches
+
+    return bool(get_close_matches(word.lower(), options, cutoff=0.8))
 
 
 def _hint(tool: type[Tool], parameter: inspect.Parameter) -> Any:

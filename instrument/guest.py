@@ -51,7 +51,7 @@ class Program(ABC):
 
     kind: str  # for messages: "an eBPF program"
     options: Sequence[Option] = ()  # `OPTIONS` in its guest's `options.py`
-    owns_standard_streams = False  # then reports go to standard error, and traces are private
+    owns_standard_streams = False  # then reports go to standard error
 
     @property
     def setting_names(self) -> set[str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emu.instrument.instruction import Flow, Operation
 from emu.instrument.probes import Probeable
+from emu.instrument.read_only import Fixed, ReadOnly
 
 if TYPE_CHECKING:  # a short run needs no analysis
     from emu.instrument.flow.cfg import ControlFlowGraph
@@ -245,13 +246,16 @@ class Instruction(Probeable):
         return f"<Instruction {self.pc:#x}: {self.text}>"
 
 
-class Block(Probeable):
+class Block(Probeable, Fixed):
     """Instructions with one entry and one exit."""
 
     __slots__ = ("instructions", "pc")
+    instructions: Sequence[Instruction]
+    pc: int
 
     def __init__(self, instructions: Sequence[Instruction]) -> None:
-        self.instructions, self.pc = instructions, instructions[0].pc
+        object.__setattr__(self, "instructions", ReadOnly(instructions))
+        object.__setattr__(self, "pc", instructions[0].pc)
 
     @property
     def routine(self) -> Routine:
@@ -265,13 +269,16 @@ class Block(Probeable):
         return f"<Block {self.pc:#x}, {len(self.instructions)} instructions>"
 
 
-class Trace(Probeable):
+class Trace(Probeable, Fixed):
     """A chain of blocks with one entry and several exits."""
 
     __slots__ = ("blocks", "pc")
+    blocks: Sequence[Block]
+    pc: int
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self.blocks, self.pc = blocks, blocks[0].pc
+        object.__setattr__(self, "blocks", ReadOnly(blocks))
+        object.__setattr__(self, "pc", blocks[0].pc)
 
     @property
     def routine(self) -> Routine:
@@ -306,7 +313,7 @@ class Routine(Probeable):
 
     @cached_property
     def instructions(self) -> Sequence[Instruction]:
-        return self._decode(self)
+        return ReadOnly(self._decode(self))
 
     @cached_property
     def jump_targets(self) -> frozenset[int]:
@@ -323,7 +330,7 @@ class Routine(Probeable):
                 blocks.append(Block(current))
                 current = []
             current.append(ins)
-        return [*blocks, Block(current)] if current else blocks
+        return ReadOnly([*blocks, Block(current)] if current else blocks)
 
     @cached_property
     def traces(self) -> Sequence[Trace]:
@@ -335,7 +342,7 @@ class Routine(Probeable):
                 chains[-1].append(block)
             else:
                 chains.append([block])
-        return [Trace(chain) for chain in chains]
+        return ReadOnly(map(Trace, chains))
 
     @cached_property
     def cfg(self) -> ControlFlowGraph[Block, Instruction]:
@@ -370,7 +377,7 @@ class Image:
 
     def set_routines(self, routines: Iterable[Routine]) -> None:
         """Finish building the image; routines must not overlap."""
-        self.routines = sorted(routines, key=_by_pc)
+        self.routines = ReadOnly(sorted(routines, key=_by_pc))
 
     @property
     def isa(self) -> str:

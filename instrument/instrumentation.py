@@ -13,6 +13,7 @@ from emu.instrument import placement
 from emu.instrument.events import EventSink
 from emu.instrument.image import Image, Routine, Trace
 from emu.instrument.journal import Journal
+from emu.instrument.plain_data import is_cyclic
 from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, ProbeTable
 from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
@@ -185,6 +186,8 @@ class Instrumentation:
             _drain(tool)
             results[name] = tool.finish()
             _flush_files(tool)
+            if is_cyclic(results[name]):
+                raise ToolError(f"tool {name}: its result holds itself, so it is not plain data")
         return results
 
     def _announce(self, runs: Runs) -> None:

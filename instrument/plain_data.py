@@ -1,7 +1,21 @@
 """What counts as plain data in results and events, beyond what JSON and msgpack know."""
 
+import gc
+import sys
 from collections.abc import Mapping
 from typing import Any
+
+_CONTAINERS = (dict, list, tuple)
+
+
+def is_cyclic(value: Any) -> bool:
+    """Whether it nests deeper than Python could ever print, as what holds itself does."""
+    level = [value]
+    for _ in range(sys.getrecursionlimit()):
+        if not (inside := {id(item): item for item in level if isinstance(item, _CONTAINERS)}):
+            return False
+        level = gc.get_referents(*inside.values())
+    return True
 
 
 def as_builtin(value: Any) -> Any:

@@ -49,7 +49,7 @@ def command(
     if not paths and not trace:
         raise UsageError("name a file, or give --trace")
     form = form or ("json" if as_json else _format_of(output))
-    with viewing.viewing([*paths, *filter(None, [trace])], output) as out:
+    with viewing.viewing([*paths, *filter(None, [trace])], output, private=bool(trace)) as out:
         programs = [viewing.load(path, isa) for path in paths]
         counts: list[Counts | None] = [None] * len(programs)
         if trace:

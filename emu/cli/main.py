@@ -1,5 +1,6 @@
 """The `emu` command: finds the subcommand, and turns errors into exit statuses."""
 
+import errno
 import gc
 import os
 import sys
@@ -56,6 +57,8 @@ def main(args: list[str] | None = None) -> NoReturn:
 
 def run(args: list[str] | None = None) -> int:
     """Run a command line and return its exit status. A command returns its own, or None."""
+    was_closed = sys.stdout is None
+    _stand_in_for_closed_streams()
     try:
         status: int | None = cli.main(args, "emu", standalone_mode=False)
         sys.stdout.flush()
@@ -66,11 +69,31 @@ def run(args: list[str] | None = None) -> int:
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _give_up_output()
         return PIPE_CLOSED
     except Exception as error:
-        print(printable(_explain(error)), file=sys.stderr)
+        is_unheard = was_closed and isinstance(error, OSError) and error.errno == errno.EBADF
+        message = "emu: standard output is closed" if is_unheard else _explain(error)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _give_up_output()
+        print(printable(message), file=sys.stderr)
         return FAULTED if isinstance(error, Fault) else BAD_INPUT
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Or the next file to be opened would take their number. Input and output still fail."""
+    stand_ins = {"stdin": os.O_WRONLY, "stdout": os.O_RDONLY, "stderr": os.O_WRONLY}
+    for name, flags in stand_ins.items():
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, flags)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))
+
+
+def _give_up_output() -> None:
+    """So that Python does not try again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _explain(error: Exception) -> str:

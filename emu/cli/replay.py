@@ -56,7 +56,8 @@ def command(
     with ExitStack() as stack:
         stack.enter_context(files.protecting([trace, *(split_spec(tool)[0] for tool in tools)]))
         check_outputs([report, output])
-        out = stack.enter_context(files.open_output(report)) if report else sys.stdout
+        stack.enter_context(files.reserving(report))
+        out = stack.enter_context(files.open_output(report, private=True)) if report else sys.stdout
         with suppress(TraceCut):  # what there is goes into the report all the same
             if tools:
                 options = {"engine": engine, "only": only, "program": prog, "trace": output}

@@ -59,7 +59,7 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
     if output == "-":
         write_page(sys.stdout, trace, chapters, texts, notes)
     else:
-        with files.protecting(sources.read), files.open_output(output) as out:
+        with files.protecting(sources.read), files.open_output(output, private=True) as out:
             write_page(out, trace, chapters, texts, notes)
         print(one_line(f"wrote {output}"))
     for note in sources.notes:

@@ -1,8 +1,7 @@
 """Printing what `run` and `replay` found."""
 
-import os
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from emu import files
@@ -20,16 +19,12 @@ _SHOWN_APART = {
 }
 
 
-def check_outputs(paths: Iterable[str | None]) -> None:
-    seen = set()
+def check_outputs(paths: Sequence[str | None]) -> None:
     for path in filter(None, paths):
         if path == "-":
             raise UsageError("an output needs a file's name; - stands for standard input alone")
         files.check_output(path)
-        real = os.path.realpath(path)
-        if real in seen and (os.path.isfile(path) or not os.path.exists(path)):
-            raise UsageError(f"{path}: is named for two outputs")
-        seen.add(real)
+    files.check_distinct(paths)
 
 
 def event_printer(out: IO[str]) -> Callable[[dict[str, Any]], object]:

@@ -11,7 +11,7 @@ from emu import files, guests
 from emu.cli import options
 from emu.cli.progress import Progress
 from emu.cli.reporting import check_outputs, event_printer, print_session
-from emu.errors import Fault, UsageError
+from emu.errors import CutShort, Fault, UsageError
 from emu.instrument.guest import Program
 from emu.instrument.options import ARGUMENTS, CALLED_AS
 from emu.session import Session
@@ -76,28 +76,40 @@ def command(
     with ExitStack() as stack:
         stack.enter_context(files.protecting(inputs))
         check_outputs(outputs)
+        stack.enter_context(files.reserving(report))
         console = sys.stderr if program.owns_standard_streams else sys.stdout
-        out = stack.enter_context(files.open_output(report)) if report else console
+        out = (
+            stack.enter_context(files.open_output(report, private=output is not None))
+            if report
+            else console
+        )
         trace = None
         if output is not None:
             from emu.recording.file import TraceFile
 
-            trace = stack.enter_context(TraceFile(output, private=program.owns_standard_streams))
+            trace = stack.enter_context(TraceFile(output))
         progress = Progress(shares_output=events or program.owns_standard_streams)
         settings |= {"on_event": event_printer(console) if events else None, "progress": progress}
-        status = 0
+        status, cut = 0, None
         for entry_point in entry_points:
             session = Session(program, tools, engine, trace=trace, **settings)
-            with session, suppress(Fault, KeyboardInterrupt), progress.showing(entry_point):
+            with (
+                session,
+                suppress(Fault, CutShort, KeyboardInterrupt),
+                progress.showing(entry_point),
+            ):
                 session.run_job(entry_point, **flags)
             if trace and entry_point == entry_points[-1]:
-                trace.close()  # first, since whoever reads the report may not stay for all of it
+                # First, since whoever reads the report may not stay for all of it.
+                trace.close(session.cut_short)
             print_session(session, out, as_json)
             if session.interrupted:
                 if trace:
                     print(printable(f"emu: {trace.cut_note}"), file=sys.stderr)
                 return session.status
-            status = status or session.status
+            status, cut = status or session.status, cut or session.cut_short
+        if cut:
+            raise cut
     return status
 
 

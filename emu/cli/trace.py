@@ -74,7 +74,7 @@ def export(trace: str, form: str, tool: str | None, kind: str | None, output: st
     failure: Error | None = None
     with ExitStack() as stack:
         stack.enter_context(files.protecting([trace]))
-        out = stack.enter_context(files.open_output(output)) if output else sys.stdout
+        out = stack.enter_context(files.open_output(output, private=True)) if output else sys.stdout
         stack.enter_context(Progress(shares_output=not output).showing(trace))
         if form == "perfetto":
             from emu.replaying.timeline import write_perfetto

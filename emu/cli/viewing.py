@@ -81,14 +81,16 @@ def collecting(enabled: bool) -> Iterator[None]:
 
 
 @contextmanager
-def viewing(inputs: Iterable[str], output: str | None) -> Iterator[IO[str]]:
+def viewing(
+    inputs: Iterable[str], output: str | None, *, private: bool = False
+) -> Iterator[IO[str]]:
     """Gives the stream to write to."""
     # A view keeps nearly all that it allocates, so looking for cycles would only cost time.
     with collecting(False):
         if output is None or output == "-":
             yield sys.stdout
         else:
-            with files.protecting(inputs), files.open_output(output) as out:
+            with files.protecting(inputs), files.open_output(output, private=private) as out:
                 yield out
 
 

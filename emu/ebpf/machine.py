@@ -17,8 +17,8 @@ from emu.ebpf.kernel.runner import Inputs
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.invocation import ProgramContext
 from emu.ebpf.runtime.program_types import RETURN_NAMES, type_named
-from emu.errors import InputError, UsageError, naming
-from emu.files import StrPath, read_bytes
+from emu.errors import CutShort, InputError, UsageError, naming
+from emu.files import StrPath, read_bytes, sparing
 from emu.instrument.guest import Host, Machine
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
@@ -63,6 +63,7 @@ class BpfMachine(Machine):
         self.notes, self.globals = kernel.output.notes, Globals(self.program, self.do)
         self.mocks = kernel.parts.add(kernel.parts.make(Mocks, host.journal, self.do))
         self._find_entry_point = find_entry_point
+        self._padded = 0
 
     @cached_property
     def maps(self) -> Maps:
@@ -105,11 +106,19 @@ class BpfMachine(Machine):
         with ExitStack() as outputs:
             outputs.callback(setattr, runner, "on_result", None)
             runner.on_result = job.open_outputs(outputs, context, clock, flags)
-            for step in job.run_steps(context, clock, self.do, flags):
-                if (last := self.do(step)) and last.stopped:
-                    break
+            cut = None
+            try:
+                for step in job.run_steps(context, clock, self.do, flags):
+                    if (last := self.do(step)) and last.stopped:
+                        break
+            except CutShort as error:
+                cut = CutShort(f"{error}; its whole packets ran, and no existing file was replaced")
+                self.do(steps.Note(text=str(error)))
             if path := flags.get("maps_out"):
-                self.maps.save(path)
+                with sparing(cut is not None):
+                    self.maps.save(path)
+            if cut:
+                raise cut
 
     def return_names(self, entry_point: str) -> Mapping[int, str]:
         found = self.program.known_type(entry_point)
@@ -117,6 +126,8 @@ class BpfMachine(Machine):
 
     def summary(self) -> dict[str, Any]:
         summary = self.kernel.output.summary()
+        if self._padded:
+            summary["padded_packets"] = self._padded
         return summary | self.maps.shown() if self.kernel.maps.is_shown else summary
 
     def digest(self) -> int:
@@ -168,6 +179,9 @@ class BpfMachine(Machine):
         if not (0 <= owed < repeat and 0 <= step.short < (repeat if step.packets else 1)):
             raise InputError("a saved run's repeats do not add up")
         batch = step.batch.checked() if self.host.journal.replaying else step.batch
+        if step.padded:
+            self._padded += step.padded
+            kernel.output.note("packets that a snap length had cut ran padded with zeros")
         if step.owed is None:
             kernel.enter(context, step.ctx, step.mem)
         elif kernel.runner.is_running or getattr(kernel.invocation, "context", None) is not context:

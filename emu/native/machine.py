@@ -19,6 +19,7 @@ from emu.native.linux.state import startup
 from emu.native.linux.state.errors import Exited
 from emu.native.linux.state.outside import Outside
 from emu.native.linux.system import Settings, System
+from emu.native.streams import descriptors
 from emu.native.surface import Stream
 
 _INHERITED = ("HOME", "LANG", "LANGUAGE", "PATH", "TERM", "TZ")  # and LC_*
@@ -75,7 +76,7 @@ class NativeMachine(Machine):
         self,
         entry_point: str,
         args: Iterable[StrPath | bytes] = (),
-        stdin: Stream = None,
+        stdin: Stream | bytes | str = None,
         stdout: Stream = None,
         stderr: Stream = None,
         argv0: StrPath | None = None,
@@ -83,7 +84,8 @@ class NativeMachine(Machine):
     ) -> Run:
         """The run's value is the exit status.
 
-        A stream is an open file or its descriptor; by default the guest shares emu's.
+        A stream is an open file or its descriptor, and `stdin` may be the input itself; by default
+        the guest shares emu's.
         `argv0` is the name that the program is called by; by default, its path.
         """
         if others:
@@ -95,11 +97,9 @@ class NativeMachine(Machine):
             raise UsageError(
                 f"{name}: is a library with no entry point; run a program that loads it"
             )
-        self._streams = [
-            s if isinstance(s, int | None) else s.fileno() for s in (stdin, stdout, stderr)
-        ]
         arguments = [os.fsencode(argument) for argument in (argv0 or name, *args)]
-        run: Run = self.do(RunProcess(arguments=arguments, environment=self._environment))
+        with descriptors(stdin, stdout, stderr) as self._streams:
+            run: Run = self.do(RunProcess(arguments=arguments, environment=self._environment))
         return run
 
     def perform(self, step: Step) -> Run:

@@ -11,6 +11,6 @@ Stream = IO[Any] | int | None
 class ProcessInputs(TypedDict, total=False):
     args: Iterable[StrPath | bytes]
     argv0: StrPath | None
-    stdin: Stream
+    stdin: Stream | bytes | str
     stdout: Stream
     stderr: Stream

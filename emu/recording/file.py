@@ -2,11 +2,10 @@
 
 import atexit
 import os
-import stat
 from collections.abc import Mapping
 from typing import IO, Any
 
-from emu.errors import UsageError
+from emu.errors import CutShort, UsageError
 from emu.files import StrPath, check_output
 from emu.instrument.guest import Program
 from emu.instrument.tracefile.reader import SavedProgram
@@ -17,16 +16,16 @@ class TraceFile:
     """Takes one session, or several in turn.
 
     It is written in place, so that a killed run leaves it behind. But only a complete trace
-    replaces an existing file: until then it grows beside it.
+    replaces an existing file: until then it grows beside it. Only its owner can read it.
     """
 
-    def __init__(self, path: StrPath, *, private: bool = False) -> None:
+    def __init__(self, path: StrPath) -> None:
         name = self.name = os.fspath(path)
         check_output(name or os.curdir)
         self._is_stream = os.path.exists(name) and not os.path.isfile(name)
         self._target = self.path = name if self._is_stream else os.path.realpath(name)
         try:
-            self._file = open(name, "wb", 0) if self._is_stream else self._create(private)  # noqa: SIM115
+            self._file = open(name, "wb", 0) if self._is_stream else self._create()  # noqa: SIM115
         except OSError as error:
             raise UsageError(f"{name}: {error.strerror}") from None
         if self.path == self._target:
@@ -54,6 +53,8 @@ class TraceFile:
         """`error` is what ended the run. A failed run leaves no file; one cut from outside does."""
         if self._file.closed:
             return
+        if isinstance(error, CutShort) and self.path == self.name:  # there is no file to spare
+            error = None
         try:
             if self.complete and error is None:
                 self.writer.write("end", {})
@@ -79,13 +80,10 @@ class TraceFile:
         spared = "" if self.path == self.name else f"; {self.name} is as it was"
         return f"the trace so far is in {self.path}{spared}"
 
-    def _create(self, private: bool) -> IO[bytes]:
-        exists = os.path.exists(self._target)
-        if exists:
+    def _create(self) -> IO[bytes]:
+        if os.path.exists(self._target):
             self.path = f"{self._target}.{os.urandom(4).hex()}.partial"
-        mode = stat.S_IMODE(os.stat(self._target).st_mode) if exists else 0o666
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        return open(os.open(self.path, flags, 0o600 if private else mode), "wb", 0)
+        return open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0)
 
     def _stop(self) -> None:
         atexit.unregister(self._stop)

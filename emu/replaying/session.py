@@ -20,7 +20,7 @@ from emu.recording.file import TraceFile
 from emu.replaying.effects import SavedEffects
 from emu.replaying.journal import Cursor, SavedJournal
 from emu.session import Session, Snapshot
-from emu.toolbox import ToolSpec
+from emu.toolbox import ToolSpec, blame_exit
 
 Tools = Iterable[ToolSpec] | Callable[[], Iterable[ToolSpec]]
 
@@ -72,7 +72,7 @@ def replay(
         for run in runs:
             if trace is not None and output is None:
                 with files.protecting([reader.path]):
-                    output = TraceFile(trace, private=playback.load(run).owns_standard_streams)
+                    output = TraceFile(trace)
                 stack.enter_context(output)
             fresh = specs() if callable(specs) else specs
             options = {"on_event": on_event, "progress": progress, "trace": output}
@@ -155,6 +155,8 @@ class Replay(Session):
         except KeyboardInterrupt:
             self._interrupt()
             raise
+        except SystemExit as error:
+            raise blame_exit(error, self.tools) from None
         finally:
             self._running = False
 

@@ -14,28 +14,26 @@ HEADER_BYTES = RECORD.size
 
 def make_record(seconds: int, fraction: int, frame: bytes, uncaptured: int = 0) -> bytes:
     """`uncaptured` counts the bytes that were on the wire beyond `frame`."""
-    size = len(frame)
-    on_wire = size + uncaptured if 0 < uncaptured < 1 << 31 else size
-    return RECORD.pack(seconds, fraction, size, on_wire) + frame
+    return RECORD.pack(seconds, fraction, len(frame), len(frame) + max(uncaptured, 0)) + frame
 
 
 @compiled
-def _whole_records(data: bytes | memoryview, is_big: bool) -> tuple[int, int]:
+def _whole_records(data: bytes | memoryview) -> tuple[int, int, bool]:
+    """How many complete records `data` starts with, where the last of them ends, and whether a
+    snap length has cut any."""
     records = end = 0
+    is_cut = False
     while end + HEADER_BYTES <= len(data):
-        size = load(data, end + 8, 4, "big") if is_big else load(data, end + 8, 4)
+        size = load(data, end + 8, 4)
         if end + HEADER_BYTES + size > len(data):
             break
+        if load(data, end + 12, 4) > size:
+            is_cut = True
         records, end = records + 1, end + HEADER_BYTES + size
-    return records, end
+    return records, end, is_cut
 
 
-_scan = when_hot(_whole_records)
-
-
-def whole_records(data: bytes | memoryview, order: str = "<") -> tuple[int, int]:
-    """How many complete records `data` starts with, and where the last of them ends."""
-    return _scan(data, order == ">")
+whole_records = when_hot(_whole_records)
 
 
 class PacketBatch(NamedTuple):
@@ -45,6 +43,7 @@ class PacketBatch(NamedTuple):
     packets: int
     tick: int = 1  # nanoseconds in one unit of the fraction
     progress: float | None = None  # the share of the file read so far, if its size is known
+    padded: int = 0  # how many had been cut by a snap length
 
     @classmethod
     def of_frame(cls, frame: bytes, nanoseconds: int = 0) -> "PacketBatch":
@@ -56,7 +55,7 @@ class PacketBatch(NamedTuple):
             type(self.records) is bytes
             and type(self.packets) is type(self.tick) is int
             and 0 < self.tick <= 10**9
-            and whole_records(self.records) == (self.packets, len(self.records))
+            and whole_records(self.records)[:2] == (self.packets, len(self.records))
         ):
             raise InputError("a batch of packets is damaged: its records do not match its count")
         return self

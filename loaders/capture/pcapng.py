@@ -1,12 +1,12 @@
 """pcapng, the format that Wireshark saves."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
-from emu.errors import InputError
+from emu.errors import CutShort, InputError
+from emu.loaders.capture.batching import Saved
 from emu.loaders.capture.links import converter
-from emu.loaders.capture.packets import PacketBatch, make_record
 from emu.loaders.capture.source import CUT_SHORT, Source
 
 MAGIC = b"\n\r\r\n"
@@ -46,23 +46,15 @@ class Reader:
         self._interfaces: list[_Interface] = []
         self._time = 0, 0  # of the last packet, which a simple packet block inherits
 
-    def batches(self) -> Iterator[PacketBatch]:
-        while True:
-            records: list[bytes] = []
-            try:
-                progressed = self._read_window(records)
-            except (InputError, struct.error) as error:
-                yield from self._batch(records)
-                raise error if isinstance(error, InputError) else InputError(_DAMAGED) from None
-            yield from self._batch(records)
-            if not progressed:
-                return
+    def packets(self) -> Iterator[Saved]:
+        try:
+            while (yield from self._read_window()):
+                pass
+        except struct.error:
+            raise InputError(_DAMAGED) from None
 
-    def _batch(self, records: list[bytes]) -> Iterator[PacketBatch]:
-        if records:
-            yield PacketBatch(b"".join(records), len(records), 1, self._source.progress)
-
-    def _read_window(self, records: list[bytes]) -> bool:
+    def _read_window(self) -> Generator[Saved, None, bool]:
+        """Gives whether it got any further."""
         data, at = bytes(self._source.fill()), 0
         while at + 12 <= len(data):
             kind, size = self._layouts.block.unpack_from(data, at)
@@ -82,7 +74,7 @@ class Reader:
             if kind == _INTERFACE:
                 self._add_interface(block)
             elif kind in (_PACKET, _OLD_PACKET, _SIMPLE_PACKET):
-                records.append(self._record(kind, block))
+                yield self._packet(kind, block)
             at += size
         self._source.use(at)
         return at > 0
@@ -91,7 +83,7 @@ class Reader:
         while size:
             step = min(size, len(self._source.fill()))
             if not step:
-                raise InputError(CUT_SHORT)
+                raise CutShort(CUT_SHORT)
             self._source.use(step)
             size -= step
 
@@ -116,7 +108,7 @@ class Reader:
             at += 4 + size + -size % 4
         self._interfaces.append(_Interface(link_type, snap_length, ticks_per_second, offset))
 
-    def _record(self, kind: int, block: bytes) -> bytes:
+    def _packet(self, kind: int, block: bytes) -> Saved:
         if kind == _SIMPLE_PACKET:
             interface, start = self._interface(0), 12
             (original,) = struct.unpack_from(self._layouts.order + "I", block, 8)
@@ -130,8 +122,7 @@ class Reader:
                 raise InputError("a packet's time lies outside the years 1970 to 2106")
         if start + stored + 4 > len(block):
             raise InputError(_DAMAGED)
-        frame = converter(interface.link_type)(block[start : start + stored])
-        return make_record(*self._time, frame, original - stored)
+        return *self._time, block[start : start + stored], original, converter(interface.link_type)
 
     def _interface(self, number: int) -> _Interface:
         if number >= len(self._interfaces):

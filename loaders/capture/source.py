@@ -5,10 +5,11 @@ import stat
 import zlib
 from typing import BinaryIO
 
-from emu.errors import InputError
+from emu.errors import CutShort, InputError
 
 MAX_RECORD_BYTES = 1 << 20  # of a packet or block with its header; also the size of a batch
-CUT_SHORT = "the capture is cut short; `tcpdump -r FILE -w NEW` saves its whole packets"
+CUT_SHORT = "the capture is cut short"
+TOO_LONG = f"a packet is damaged, or longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
 
 _PIECE_BYTES = 1 << 16
 _GZIP = b"\x1f\x8b"
@@ -24,7 +25,7 @@ class Source:
         self._window, self._unused = memoryview(bytearray(MAX_RECORD_BYTES)), 0
         self._compressed = b""
         self._inflater = None
-        self._damage = ""
+        self._damage: InputError | None = None
         if self.fill(len(_GZIP)) == _GZIP:
             self._unused, self._compressed = 0, _GZIP
             self._inflater = zlib.decompressobj(_GZIP_FORMAT)
@@ -48,13 +49,11 @@ class Source:
     def finish(self) -> None:
         """A reader can use no more. Say why, unless the capture ended where it should."""
         if self._damage:
-            raise InputError(self._damage)
+            raise self._damage
         if self._unused == MAX_RECORD_BYTES:
-            raise InputError(
-                f"a packet is damaged, or longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
-            )
+            raise InputError(TOO_LONG)
         if self._unused:
-            raise InputError(CUT_SHORT)
+            raise CutShort(CUT_SHORT)
 
     def _read(self, size: int) -> bytes:
         try:
@@ -76,14 +75,14 @@ class Source:
             try:
                 piece = self._inflater.decompress(compressed, size)
             except zlib.error:
-                self._damage = "the gzip data is damaged"
+                self._damage = InputError("the gzip data is damaged")
                 break
             finished = self._inflater.eof
             self._compressed = (
                 self._inflater.unused_data if finished else self._inflater.unconsumed_tail
             )
             if not (piece or compressed or finished):
-                self._damage = "the gzip data is cut short"
+                self._damage = CutShort("the gzip data is cut short")
         return piece
 
 

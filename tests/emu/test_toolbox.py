@@ -178,3 +178,22 @@ def test_a_value_that_does_not_fit_its_hint(typed, declared, options, words):
 @given(st.lists(st.integers(), min_size=1), st.sampled_from([str, hex]))
 def test_any_list_of_numbers_comes_back(numbers, spell):
     assert hints.convert([*map(spell, numbers)], list[int]) == numbers
+
+
+@pytest.mark.parametrize(
+    ("options", "remap", "top"),
+    [
+        ("remap=a,b=/c", None, None),
+        ("remap=/x=/a,b c,top=3", "/a,b c", 3),
+        ('remap="/x=/a,top=3,libraries"', "/a,top=3,libraries", 20),
+        ("top=3, remap = '/x=/a,b=c' ", "/a,b=c", 3),
+        ("remap=/x=/a,librarys", None, None),
+    ],
+)
+def test_a_comma_in_a_value(options, remap, top):
+    if remap is None:
+        with pytest.raises(emu.UsageError, match="for a comma in a value, write remap="):
+            make_tools(f"coverage:{options}")
+    else:
+        tool = make_tools(f"coverage:{options}")["coverage"]
+        assert (tool.remapped("/x"), tool.top) == (remap, top)

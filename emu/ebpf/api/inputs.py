@@ -20,7 +20,7 @@ def run_step(
     ctx: Mapping[str, Any] | None,
     mem: bytes | None,
 ) -> steps.RunBatch:
-    records, packets, tick, progress = batch
+    records, packets, tick, progress, padded = batch
     return steps.RunBatch(
         program=context.function.name,
         repeat=repeat,
@@ -29,6 +29,7 @@ def run_step(
         packets=packets,
         tick=tick,
         progress=progress,
+        padded=padded,
         ctx=dict(ctx or {}),
     )
 

@@ -62,7 +62,7 @@ def run_steps(
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise type(error)(f"{name}: {error}") from None
 
 
 def assignments(given: Iterable[str] | Mapping[str, Any], usage: str) -> dict[str, Any]:

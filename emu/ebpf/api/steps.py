@@ -15,6 +15,7 @@ class RunBatch(Step, do="run"):
     packets: int
     tick: int
     progress: float | None = None
+    padded: int = 0  # how many of the packets a snap length had cut
     repeat: int
     ctx: Mapping[Any, Any]
     mem: bytes | None = None
@@ -49,6 +50,8 @@ class RunBatch(Step, do="run"):
         head, rest = type(self)(**vars(self)), type(self)(**vars(self))
         head.records, head.packets = records[:end], packets
         rest.records, rest.packets = records[end:], self.packets - packets
+        head.padded = min(self.padded, packets)
+        rest.padded = self.padded - head.padded
         return head, rest
 
 

@@ -1,5 +1,8 @@
 """What a machine carries from one process to the next."""
 
+import io
+
+import needs
 import pytest
 from processes import ISAS, X86, cases
 
@@ -41,3 +44,12 @@ def test_a_damaged_step_is_refused(fields, words):
     machine = emu.Session(X86).machine
     with pytest.raises(emu.InputError, match=words):
         machine.do(decode(step, machine.step_types))
+
+
+@pytest.mark.parametrize("given", [b"a\0b\n", "a\0b\n", io.BytesIO(b"a\0b\n")])
+def test_standard_input_can_be_given_as_data(given, capfdbinary):
+    session = emu.Session(needs.program("cat"))
+    assert session.run(stdin=given).value == 0
+    assert capfdbinary.readouterr().out == b"a\0b\n"
+    with pytest.raises(emu.UsageError, match="stdout is an open file"):
+        session.run(stdout=io.StringIO())

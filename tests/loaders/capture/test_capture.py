@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 import struct
 import subprocess
 
@@ -106,7 +107,7 @@ def test_simple_and_obsolete_blocks():
     data = section() + interface(snap_length=30)
     data += block("<", 2, "2H4I", 0, 0, 0, 9, 3, 3, tail=b"old")
     data += block("<", 3, "I", len(FRAME), tail=FRAME[:30]) + block("<", 3, "I", 5, tail=b"short")
-    assert frames(data) == [(9000, b"old"), (9000, FRAME[:30]), (9000, b"short")]
+    assert frames(data) == [(9000, b"old"), (9000, FRAME[:30] + bytes(12)), (9000, b"short")]
 
 
 def test_a_long_block_of_no_interest_is_passed_over():
@@ -170,8 +171,8 @@ def test_a_stored_batch_is_checked(change):
         PacketBatch.of_frame(FRAME)._replace(**change).checked()
 
 
-def tcpdump(data):
-    command = [needs.program("tcpdump"), "-ttnr", "-"]
+def tcpdump(data, *flags):
+    command = [needs.program("tcpdump"), *flags, "-ttnr", "-"]
     return subprocess.run(command, input=data, capture_output=True).stdout
 
 
@@ -190,3 +191,79 @@ def test_tcpdump_opens_what_is_written():
     assert tcpdump(stream.getvalue()).startswith(
         b"1700000000.123456 IP 10.0.0.1.1234 > 10.0.0.2.53"
     )
+
+
+def classic(records, magic=0xA1B2C3D4, version=(2, 4), order="<", more=b""):
+    """`records` are a header's two lengths, as they are to be written, and bytes."""
+    return struct.pack(order + "I2H4I", magic, *version, 0, 0, 96, 1) + b"".join(
+        struct.pack(order + "4I", 7, 5, first, second) + more + data
+        for first, second, data in records
+    )
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(
+    ("form", "lengths"),
+    [
+        ({}, (42, 60)),
+        ({"magic": 0xA1B2CD34, "more": b"\xee" * 8}, (42, 60)),
+        ({"version": (2, 2)}, (60, 42)),
+        ({"version": (2, 3)}, (60, 42)),
+        ({"version": (2, 3)}, (42, 60)),
+        ({"version": (543, 0)}, (60, 42)),
+    ],
+)
+def test_every_form_of_pcap_that_tcpdump_reads(form, lengths, order):
+    data = classic([(42, 42, FRAME), (*lengths, FRAME)] * 2, order=order, **form)
+    assert frames(data) == [(7_000_005_000, FRAME), (7_000_005_000, FRAME + bytes(18))] * 2
+    assert sum(batch.padded for batch in read_capture(io.BytesIO(data))) == 2
+    seen = re.findall(rb"7.000005 .*length (\d+): 10.0.0.1.1234", tcpdump(data, "-e"))
+    assert seen == [b"42", b"60"] * 2
+
+
+def test_padding_does_not_swell_a_batch():
+    data = classic([(1, 200_000, b"x")] * 20 + [(1, 1 << 31, b"x")])
+    sizes = []
+    with pytest.raises(InputError, match=r"after packet 20: .*limit of 1 MiB"):
+        for batch in read_capture(io.BytesIO(data)):
+            sizes.append(len(batch.records))
+    assert max(sizes) <= MAX_RECORD_BYTES
+
+
+SNAP = bytes.fromhex("aaaa03000000 0800")
+PKTAP = struct.pack("<3I", 108, 1, 1).ljust(108, b"\0")
+
+
+@pytest.mark.parametrize(
+    ("link_type", "header"),
+    [
+        (6, b"\x10\x40" + bytes(12) + SNAP),
+        (6, b"\x10\x40" + bytes(6) + b"\x80" + bytes(5) + b"\4\0\0\0" + SNAP),
+        (8, b"\0\x40" + bytes(14)),
+        (9, b"\xff\3\0\x21"),
+        (9, b"\x21"),
+        (10, b"\x50" + bytes(12) + SNAP),
+        (50, b"\xff\3\0\x21"),
+        (50, b"\x0f\0\x08\0"),
+        (51, b"\x11\0\0\1\0\x1e\0\x21"),
+        (100, SNAP),
+        (104, b"\x0f\0\x08\0"),
+        (109, b"\2" + bytes(11)),
+        (192, struct.pack("<2xHI", 8, 1) + bytes(12) + b"\x08\0"),
+        (226, b"\1\2" + bytes(22)),
+        (239, b"\2\0\0\0" + struct.pack("<2H4x2H", 7, 10, 4 + len(IPV4), 9)),
+        (240, bytes(16) + b"\x08\0"),
+        (241, bytes(24) + b"\x08\0"),
+    ],
+)
+def test_other_links_that_carry_ip(link_type, header):
+    data = pcap([(TIME, header + IPV4)], link_type)
+    assert frames(data) == [(TIME, bytes(12) + FRAME[12:])]
+    assert b"10.0.0.1.1234 > 10.0.0.2.53" in tcpdump(data)
+
+
+@pytest.mark.parametrize(
+    ("link_type", "header"), [(117, b"\x3d\2" + bytes(62)), (258, PKTAP + bytes(12) + b"\x08\0")]
+)
+def test_links_of_bsd_and_macos(link_type, header):
+    assert frames(pcap([(TIME, header + IPV4)], link_type)) == [(TIME, bytes(12) + FRAME[12:])]
