@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from emu.instrument.image import SourceLine as SourceLine
     from emu.instrument.image import Trace as Trace
     from emu.instrument.instruction import Flow as Flow
+    from emu.instrument.instruction import Operand as Operand
     from emu.instrument.paths.analysis import Analysis as Analysis
     from emu.instrument.paths.calltree import CallTree as CallTree
     from emu.instrument.paths.counts import InstructionCounts as InstructionCounts
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
     from emu.instrument.paths.stack import StackUse as StackUse
     from emu.instrument.paths.stores import DeadStores as DeadStores
     from emu.instrument.probes import IPoint as IPoint
+    from emu.instrument.regions import DataType as DataType
+    from emu.instrument.regions import MapInfo as MapInfo
+    from emu.instrument.regions import Region as Region
     from emu.instrument.results import Data as Data
     from emu.instrument.results import paragraphs as paragraphs
     from emu.instrument.results import percent as percent
@@ -57,6 +61,7 @@ if TYPE_CHECKING:
     from emu.instrument.tracefile.chunks import TraceCut as TraceCut
     from emu.instrument.tracefile.reader import open_trace as open_trace
     from emu.instrument.tracer import Tracer as Tracer
+    from emu.loaders.capture.pcap import PcapWriter as PcapWriter
     from emu.replaying.session import Replay as Replay
     from emu.replaying.session import replay as replay
     from emu.session import Session as Session
@@ -70,7 +75,7 @@ else:
         "instrument.args": "Arg",
         "instrument.context": "Context Frame",
         "instrument.image": "Architecture Block Image Instruction Routine SourceLine Trace Inlined",
-        "instrument.instruction": "Flow",
+        "instrument.instruction": "Flow Operand",
         "instrument.paths.analysis": "Analysis",
         "instrument.paths.calltree": "CallTree",
         "instrument.paths.counts": "InstructionCounts",
@@ -79,6 +84,7 @@ else:
         "instrument.paths.stack": "StackUse",
         "instrument.paths.stores": "DeadStores",
         "instrument.probes": "IPoint",
+        "instrument.regions": "DataType MapInfo Region",
         "instrument.results": "Data paragraphs percent site site_table source_cell top_table where",
         "instrument.runs": "Run Runs",
         "instrument.storage": "Buffer Counter Rows",
@@ -88,6 +94,7 @@ else:
         "instrument.tracefile.chunks": "TraceCut",
         "instrument.tracefile.reader": "open_trace",
         "instrument.tracer": "Tracer",
+        "loaders.capture.pcap": "PcapWriter",
         "replaying.session": "Replay replay",
         "session": "Session Snapshot",
     }

@@ -98,6 +98,7 @@ class Machine(ABC):
 
     def __init__(self, host: Host) -> None:
         self.host = host
+        host.instrumentation.answers.return_names = self.return_names
         self.settings: Mapping[str, Any] = {}  # for `start` again: plain data that needs no file
         self.notes: list[str] = []  # defaults taken and things left out, for the user to see
         self.exit_status: int | None = None  # a status that the command line passes through

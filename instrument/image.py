@@ -8,13 +8,15 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emu.instrument.instruction import Flow, Operation
+from emu.errors import UsageError, unknown_name
+from emu.instrument.instruction import Flow, Operand, Operation
 from emu.instrument.probes import Probeable
 from emu.instrument.read_only import Fixed, ReadOnly
 
 if TYPE_CHECKING:  # a short run needs no analysis
     from emu.instrument.flow.cfg import ControlFlowGraph
     from emu.instrument.flow.effects import Convention
+    from emu.instrument.regions import DataType, MapInfo
 
 _by_pc = attrgetter("pc")
 _MOST_LOOK_AHEAD = 64
@@ -75,6 +77,22 @@ class Architecture(NamedTuple):
     slot_size: int = 0  # where dumps number a section's slots of this size, rather than its bytes
     syscalls: Callable[[int], Syscall | None] = lambda number: None
 
+    def host_call(self, ins: Instruction, number: int) -> tuple[str, int]:
+        """The name of a helper or system call, and how many arguments it takes."""
+        if ins.callee:
+            return ins.callee, len(ins.reads)
+        known = self.syscalls(number)
+        return (known.name, len(known.parameters)) if known else (f"syscall_{number}", 6)
+
+
+class Declarations:
+    """An image's maps and types. This base serves one that has none."""
+
+    maps: Mapping[str, MapInfo] = {}
+
+    def find_type(self, name: str) -> DataType:
+        raise UsageError(unknown_name("type", name, ()))
+
 
 class Instruction(Probeable):
     """An operation at an address. A direct jump or call has a `target`; a call, a `callee`."""
@@ -112,6 +130,14 @@ class Instruction(Probeable):
     @property
     def raw_text(self) -> str:
         return self.operation.raw_text or self.operation.text
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """Those that its text shows, in that order."""
+        return tuple(
+            operand._replace(value=self.target or 0) if operand.kind == "target" else operand
+            for operand in self.operation.list_operands()
+        )
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -374,6 +400,7 @@ class Image:
         self.source_at, self.base, self.is_main = source_at, base, is_main
         self.routines: Sequence[Routine] = ()
         self.inlined_at: Callable[[int], tuple[Inlined, ...]] = lambda pc: ()
+        self.read_declarations: Callable[[], Declarations] = Declarations
 
     def set_routines(self, routines: Iterable[Routine]) -> None:
         """Finish building the image; routines must not overlap."""
@@ -395,6 +422,17 @@ class Image:
     @property
     def instructions(self) -> Iterator[Instruction]:
         return (ins for routine in self.routines for ins in routine.instructions)
+
+    @property
+    def maps(self) -> Mapping[str, MapInfo]:
+        return self._declarations.maps
+
+    def find_type(self, name: str) -> DataType:
+        return self._declarations.find_type(name)
+
+    @cached_property
+    def _declarations(self) -> Declarations:
+        return self.read_declarations()
 
     def find_routine(self, name: str) -> Routine | None:
         return next((r for r in self.routines if name == r.name or name in r.aliases), None)

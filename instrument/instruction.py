@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum, auto
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 
 class Flow(Enum):
@@ -18,6 +18,17 @@ class Flow(Enum):
     SYSCALL = auto()
     RETURN = auto()
     HALT = auto()  # ends the program, traps, or is not code
+
+
+class Operand(NamedTuple):
+    """A memory operand's address is `base + index_register * scale + value`."""
+
+    kind: Literal["register", "immediate", "memory", "target", "other"]
+    register: str | None = None  # as the text spells it
+    value: int = 0
+    base: str | None = None
+    index_register: str | None = None
+    scale: int = 1
 
 
 class Operation:
@@ -44,3 +55,7 @@ class Operation:
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    def list_operands(self) -> tuple[Operand, ...]:
+        """A target's value is left to the instruction, which knows where it stands."""
+        return ()

@@ -18,7 +18,7 @@ from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, ProbeTa
 from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
 from emu.instrument.threads import Thread
-from emu.instrument.tool import Tool
+from emu.instrument.tool import Answers, Tool
 
 _BATCH = 4096
 Words = Iterable[int] | bytes  # numbers, or their 8 bytes each
@@ -52,8 +52,10 @@ class Instrumentation:
         self._unlimited, self.unwatched_probes = wiring.hidden, ProbeTable()
         self.tools, self.only, self._wrap = dict(wiring.tools), wiring.only, wiring.wrap
         self.events, self.probes = wiring.events, ProbeTable()
+        self.answers = Answers()
         for name, tool in self.tools.items():
             _check_hooks(name, tool)
+            tool._emu.answers = self.answers
             tool._emu.name, tool._emu.events = name, wiring.events
         self.listeners: list[Callable[[Runs], object]] = []
         self.invocations = 0

@@ -30,11 +30,11 @@ def _outline(data: object) -> Iterator[str]:
                 yield f"{key}:"
                 yield from (f"  {line}" for line in _outline(value))
             else:
-                yield f"{key}: {_inline(value)}"
+                yield f"{key}: {inline(value)}"
     elif isinstance(data, list | tuple) and _is_nested(data):
-        yield from map(_inline, data)
+        yield from map(inline, data)
     else:
-        yield _inline(data)
+        yield inline(data)
 
 
 def _is_nested(value: object) -> bool:
@@ -43,12 +43,15 @@ def _is_nested(value: object) -> bool:
     return isinstance(value, Mapping) and bool(value)
 
 
-def _inline(value: object) -> str:
+def inline(value: object) -> str:
+    """Plain data on one line. A value may have a `note`, such as the address that a number is."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_inline(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    return value.hex() if isinstance(value, bytes) else str(value)
+        text = "{" + ", ".join(f"{key}: {inline(item)}" for key, item in value.items()) + "}"
+    elif isinstance(value, list | tuple):
+        text = "[" + ", ".join(map(inline, value)) + "]"
+    else:
+        text = value.hex() if isinstance(value, bytes) else str(value)
+    return f"{text} ({note})" if (note := getattr(value, "note", None)) else text
 
 
 def _is_number(cell: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from emu.errors import ToolError
@@ -12,8 +12,17 @@ from emu.instrument.table import outline
 if TYPE_CHECKING:
     from emu.instrument.events import EventSink
     from emu.instrument.image import Image, Instruction, Routine, Trace
+    from emu.instrument.regions import Region
     from emu.instrument.runs import Run, Runs
     from emu.instrument.threads import Process, Signal, Thread
+
+
+class Answers:
+    """What tools can ask of the guest. An engine puts its own functions here."""
+
+    def __init__(self) -> None:
+        self.locate: Callable[[int], Region | None] = lambda address: None
+        self.return_names: Callable[[str], Mapping[int, str]] = lambda program: {}
 
 
 class Binding:
@@ -24,6 +33,7 @@ class Binding:
         self.events: EventSink | None = None
         self.buffers: list[Buffer] = []
         self.analyses: list[object] = []
+        self.answers = Answers()
 
     def sink(self) -> tuple[EventSink, str]:
         if self.events is None or self.name is None:
@@ -93,6 +103,15 @@ class Tool:
     def render(self, result: Any) -> str:
         """`result` as text for a terminal."""
         return "" if result is None else outline(result)
+
+    def locate(self, address: int) -> Region | None:
+        """What an address belongs to just now; None if it is no address."""
+        return self._emu.answers.locate(address)
+
+    def verdict(self, run: Run) -> str | None:
+        """The name of the value that an invocation returned, such as XDP_DROP."""
+        names = self._emu.answers.return_names(run.program)
+        return None if run.value is None else names.get(run.value)
 
     def counter(self) -> Counter:
         """A new counter, for `insert_count`."""

@@ -1,9 +1,11 @@
 """Calls of routines, helpers and system calls, with their arguments and results."""
 
 from collections import Counter
+from functools import lru_cache
 
 from emu import (
     Arg,
+    Context,
     Data,
     Image,
     Instruction,
@@ -14,6 +16,7 @@ from emu import (
     source_cell,
     top_table,
 )
+from emu.tools.formats.calls import describe_call, describe_result
 
 _MOST_REGISTER_ARGS = 6
 
@@ -32,6 +35,7 @@ class CallTrace(Tool):
         # The calls that are open: a name, whether it is a helper, and its entry in `first`.
         self.open: list[tuple[str, bool, Data | None]] = []
         self.returns: set[int] = set()
+        self.map_at = lru_cache(4096)(self.name_of_map)
 
     def on_image(self, image: Image) -> None:
         self.architecture = architecture = image.architecture
@@ -47,30 +51,41 @@ class CallTrace(Tool):
         if ins.is_return:
             self.returns.add(ins.pc)
         elif ins.is_syscall and self.architecture.has_values:
-            ins.insert_call(IPoint.BEFORE, self.call_host, ins, Arg.SYSCALL_NUMBER, *self.args)
-            ins.insert_call(IPoint.AFTER, self.close, Arg.PC, self.result)
+            call = Arg.CONTEXT, Arg.SYSCALL_NUMBER, *self.args
+            ins.insert_call(IPoint.BEFORE, self.call_host, ins, *call)
+            ins.insert_call(IPoint.AFTER, self.answer, Arg.CONTEXT, Arg.PC, self.result)
 
     def enter(self, routine: Routine, *args: int) -> None:
         self.begin(routine.name, False, routine, args)
 
-    def call_host(self, ins: Instruction, number: int, *args: int) -> None:
-        if ins.callee:
-            name, count = ins.callee, len(ins.reads)
-        elif known := self.architecture.syscalls(number):
-            name, count = known.name, len(known.parameters)
-        else:
-            name, count = f"syscall_{number}", len(args)
-        self.begin(name, True, ins, args[:count])
+    def call_host(self, ins: Instruction, context: Context, number: int, *args: int) -> None:
+        name, count = self.architecture.host_call(ins, number)
+        args = args[:count]
+        used = next(filter(None, map(self.map_at, args)), None) if ins.callee else None
+        if kept := self.begin(name, True, ins, args, **({"map": used} if used else {})):
+            kept |= describe_call(self, context, name, args)
+
+    def answer(self, context: Context, pc: int, value: int) -> None:
+        if self.open and (kept := self.open[-1][2]):
+            kept |= describe_result(self, context, kept["name"], kept["args"], value)
+        self.close(pc, value)
+
+    def name_of_map(self, handle: int) -> str | None:
+        region = self.locate(handle)
+        return region.name if region and region.kind == "map" else None
 
     def begin(
-        self, name: str, helper: bool, at: Routine | Instruction, args: tuple[int, ...]
-    ) -> None:
+        self, name: str, helper: bool, at: Routine | Instruction, args: tuple[int, ...], **more: str
+    ) -> Data | None:
+        """Gives the call's entry in `first`, if there is room for it."""
+        depth = len(self.open)
         call = {
             "name": name,
             "helper": helper,
             "pc": at.pc,
-            "depth": len(self.open),
+            "depth": depth,
             "args": [*args],
+            **more,
         }
         self.emit("call", **call)
         self.counts[helper, name] += 1
@@ -79,6 +94,7 @@ class CallTrace(Tool):
             kept = {**call, "value": None, "source": str(at.source) if at.source else None}
             self.first.append(kept)
         self.open.append((name, helper, kept))
+        return kept
 
     def leave(self, pc: int, value: int | None) -> None:
         if self.open and self.open[-1][1]:  # a tail call, an exit or a fault never came back
@@ -120,8 +136,7 @@ class CallTrace(Tool):
 
 
 def _line(call: Data) -> str:
-    value = "" if call["value"] is None else f" = {call['value']:#x}"
+    arguments = ", ".join(call.get("arguments") or map(hex, call["args"]))
+    value = "" if call["value"] is None else f" = {call.get('result') or hex(call['value'])}"
     source = f"  [{source_cell(call['source'])}]" if call["source"] else ""
-    return (
-        f"{'  ' * call['depth']}{call['name']}({', '.join(map(hex, call['args']))}){value}{source}"
-    )
+    return f"{'  ' * call['depth']}{call['name']}({arguments}){value}{source}"

@@ -27,13 +27,14 @@ class MemTrace(Tracer):
 
     def finish(self) -> Data:
         reads = self.count - self.writes
-        return {"reads": reads, "writes": self.writes, "last": self.last_events()}
+        last = [{**e, "region": str(self.locate(e["address"]) or "")} for e in self.last_events()]
+        return {"reads": reads, "writes": self.writes, "last": last}
 
     def render(self, result: Data) -> str:
         rows = (
-            ["RW"[e["is_write"]], hex(e["address"]), e["size"], hex(e["value"]), e]
+            ["RW"[e["is_write"]], hex(e["address"]), e["region"], e["size"], hex(e["value"]), e]
             for e in result["last"]
         )
-        last = site_table(["", "address", "size", "value"], rows, 0)
+        last = site_table(["", "address", "in", "size", "value"], rows, 0)
         totals = f"{result['reads']:,} reads, {result['writes']:,} writes"
         return paragraphs(totals, last and f"the last:\n{last}")

@@ -9,7 +9,7 @@ from emu.ebpf.options import OPTIONS
 from emu.ebpf.runtime.code import Code
 from emu.errors import UsageError
 from emu.instrument.guest import Host, Machine, Program
-from emu.instrument.image import Routine
+from emu.instrument.image import Declarations, Routine
 from emu.loaders.bpf.specs import BpfObject
 
 
@@ -22,6 +22,7 @@ class BpfProgram(Program):
         self.source = source
         self.code = code = Code(name, source, data, is_raw=is_raw)
         self.data, self.image, self.entry_points = data, code.image, code.entry_points
+        self.image.read_declarations = self._declarations
         self.listing_header = () if source.little_endian else (".endian big",)
 
     def start(self, host: Host, **settings: Any) -> Machine:
@@ -38,6 +39,11 @@ class BpfProgram(Program):
         if not self.source.little_endian:
             return super().raw_rows(routine)
         return listing.raw_rows(self._code, routine.pc, routine.pc + routine.size)
+
+    def _declarations(self) -> Declarations:
+        from emu.ebpf.maps.described import ObjectDeclarations
+
+        return ObjectDeclarations(self.source)
 
     @cached_property
     def _code(self) -> bytes:

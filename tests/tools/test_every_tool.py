@@ -13,7 +13,7 @@ from emu.toolbox import find_tool, tool_options
 
 TOOLS = (
     *("branches", "calltrace", "coverage", "deadwrites:memory=1", "inscount", "itrace"),
-    *("memtrace", "opcodemix", "profile", "reglife"),
+    *("explain", "memtrace", "opcodemix", "profile", "reglife"),
 )
 NAMES = [tool.partition(":")[0] for tool in TOOLS]
 

@@ -13,9 +13,9 @@ from emu.agx.encodings import text
 from emu.agx.encodings.forms import Decoded
 from emu.agx.encodings.meanings import JUMP_KINDS, MASK_KINDS, STAGED, Kind
 from emu.agx.encodings.operands import Role
-from emu.agx.encodings.values import Register, slots_in
+from emu.agx.encodings.values import Integer, Register, slots_in
 from emu.instrument.image import Image, Instruction, Routine
-from emu.instrument.instruction import Flow, Operation
+from emu.instrument.instruction import Flow, Operand, Operation
 
 _RESULT_REGISTER = "r10"
 _FLOWS = {
@@ -215,6 +215,16 @@ class ShaderOperation(Operation):
             "slot": self.decoded.number(Role.SLOT),
             "evidence": form.evidence.name.lower() if form.known else None,
         }
+
+    def list_operands(self) -> tuple[Operand, ...]:
+        """Registers and whole numbers; its options are in the text alone."""
+        return tuple(
+            Operand("register", value.text)
+            if isinstance(value, Register)
+            else Operand("immediate", value=value.number)
+            for value in self.decoded.values
+            if isinstance(value, Register | Integer)
+        )
 
 
 class ShaderInstruction(Instruction):

@@ -20,6 +20,10 @@ class Globals(MutableMapping[str, Any]):
         _, field, storage, codec = self._split(path)
         return codec.decode_field(bytes(storage), field)
 
+    def shown(self, name: str) -> Any:
+        *_, storage, codec = self._split(name)
+        return codec.shown(bytes(storage))
+
     def __setitem__(self, path: str, value: object) -> None:
         name, field, storage, codec = self._split(path)
         data = codec.encode_field(bytes(storage), field, value)

@@ -82,7 +82,7 @@ class KeyedView(MapView[KeyedMap], MutableMapping[Any, Any]):
         self._do(steps.Clear(name=self.name))
 
     def as_data(self) -> Any:
-        key_of = self.key_codec.decode
+        key_of = self.key_codec.shown
         return [{"key": key_of(k), "value": self._show(v)} for k, v in self._map.entries()]
 
     def _stored(self, key: object) -> bytes:
@@ -111,7 +111,7 @@ class KeyedView(MapView[KeyedMap], MutableMapping[Any, Any]):
         return self.value_codec.decode(data)
 
     def _show(self, data: bytes) -> Any:
-        return self._decode(data)
+        return self.value_codec.shown(data)
 
     def _missing(self, key: object) -> Missing:
         return Missing(f"map {self.name} has no entry for {key!r}")
@@ -133,6 +133,8 @@ class ProgramsView(KeyedView):
 
     def _decode(self, data: bytes) -> Any:
         return self._routines[index_of(data)].name
+
+    _show = _decode
 
 
 class InnerMapsView(KeyedView):

@@ -87,7 +87,7 @@ class Maps(Mapping[str, Any]):
                 yield name, f"({size:,} bytes, too many to show)"
             else:
                 room -= size
-                yield name, self._globals[name]
+                yield name, self._globals.shown(name)
 
     def _view_of(self, map_: Map) -> MapView[Any]:
         if isinstance(map_, ProgramArray):

@@ -19,7 +19,7 @@ from emu.ebpf.isa.table import (
     Form,
     Kind,
 )
-from emu.instrument.instruction import Flow, Operation
+from emu.instrument.instruction import Flow, Operand, Operation
 
 REGISTERS = tuple(f"r{number}" for number in range(FRAME_POINTER + 1))
 
@@ -28,6 +28,7 @@ _LAYOUT = struct.Struct("<BBhi")
 _LOADS = (Kind.LOAD, Kind.ATOMIC, Kind.PACKET_LOAD)
 _STORES = (Kind.STORE, Kind.ATOMIC)
 _LAST_PSEUDO_KIND = 6
+_OPERAND = re.compile(r"\b([rw])({[dsi]}|0\b)( {off})?|{(\w+)}")
 
 
 class Invalid(Operation):
@@ -79,6 +80,20 @@ class Decoded(Operation):
     def distance(self) -> int:
         """Of a jump or local call, in bytes from the instruction itself."""
         return SLOT * (1 + (self.offset if "{jump}" in self.form.syntax else self.imm))
+
+    def list_operands(self) -> tuple[Operand, ...]:
+        found: list[Operand] = []
+        for width, register, is_address, number in _OPERAND.findall(self.form.syntax):
+            name = width + self.spell(register)
+            if is_address:
+                found.append(Operand("memory", value=self.offset, base=name))
+            elif name:
+                found.append(Operand("register", name))
+            elif number in ("jump", "far") or self.flow is Flow.CALL:
+                found.append(Operand("target"))
+            else:
+                found.append(Operand("immediate", value=int(self.spell(f"{{{number}}}"), 16)))
+        return tuple(found)
 
     def spell(self, syntax: str) -> str:
         """A form's syntax with this instruction's operands in it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,8 @@ from emu.instrument.guest import Host
 from emu.instrument.runs import Run
 
 if TYPE_CHECKING:
+    from emu.instrument.image import Declarations
+    from emu.instrument.regions import Region
     from emu.loaders.btf.reader import Btf
 
 
@@ -50,6 +53,7 @@ class Kernel:
         parts.add(Random(seed))
         guest = Guest(*(parts[kind] for kind in Guest.__annotations__.values()))
         self.runner = Runner(guest, host, self.maps, parts[Timers], self.output)
+        host.instrumentation.answers.locate = self.locate
         self.contexts: dict[int, ProgramContext] = {}  # by the program's pc
         self.linking = object()  # stands for all that translation builds in
 
@@ -60,6 +64,7 @@ class Kernel:
     def link(self, program: LoadedProgram, maps: Mapping[str, Map]) -> None:
         """Give a new program the maps that its code names, and show it to the tools."""
         program.links.bind({name: map_.handle for name, map_ in maps.items()})
+        program.code.image.read_declarations = partial(_declarations, program.code, maps)
         self._watchers.add_image(program.code.image)
         self.discard_code()
 
@@ -97,6 +102,17 @@ class Kernel:
         routine = self.programs.routines[self.invocation.context.function.pc]
         return self.runner.run(routine, inputs, keep=keep)
 
+    def locate(self, address: int) -> Region | None:
+        from emu.ebpf.kernel.regions import locate
+
+        return locate(self.memory, self.invocation, self.maps, self.programs, address)
+
     def check_idle(self, action: str) -> None:
         if self.runner.is_running:
             raise UsageError(f"a tool or mock cannot {action} inside a run")
+
+
+def _declarations(code: Code, maps: Mapping[str, Map]) -> Declarations:
+    from emu.ebpf.maps.described import ObjectDeclarations
+
+    return ObjectDeclarations(code.source, maps)

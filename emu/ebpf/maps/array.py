@@ -86,7 +86,7 @@ class Array(KeyedMap):
 
     def key_of(self, address: int) -> bytes | None:
         if self._dense is None:
-            return super().key_of(address)
+            return super().key_of(address) or self._touched.key_at(address)
         return key_at(address >> INDEX_SHIFT) if self.has_value_at(address) else None
 
     def has_value_at(self, address: int) -> bool:

@@ -155,7 +155,7 @@ class KeyedMap(Map):
             self.delete(key)
 
     def key_of(self, address: int) -> bytes | None:
-        """Of a value that has a timer or kernel pointers."""
+        """Of the value that is there. Those with a timer or kernel pointers are kept at hand."""
         return self._keys_by_address.get(address)
 
     def has_value_at(self, address: int) -> bool:

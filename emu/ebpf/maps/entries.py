@@ -92,6 +92,19 @@ class Entries(Record):
         start = number * self._stride & WORD
         return self._rows[start : start + self._stride]
 
+    def key_at(self, address: int) -> bytes | None:
+        """The key whose value is there. It searches from the newest row, in ever longer parts."""
+        wanted, stride, end, rows = address.to_bytes(8, "little"), self._stride, self.used, 16
+        while end:
+            start = max(end - rows, 0)
+            part = self._rows[start * stride : end * stride].tobytes()
+            at = len(part)
+            while (at := part.rfind(wanted, 0, at + 7)) >= 0:
+                if at % stride == 0:
+                    return part[at + 8 : at + 8 + self._key_size]
+            end, rows = start, 4 * rows
+        return None
+
     def __iter__(self) -> Iterator[tuple[int, bytes, bytes]]:
         """Of the rows as they are now."""
         layout = f"<Q{self._key_size}s{self._stride - 8 - self._key_size}s"

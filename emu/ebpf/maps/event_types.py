@@ -9,6 +9,7 @@ from emu.ebpf.maps.base import KeyedMap, Map
 from emu.ebpf.runtime.memory import SPACE_MASK, SPACE_SHIFT
 from emu.errors import UsageError, unknown_name
 from emu.loaders.btf import values as btf_values
+from emu.loaders.btf.network import annotated
 from emu.loaders.btf.reader import Btf, Kind
 
 # Names that suggest an event, the surest first.
@@ -38,7 +39,7 @@ class EventType(NamedTuple):
                 value[last.name] = (
                     data[last.offset :].rstrip(b"\0").decode(errors="backslashreplace")
                 )
-        return value
+        return annotated(self.btf, self.id, value)
 
     @property
     def unlikeliness(self) -> int:

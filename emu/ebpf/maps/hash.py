@@ -68,6 +68,9 @@ class Hash(KeyedMap):
     def entries(self) -> Iterator[tuple[bytes, bytes]]:
         return ((key, self._read(address)) for address, key, _ in self._entries)
 
+    def key_of(self, address: int) -> bytes | None:
+        return super().key_of(address) or self._entries.key_at(address)
+
     def __len__(self) -> int:
         return self._entries.size
 

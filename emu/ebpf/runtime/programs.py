@@ -99,6 +99,9 @@ class Programs(Record):
     def stack_of(self, routine: Routine) -> Space:
         return self._stacks[self._frame_sizes.get(routine.pc, FRAME_BYTES)]
 
+    def is_stack(self, space: Space) -> bool:
+        return space in self._stacks.values()
+
     def _add_stack(self, size: int) -> None:
         self._stacks[size] = self._memory.allocate(
             "stack frame {}".format, size, cells.STACK_FRAMES

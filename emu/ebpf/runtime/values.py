@@ -69,6 +69,13 @@ class Codec:
             return btf_values.decode(self._btf, self._type_id, data)
         return int.from_bytes(data, "little") if len(data) in _INTEGER_SIZES else data
 
+    def shown(self, data: bytes) -> Any:
+        """`decode` for a report, where fields in network order have notes."""
+        from emu.loaders.btf.network import annotated
+
+        value = self.decode(data)
+        return annotated(self._btf, self._type_id, value) if self._btf else value
+
     def encode_field(self, base: bytes, field: str, value: object) -> bytes:
         """`base` with the field at a path, or with no path all of it, set to `value`."""
         data = self._encoded(base, field, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_right, insort
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -12,7 +13,10 @@ from emu.instrument.context import Frame
 from emu.instrument.image import Image, Inlined, Routine, Section, SourceLine
 from emu.instrument.instruction import Flow
 from emu.instrument.instrumentation import Instrumentation
+from emu.instrument.regions import DataType, Region
 from emu.loaders.elf.executable import Executable
+from emu.loaders.elf.mangling import demangle
+from emu.loaders.elf.reader import OBJECT, Elf, Symbol
 from emu.native.arch.isa import Isa, NativeInstruction
 from emu.native.engine.hooks.layout import EXECUTE, PAGE
 from emu.native.engine.memory import Memory
@@ -20,7 +24,6 @@ from emu.native.engine.memory import Memory
 if TYPE_CHECKING:
     from emu.loaders.dwarf.functions import Function
     from emu.loaders.dwarf.source import SourceMap
-    from emu.loaders.elf.reader import Elf
 
 _first_address = attrgetter("addresses.start")
 
@@ -99,6 +102,20 @@ class FileImage(NativeImage):
 
         return SourceMap(*self.debug_file)
 
+    def locate(self, address: int) -> Region:
+        at = address - self.base
+        index = bisect_right(self._variables, at, key=attrgetter("value"))
+        for symbol in self._variables[index - 1 : index]:
+            if at < symbol.value + symbol.size:
+                name = demangle(symbol.name.partition("@")[0])
+                return Region("global", name, at - symbol.value, DataType(symbol.size))
+        return Region("file", os.path.basename(self.name), at)
+
+    @cached_property
+    def _variables(self) -> list[Symbol]:
+        symbols = (*self.file.symbols, *self.file.dynamic_symbols)
+        return sorted((s for s in symbols if s.kind == OBJECT and s.size), key=attrgetter("value"))
+
     def _source_at(self, pc: int) -> SourceLine | None:
         line = self.dwarf.line_at(pc - self.base)
         return SourceLine(*line) if line else None
@@ -133,6 +150,9 @@ class Images:
                 self._remove(other)
         insort(self._files, image, key=_first_address)
         self._instrumentation.add_image(image, whole=False)
+
+    def locate(self, address: int) -> Region | None:
+        return next((f.locate(address) for f in self._files if address in f.addresses), None)
 
     def frame_at(self, pc: int, memory: Memory) -> Frame:
         if routine := self._file_routine(pc):

@@ -65,6 +65,7 @@ class System:
         descriptors = Descriptors(streams if outside.is_live else ())
         self._process = process = Process(launch, processor, descriptors, outside, settings.sysroot)
         self._cleanup.callback(process.close)
+        tools.answers.locate = process.mappings.locate
         words = [os.fsdecode(word) for word in launch.arguments]
         self._shown = threads.Thread(
             0, 1, threads.Process(1, None, os.fsdecode(launch.path), words), None

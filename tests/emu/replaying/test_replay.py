@@ -100,7 +100,9 @@ def few_packets(tmp_path):
 
 @pytest.mark.parametrize("meddler", [[], [Meddler]], ids=["watching", "meddling"])
 def test_every_bundled_tool_gives_the_live_results(tmp_path, engine, few_packets, meddler):
-    before, after = EBPF_TOOLS[::2], EBPF_TOOLS[1::2]
+    # These two read the value that the meddler changes, so they must keep their side of it.
+    before = sorted({*EBPF_TOOLS[::2], "calltrace", "explain"})
+    after = [name for name in EBPF_TOOLS if name not in before]
     report = live(tmp_path / "t", [*before, *meddler, *after], engine, few_packets)
     few_packets.unlink()
     saved = [event for event in emu.open_trace(tmp_path / "t") if event["tool"] != "meddler"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from emu.errors import Fault
 from emu.instrument.args import WORD_MASK, Arg
-from emu.instrument.instruction import Flow
+from emu.instrument.instruction import Flow, Operand
 from emu.native.arch import faults
 from emu.native.arch.aarch64.accesses import accesses, field, general, signed_field
 from emu.native.arch.isa import (
@@ -117,6 +117,11 @@ class AArch64Operation(NativeOperation):
     def text(self) -> str:  # type: ignore[override]
         return " ".join(self._spelling or (".inst", f"{self._word:#010x}")).strip()
 
+    def list_operands(self) -> tuple[Operand, ...]:
+        ins = next(_capstone(True).disasm(self._raw, self._pc), None)
+        found = [_operand(ins, operand) for operand in ins.operands] if ins else []
+        return (*found[:-1], Operand("target")) if self.target is not None else tuple(found)
+
     @property
     def effects(self) -> Effects:
         return SYSCALL if self.flow is Flow.SYSCALL else _register_effects(self._raw)
@@ -175,6 +180,22 @@ def _register_effects(raw: bytes) -> Effects:
     partial = name in ("movk", "bfi", "bfxil", "bfc", "bfm")
     kills = () if partial else tuple(r for r in written if r[0] != "v" or r not in read)
     return Effects(read, written, kills, is_predicated=name in _SELECTS)
+
+
+def _operand(ins: Any, operand: Any) -> Operand:
+    import capstone
+
+    if operand.type == capstone.CS_OP_REG:
+        return Operand("register", ins.reg_name(operand.reg))
+    if operand.type == capstone.CS_OP_IMM:
+        return Operand("immediate", value=operand.imm)
+    if operand.type != capstone.CS_OP_MEM:
+        return Operand("other")
+    place = operand.mem
+    base, index = (ins.reg_name(number) if number else None for number in (place.base, place.index))
+    if ins.post_index:  # the offset is added afterwards
+        return Operand("memory", base=base)
+    return Operand("memory", None, place.disp, base, index, 1 << operand.shift.value)
 
 
 def _storage(names: Iterable[str]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from iced_x86 import CpuidFeature, FlowControl, Mnemonic, OpAccess, OpKind, Regi
 
 from emu.errors import Fault
 from emu.instrument.args import Arg, Expression
-from emu.instrument.instruction import Flow
+from emu.instrument.instruction import Flow, Operand
 from emu.native.arch import faults
 from emu.native.arch.isa import (
     CALLS,
@@ -59,6 +59,12 @@ _SHIFTS = _named(Mnemonic, "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD")
 _BIT_TESTS = _named(Mnemonic, "BT BTS BTR BTC")
 _BIT_TEST_OF_REGISTER = re.compile(rb"\x0f[\xa3\xab\xb3\xba\xbb][\xc0-\xff]")
 _PREFIXES = bytes.fromhex("f0f2f3 262e363e6465 6667") + bytes(range(0x40, 0x50))
+_STRINGS = {
+    OpKind.MEMORY_SEG_RSI: "rsi",
+    OpKind.MEMORY_SEG_RDI: "rdi",
+    OpKind.MEMORY_ESRDI: "rdi",
+}
+_IMMEDIATES = {kind for name, kind in vars(OpKind).items() if name.startswith("IMMEDIATE")}
 _READS = _named(OpAccess, "READ COND_READ READ_WRITE READ_COND_WRITE")
 _WRITES = _named(OpAccess, "WRITE COND_WRITE READ_WRITE READ_COND_WRITE")
 
@@ -196,6 +202,11 @@ class X86Operation(NativeOperation):
     def text(self) -> str:  # type: ignore[override]
         return _formatter().format(self._ins)
 
+    def list_operands(self) -> tuple[Operand, ...]:
+        ins, formatter = self._ins, _formatter()
+        shown = range(formatter.operand_count(ins))
+        return tuple(_operand(ins, formatter.get_instruction_operand(ins, n)) for n in shown)
+
     @cached_property
     def effects(self) -> Effects:
         if self.flow is Flow.SYSCALL:
@@ -262,6 +273,28 @@ def _storage(register: Any) -> str | None:
     if RegisterExt.is_segment_register(register):
         return {Register.FS: "fs_base", Register.GS: "gs_base"}.get(register)
     return _formatter().format_register(RegisterExt.full_register(register)).replace("zmm", "xmm")
+
+
+def _operand(ins: iced.Instruction, number: int | None) -> Operand:
+    def name(register: Any) -> str | None:
+        return _formatter().format_register(register) if register else None
+
+    if number is None:
+        return Operand("other")
+    kind = ins.op_kind(number)
+    if kind == OpKind.REGISTER:
+        return Operand("register", name(ins.op_register(number)))
+    if kind == OpKind.NEAR_BRANCH64:
+        return Operand("target")
+    if kind == OpKind.MEMORY:
+        base = None if ins.is_ip_rel_memory_operand else name(ins.memory_base)
+        offset = (ins.memory_displacement ^ 1 << 63) - (1 << 63)
+        return Operand("memory", None, offset, base, name(ins.memory_index), ins.memory_index_scale)
+    if kind in _STRINGS:
+        return Operand("memory", base=_STRINGS[kind])
+    if kind in _IMMEDIATES:
+        return Operand("immediate", value=(ins.immediate(number) ^ 1 << 63) - (1 << 63))
+    return Operand("other")
 
 
 def _register_value(register: Any) -> Expression:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from emu.errors import InputError
 from emu.files import MAX_FILE_BYTES
+from emu.instrument.regions import Region
 from emu.loaders.elf import executable
 from emu.loaders.elf.executable import Executable
 from emu.native.engine.hooks.layout import EXECUTE, WRITE
@@ -109,6 +110,18 @@ class Mappings:
 
     def files_in(self, start: int, size: int) -> list[FileSpan]:
         return [span for span in self.files if span.start < start + size and start < span.end]
+
+    def locate(self, address: int) -> Region | None:
+        if 0 < startup.STACK_TOP - address <= startup.STACK_BYTES:
+            return Region("stack", "stack", address - startup.STACK_TOP)
+        if self.heap_start <= address < self.heap_end:
+            return Region("heap", "heap", address - self.heap_start)
+        if region := self._images.locate(address):
+            return region
+        for span in self.files_in(address, 1):
+            name = os.path.basename(os.fsdecode(span.path))
+            return Region("file", name, span.offset + address - span.start)
+        return None
 
     def describe(self) -> bytes:
         """The text of /proc/self/maps."""
