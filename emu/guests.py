@@ -49,7 +49,9 @@ def load_saved(saved: "SavedProgram") -> Program:
     if saved.revision == 0 and saved.isa in ("apple9", "apple9-mesa"):
         upgrade = import_module("emu.agx.old_traces").load
         return cast(Program, upgrade(saved.data, saved.name, saved.isa))
-    return load(saved.data, saved.isa, saved.name)
+    program = load(saved.data, saved.isa, saved.name)
+    program.revision = saved.revision
+    return program
 
 
 def canonical_isa(isa: str) -> str:

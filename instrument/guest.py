@@ -45,6 +45,7 @@ class Program(ABC):
     image: Image
     data: bytes  # with `image.name` and `isa`, enough to load it again
     isa: str | None = None
+    revision = 1  # of the rules that it runs by; 0 for one from a trace of 0.1.0
     entry_points: Sequence[str]
     notes: Sequence[str] = ()  # choices made while loading, for the user to see
     listing_header: Sequence[str] = ()  # directives that let the assembler read a listing back

@@ -26,3 +26,5 @@ BUDGET = Option("max_instructions", "Budget for one invocation.", "number", is_s
 REPEAT = Option("repeat", "Run each input N times.", "number")
 # A guest that declares these is given the words after the file's name, and that name as typed.
 ARGUMENTS, CALLED_AS = Option("args", repeats=True), Option("argv0")
+# A guest that declares it is told that nobody will ask later for what its programs send.
+READER = Option("reader")

@@ -13,7 +13,7 @@ from emu.cli.progress import Progress
 from emu.cli.reporting import check_outputs, event_printer, print_session
 from emu.errors import CutShort, Fault, UsageError
 from emu.instrument.guest import Program
-from emu.instrument.options import ARGUMENTS, CALLED_AS
+from emu.instrument.options import ARGUMENTS, CALLED_AS, READER
 from emu.session import Session
 from emu.terminal import printable
 from emu.toolbox import split_spec
@@ -68,6 +68,8 @@ def command(
         raise UsageError(f"unexpected argument {words[0]!r}: {program.kind} takes none")
     if CALLED_AS in program.options:
         flags[CALLED_AS.name] = typed
+    if READER in program.options:
+        flags[READER.name] = True
     entry_points = _entry_points(program, prog, flags)
     inputs = [file, *_paths(program, flags, "input"), *(split_spec(tool)[0] for tool in tools)]
     outputs = [report, output, *_paths(program, flags, "output")]

@@ -14,6 +14,7 @@ from emu.ebpf.api.mocks import Mocks
 from emu.ebpf.kernel.kernel import DEFAULT_BUDGET, Kernel
 from emu.ebpf.kernel.objects import load_object
 from emu.ebpf.kernel.runner import Inputs
+from emu.ebpf.maps.buffers import RingBuffer
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.invocation import ProgramContext
 from emu.ebpf.runtime.program_types import RETURN_NAMES, type_named
@@ -198,6 +199,10 @@ class BpfMachine(Machine):
             raise UsageError("give --packet or --pcap, not both")
         for path in job.listed(flags.get("maps", ())):
             self.maps.load(path)
+        if flags.get("reader"):
+            for name, map_ in self.kernel.maps.by_name.items():
+                if isinstance(map_, RingBuffer) and not map_.is_reader_chosen:
+                    self.do(steps.SetReader(name=name, value=True))
         if flags.get("show_maps"):
             self.do(steps.ShowMaps())
         for name, value in job.assignments(flags.get("set", ()), "--set GLOBAL=VALUE").items():

@@ -1,6 +1,6 @@
 """The settings and flags of an eBPF program."""
 
-from emu.instrument.options import BUDGET, REPEAT, SEED, Option
+from emu.instrument.options import BUDGET, READER, REPEAT, SEED, Option
 
 OPTIONS = (
     Option(
@@ -19,6 +19,7 @@ OPTIONS = (
     Option("results", "Write each input's return value and packet.", "output"),
     Option("pcap_out", "Write the output packets.", "output"),
     Option("show_maps", "Report maps and globals by field.", "flag"),
+    READER,
     SEED,
     BUDGET,
 )

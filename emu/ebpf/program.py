@@ -28,7 +28,9 @@ class BpfProgram(Program):
     def start(self, host: Host, **settings: Any) -> Machine:
         from emu.ebpf.machine import BpfMachine
 
-        return BpfMachine(self.code, self.find_entry_point, host, **settings)
+        machine = BpfMachine(self.code, self.find_entry_point, host, **settings)
+        machine.kernel.invocation.has_old_rules = self.revision == 0
+        return machine
 
     def describe(self) -> dict[str, Any]:
         from emu.ebpf.api.describe import describe

@@ -40,8 +40,8 @@ class TraceFile:
     def start_run(self, program: Program, tools: list[str]) -> None:
         if program is not self._program:
             self._program = program
-            saved = SavedProgram(program.image.name, program.isa, program.data)._asdict()
-            self.writer.write("program", saved)
+            saved = SavedProgram(program.image.name, program.isa, program.data, program.revision)
+            self.writer.write("program", saved._asdict())
         self.writer.write("start", {"tools": tools})
 
     def save_settings(self, settings: Mapping[str, Any]) -> None:

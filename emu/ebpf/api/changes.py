@@ -38,7 +38,7 @@ def perform(table: MapTable, step: steps.MapStep) -> Any:
         case steps.Read() if isinstance(map_, Channel):
             return map_.read()
         case steps.SetReader() if isinstance(map_, Channel):
-            map_.has_reader = step.value
+            map_.has_reader, map_.is_reader_chosen = step.value, True
             return None
         case steps.SetEventType() if isinstance(map_, Channel):
             map_.event_type = step.value

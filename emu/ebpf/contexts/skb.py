@@ -5,13 +5,13 @@ from typing import Any, ClassVar, NamedTuple
 
 from emu.ebpf.contexts import flows, sock
 from emu.ebpf.contexts.flows import AF_INET, AF_INET6, ETHERNET_BYTES, IPV4, IPV6, swap16
-from emu.ebpf.contexts.structs import NOWHERE, GuestStruct, PacketContext, Shape
+from emu.ebpf.contexts.structs import NOWHERE, PacketContext, Shape
 from emu.ebpf.contexts.xdp import PAGE_END, metadata_size
-from emu.ebpf.runtime.fields import Field, Layout
+from emu.ebpf.runtime.fields import Layout
 from emu.ebpf.runtime.invocation import NETWORK, Entry, Invocation, ProgramContext
 from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
-from emu.jit import Array, Record, array, compiled, load, store, u8, u32
+from emu.jit import Array, Record, array, compiled, load, u8, u32
 
 SK_BUFF = Layout.parse(
     "__sk_buff",
@@ -21,13 +21,15 @@ SK_BUFF = Layout.parse(
     "u32 wire_len gso_segs; u64 sk; u32 gso_size; u8 tstamp_type; u64 hwtstamp",
 )
 # Indices into the struct's words, for the fields that every packet touches.
-LEN, PKT_TYPE, PROTOCOL, HASH, GSO_SIZE, _DATA, _DATA_END, _DATA_META = (
+LEN, PKT_TYPE, PROTOCOL, HASH, GSO_SIZE, DATA, DATA_END, _DATA_META = (
     SK_BUFF.offset(name) // 4
     for name in ("len", "pkt_type", "protocol", "hash", "gso_size", "data", "data_end", "data_meta")
 )
 VLAN_PRESENT, VLAN_TCI, VLAN_PROTOCOL, GSO_SEGMENTS = (
     SK_BUFF.offset(name) // 4 for name in ("vlan_present", "vlan_tci", "vlan_proto", "gso_segs")
 )
+_QUEUE, _INDEX, _CLASS = map(SK_BUFF.offset, ("queue_mapping", "tc_index", "tc_classid"))
+_NO_QUEUE = 0xFFFF
 _FAMILY, _SOCKET_FAMILY = SK_BUFF.offset("family") // 4, sock.SOCKET.layout.offset("family") // 4
 
 
@@ -73,6 +75,7 @@ class Skb(sock.SocketContext, PacketContext):
     defaults: ClassVar = sock.BARE_SOCKET | {"ifindex": 1, "sk.cookie": 0}
     mirrors: ClassVar = sock.END_MIRRORS
     pointers = ("data", "data_end")
+    narrow = ("queue_mapping", "vlan_tci", "tc_index", "tc_classid")
     skipped_bytes: int = ETHERNET_BYTES  # of the frame, ahead of `data`
     takes_frames: bool = True
 
@@ -99,7 +102,7 @@ class Skb(sock.SocketContext, PacketContext):
         self.metadata = metadata_size(words[_DATA_META])
         self._start = self.metadata + self.skipped_bytes
         words[_DATA_META] = self.packet.address
-        words[_DATA] = self.packet.address + self.metadata
+        words[DATA] = self.packet.address + self.metadata
         self.has_passing_socket = not self.is_given("sk.cookie")
         self.tcp.reset()
 
@@ -170,6 +173,12 @@ class Skb(sock.SocketContext, PacketContext):
         return self.packet.storage[self._start : self._start + self.length]
 
     @compiled
+    def kept(self, offset: int, value: int) -> int:
+        if offset == _QUEUE and value >= _NO_QUEUE:
+            return self.words[offset // 4]
+        return value & 0xFFFF if offset in (_INDEX, _CLASS) else value
+
+    @compiled
     def header(self, which: int) -> memoryview:
         start = self._start + (self.network if which == NETWORK else self.link)
         return self.packet.storage[: self._start + self.linear][start:]
@@ -179,7 +188,7 @@ class Skb(sock.SocketContext, PacketContext):
         words, metadata = self.words, self.metadata
         words[LEN], self.length, self.linear = length, length, linear
         self.packet.move(self._start - metadata, metadata + linear)
-        words[_DATA_END] = self.packet.address + metadata + linear
+        words[DATA_END] = self.packet.address + metadata + linear
 
     @compiled
     def pull(self, size: int) -> bool:
@@ -233,51 +242,10 @@ class SkSkb(Skb):
     skipped_bytes, takes_frames = 0, False
 
 
-_KEYS = Layout.parse(
-    "bpf_flow_keys",
-    "u16 nhoff thoff addr_proto; u8 is_frag is_first_frag is_encap ip_proto;"
-    "be16 n_proto sport dport; ip6 ipv6_src ipv6_dst; u32 flags; be32 flow_label",
-)
-_KEYS_PROTOCOL = _KEYS.offset("n_proto")
-_IPV4_KEYS = (Field("ipv4_src", 16, 4, kind="ip"), Field("ipv4_dst", 20, 4, kind="ip"))
-_FLOW_KEYS = Shape(Layout(_KEYS.name, (*_KEYS.fields.values(), *_IPV4_KEYS)), _KEYS.size, True)
-
-
-class FlowDissector(PacketContext):
-    shape = Shape(SK_BUFF, SK_BUFF.size)
-    defaults: ClassVar = {"flow_keys.nhoff": ETHERNET_BYTES, "flow_keys.thoff": ETHERNET_BYTES}
-    pointers = ("data", "data_end")
-    is_bare = True
-    _keys: GuestStruct
-
-    def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
-        super().__init__(memory, run, entry)
-        self._keys = self.attach("flow_keys", _FLOW_KEYS)
-
-    @compiled
-    def load(self, frame: Bytes) -> None:
-        super().load(frame)
-        packet, words = self.packet, self.struct.words
-        packet.load(frame, 0)
-        words[_DATA], words[_DATA_END] = packet.address, packet.address + len(frame)
-        protocol = int.from_bytes(frame[12:ETHERNET_BYTES], "big")
-        store(self._keys.storage, _KEYS_PROTOCOL, 2, protocol, "big")
-        self.restore_given()
-
-    def output(self) -> bytes:
-        """The flow keys, with their offsets brought inside the packet, as the test run has it."""
-        keys, lowest = bytearray(self._keys.storage[: _KEYS.size]), ETHERNET_BYTES
-        for name in ("nhoff", "thoff"):
-            lowest = min(max(self._keys[name], lowest), self.packet.size)
-            _KEYS[name].write(keys, lowest)
-        return bytes(keys)
-
-
 CONTEXTS: dict[str, type[ProgramContext]] = {
     "tc": Tc,
     "socket_filter": Skb,
     "cgroup_skb": Skb,
     "lwt": Skb,
     "sk_skb": SkSkb,
-    "flow_dissector": FlowDissector,
 }

@@ -62,6 +62,13 @@ class SockAddr(SocketContext):
         socket = sock.NEW_SOCKET | (_UDP_SOCKET if "msg" in hook else {})
         return socket | address | {"user_family": family, "sk.family": family}
 
+    @compiled
+    def kept(self, offset: int, value: int) -> int:
+        return value & 0xFFFF if offset == _USER_PORT else value
+
+
+_USER_PORT = SockAddr.shape.layout.offset("user_port")
+
 
 class Sockopt(SocketContext):
     """The option's value is `--mem`, or else the integer `value`."""
@@ -145,7 +152,7 @@ class SockOps(SocketContext):
 
 
 class SkMsg(SocketContext, PacketContext):
-    """The input is the message, with no headers."""
+    """The input is the message, with no headers. Edits cut it into pieces."""
 
     shape = Shape(
         Layout.parse(
@@ -162,15 +169,27 @@ class SkMsg(SocketContext, PacketContext):
 
     def load(self, frame: Bytes) -> None:
         super().load(frame)
-        self.replace(frame)
+        self.cuts: list[int] = []  # where one piece ends and the next starts
+        self._replace(frame)
         self.restore_given()
 
-    def replace(self, message: Bytes) -> None:
+    def splice(self, start: int, removed: int, added: int) -> None:
+        """The program then sees the first piece."""
+        old, end = self.output(), start + removed
+        later = (cut + added - removed for cut in self.cuts if cut > end)
+        cuts = {*(cut for cut in self.cuts if cut < start), start, start + added, *later}
+        if (removed or added) and not self.has_old_rules:
+            self.cuts = sorted(cut for cut in cuts if 0 < cut < len(old) + added - removed)
+        self._replace(old[:start] + bytes(added) + old[end:])
+
+    def _replace(self, message: Bytes) -> None:
         self.packet.load(message, 0)
         self._length = self.struct["size"] = len(message)
-        self.show(0, len(message))
+        self.show(0, min(self.cuts, default=len(message)))
 
     def show(self, start: int, end: int) -> None:
+        """The pieces that these bytes are in become one."""
+        self.cuts = [cut for cut in self.cuts if not start < cut < end]
         packet = self.packet
         packet.move(start, end - start)
         self.struct["data"], self.struct["data_end"] = packet.address, packet.address + end - start

@@ -9,7 +9,7 @@ from emu.ebpf.maps.base import Map
 from emu.ebpf.runtime.fields import Field, Fields, Layout
 from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
 from emu.ebpf.runtime.memory import ROW, SIZE, WRITABLE, Bytes, Memory
-from emu.errors import UsageError
+from emu.errors import InputError, UsageError
 from emu.jit import Array, Record, array, compiled, grown, u8, u32, u64
 from emu.jit.language.raw import address_of, record_at
 
@@ -77,6 +77,7 @@ class StructContext(ProgramContext):
     defaults: ClassVar[Mapping[str, Any]] = {}
     mirrors: ClassVar[Mapping[str, str]] = {}  # a field, and the attached one that it shows
     pointers: ClassVar[tuple[str, ...]] = ()  # the fields that follow from the input
+    narrow: ClassVar[tuple[str, ...]] = ()  # the 32-bit fields of which Linux keeps 16
     writes_packets: bool
     metadata: u32  # the bytes of the packet's window that lie ahead of `data`
     is_bare: bool  # its packet is in no socket buffer, so no helper loads from it
@@ -168,6 +169,9 @@ class StructContext(ProgramContext):
             if (name := layout[path].name) in self.pointers:
                 raise UsageError(f"{name} points into the input, so it cannot be set")
             self._set(name, value, is_given=True)
+            is_narrow = name in self.narrow and not self.has_old_rules
+            if is_narrow and self.struct.layout[name].read(self.struct.template) >> 16:
+                raise InputError(f"{name}: {value} does not fit in 2 bytes")
         for own, attached in self.mirrors.items():
             source, copy = (own, attached) if self.is_given(own) else (attached, own)
             struct, field = self._locate(source)

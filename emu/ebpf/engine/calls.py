@@ -6,7 +6,7 @@ from emu.ebpf.engine.probing import Lazy, Moment, Prober
 from emu.ebpf.helpers.registry import Model
 from emu.ebpf.isa.decoder import REGISTERS, Decoded
 from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import SLOT
+from emu.ebpf.isa.table import FRAME_BYTES, SLOT
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import Phase
 from emu.errors import Fault
@@ -105,6 +105,8 @@ class Calls:
         self._open(ins, moment._replace(taken=lambda: "0", target=lambda: "0"))
         if ins.callee == "bpf_loop" and not model.is_mock:
             self._loop(ins)
+        elif ins.callee == "bpf_iter_num_next" and not model.is_mock:
+            self._next_number(ins, model)
         elif model.name == "bpf_throw" and model.needs_position and not model.is_mock:
             self._emit.set("r0", self._emit.get("r1"))
             self._unwind(ins)
@@ -170,6 +172,22 @@ class Calls:
         emit.set("r0", emit.get("done"))
         emit.goto(end)
         emit.label(end)
+
+    def _next_number(self, ins: Instruction, check: Model) -> None:
+        """`bpf_iter_num_next`, in generated code because it costs less than a call.
+
+        The number is the iterator's first word, so the pointer to it is the iterator.
+        """
+        emit = self._emit
+        below = emit.alu("sub", 64, emit.alu("sub", 64, emit.get("r10"), "8"), emit.get("r1"))
+        with emit.when(emit.test(">", 64, below, str(FRAME_BYTES - 8))):
+            self._plain_helper(ins, check)
+        number = emit.hold(emit.alu("add", 32, emit.load("r1", 0, 32), "1"))
+        end = emit.hold(emit.load("r1", 4, 32))
+        goes_on = emit.hold(emit.test("s<", 32, number, end))
+        emit.store("r1", 0, 32, emit.select(goes_on, number, "0"))
+        emit.store("r1", 4, 32, emit.select(goes_on, end, "0"))
+        emit.set("r0", emit.select(goes_on, emit.get("r1"), "0"))
 
     def _foreseen(self, find: Lazy) -> Moment:
         """For probes before a call whose target, if it has one, `find` asks the host for."""

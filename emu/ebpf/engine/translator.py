@@ -13,7 +13,8 @@ from emu.ebpf.isa.image import section_start
 from emu.ebpf.isa.integers import WORD
 from emu.ebpf.isa.table import STACK_ARGUMENTS, Kind
 from emu.ebpf.runtime import cells
-from emu.ebpf.runtime.cells import Phase
+from emu.ebpf.runtime.cells import ARGUMENT_1, Phase
+from emu.ebpf.runtime.invocation import NARROW_OFFSETS
 from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import Place
 
@@ -170,8 +171,18 @@ class Translator:
         emit, bits, base = self._emit, op.form.bits, REGISTERS[op.dst]
         address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
         value = emit.hold(self._source(op)) if address else self._source(op)
+        if bits == 32 and op.offset in NARROW_OFFSETS and base != "r10":
+            value = self._narrowed(base, op.offset, value)
         emit.store(base, op.offset, bits, value)
         self._end_access(ins, bits, address, "", value)
+
+    def _narrowed(self, base: str, offset: int, value: Value) -> Value:
+        """Linux keeps less than all of some fields of a context."""
+        emit, kept = self._emit, self._guest.calls.kept_by_context
+        emit.set("stored", value)
+        with emit.when(emit.test("==", 64, emit.get(base), emit.cell(ARGUMENT_1))):
+            emit.set("stored", emit.ask_host(kept, [str(offset), value]))
+        return emit.get("stored")
 
     def _atomic(self, ins: Instruction, op: Decoded) -> None:
         emit, bits, base = self._emit, op.form.bits, REGISTERS[op.dst]

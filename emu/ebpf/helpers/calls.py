@@ -35,7 +35,9 @@ class HostCalls(Record):
 
     @compiled
     def tail_call_target(self, handle: int, index: int) -> int:
-        programs = self._maps.at(handle, ProgramArray)
+        programs, context = self._maps.at(handle, ProgramArray), self._run.context
+        if programs.suits != context.address and not context.has_old_rules:
+            programs.check_type(context)
         if self._cells[cells.TAIL_CALLS] >= cells.MAX_TAIL_CALLS:
             return -1
         return programs.number_in(index)
@@ -81,6 +83,10 @@ class HostCalls(Record):
 
     def overflow(self) -> None:
         raise Fault(f"the call stack is deeper than {self._run.max_frames} frames", kind="stack")
+
+    @compiled
+    def kept_by_context(self, offset: int, value: int) -> int:
+        return value if self._run.has_old_rules else self._run.context.kept(offset, value)
 
     @compiled
     def load_from_packet(self, offset: int, size: int) -> int:

@@ -84,14 +84,9 @@ def numbers_new(memory: Memory, iterator: int, start: int, end: int) -> int:
 @helper("bpf_iter_num_next")
 @compiled
 def numbers_next(memory: Memory, iterator: int) -> int:
-    """The number is the iterator's first word, so the pointer to it is the iterator."""
-    state = memory.view(iterator, 8, write=True).cast("i")
-    number = s32(state[0] + 1)
-    if number >= state[1]:
-        state[0] = state[1] = 0
-        return 0
-    state[0] = number
-    return iterator
+    """A call is translated inline, and has this check an iterator that is outside its frame."""
+    memory.view(iterator, 8, write=True)
+    return 0
 
 
 @helper("bpf_iter_num_destroy")

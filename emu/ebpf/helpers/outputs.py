@@ -8,11 +8,11 @@ from emu.ebpf.maps.base import index_of, key_at
 from emu.ebpf.maps.buffers import PerfEventArray, Reservations, RingBuffer
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.model.memory import KernelMemory
+from emu.ebpf.model.structs import KernelStructs
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.errno import E2BIG, EAGAIN, EFAULT, EINVAL, ENOENT
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Bytes, Memory
-from emu.ebpf.runtime.programs import Programs
 from emu.jit import compiled
 
 WAKEUP_FLAGS = 3
@@ -98,6 +98,7 @@ def xdp_output(
     maps: MapTable,
     memory: Memory,
     kernel: KernelMemory,
+    structs: KernelStructs,
     xdp: int,
     handle: int,
     flags: int,
@@ -105,8 +106,8 @@ def xdp_output(
     size: int,
 ) -> int:
     """For tracing programs, which have the kernel's own `struct xdp_buff`."""
-    start, end = kernel.load(xdp, 8), kernel.load(xdp + 8, 8)
-    return _traced_output(maps, memory, kernel, handle, flags, data, size, range(start, end))
+    frame = structs.xdp_data(xdp), structs.xdp_length(xdp)
+    return _traced_output(maps, memory, kernel, handle, flags, data, size, frame)
 
 
 @helper("bpf_skb_output")
@@ -114,7 +115,7 @@ def skb_output(
     maps: MapTable,
     memory: Memory,
     kernel: KernelMemory,
-    programs: Programs,
+    structs: KernelStructs,
     skb: int,
     handle: int,
     flags: int,
@@ -122,21 +123,8 @@ def skb_output(
     size: int,
 ) -> int:
     """For tracing programs, which have the kernel's own `struct sk_buff`."""
-    start, length = (
-        _skb_field(kernel, programs, skb, "data", 8),
-        _skb_field(kernel, programs, skb, "len", 4),
-    )
-    return _traced_output(
-        maps, memory, kernel, handle, flags, data, size, range(start, start + length)
-    )
-
-
-def _skb_field(kernel: KernelMemory, programs: Programs, skb: int, name: str, size: int) -> int:
-    """A field that the types lack is 0, as is any that the user has not set."""
-    btf = programs.kernel_btf
-    layout = btf and btf.find("sk_buff")
-    member = btf.member(layout.id, name) if btf and layout else None
-    return kernel.load(skb + member.offset, size) if member else 0
+    frame = structs.skb_data(skb), structs.skb_length(skb)
+    return _traced_output(maps, memory, kernel, handle, flags, data, size, frame)
 
 
 def _traced_output(
@@ -147,14 +135,14 @@ def _traced_output(
     flags: int,
     data: int,
     size: int,
-    addresses: range,
+    frame: tuple[int, int],
 ) -> int:
     events, wanted = maps.at(handle, PerfEventArray), flags >> 32
     if wanted > _MOST_PACKET_BYTES:
         return -EINVAL
-    if len(addresses := addresses[:wanted]) < wanted:
+    if frame[1] < wanted:
         return -EFAULT
-    packet = kernel.read(addresses.start, wanted, user=None) if wanted else b""
+    packet = kernel.read(frame[0], wanted, user=None) if wanted else b""
     if packet is None:
         return -EFAULT
     return events.output(_slot(flags), memory.view(data, size), data, packet)

@@ -50,7 +50,7 @@ class Helpers:
     def has(self, name: str) -> bool:
         return name in self.mocks or self._find(name) is not None
 
-    def unmocked(self, name: str) -> Model | None:
+    def _unmocked(self, name: str) -> Model | None:
         if name not in self._bound and (model := self._find(name)):
             parts = self._parts.wanted_by(model.function, model.arguments)
             self._bound[name] = model._replace(function=partial(model.function, *parts))
@@ -60,7 +60,7 @@ class Helpers:
         """One with neither a model nor a mock faults when it is called."""
         if name in self.mocks:
             return self.mocks[name]
-        if model := self.unmocked(name):
+        if model := self._unmocked(name):
             return model
 
         def missing() -> int:

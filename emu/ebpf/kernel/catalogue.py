@@ -10,7 +10,8 @@ from emu.ebpf.runtime.program_types import ProgramType
 _HELPERS = (
     "basics maps net.xdp trace.text outputs containers iterators timers net.dynptrs net.skb "
     "net.redirects net.resizing net.sockets trace.tasks trace.memory net.storage net.cgroup "
-    "net.messages net.options net.syncookies net.tunnels trace.strings trace.hooks trace.btf"
+    "net.messages net.options net.syncookies "
+    "net.header_options net.tunnels trace.strings trace.hooks trace.btf"
 )
 
 
@@ -40,6 +41,8 @@ def context_class(of: ProgramType) -> type[ProgramContext]:
 
     if of.name in skb.CONTEXTS:
         return skb.CONTEXTS[of.name]
-    from emu.ebpf.contexts import cgroup, sockets
+    from emu.ebpf.contexts import cgroup, dissector, sockets
 
+    if of.name == "flow_dissector":
+        return dissector.FlowDissector
     return (cgroup.CONTEXTS | sockets.CONTEXTS)[of.name]

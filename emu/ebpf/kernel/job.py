@@ -40,6 +40,8 @@ class Job(Record):
             state[cells.CLOCK] = load(records, start - 16, 4) * 10**9 + fraction
             self._run.context.load(records[start:end])
             self.position, self.repeats_left = end, self.repeat
+        elif self._run.context.is_reloaded:
+            self._run.context.reload()
         self.repeats_left -= 1
         state[cells.TAIL_CALLS] = state[cells.STOP] = state[cells.SKIP] = state[cells.COUNT] = 0
         state[cells.DEPTH_LIMIT] = self._run.max_frames

@@ -33,6 +33,7 @@ class Channel(Map):
     event_kind: str
     transient = ("types",)
     has_reader: bool  # one that keeps up, so that there is always room
+    is_reader_chosen = False  # by the user
     lost: u64
     _unread: Backlog
     _most_unread: u64
@@ -125,7 +126,10 @@ class RingBuffer(Channel):
         return -1
 
     def _note_full(self) -> None:
-        self._output.note(f"ring buffer {self.name} filled up, as nothing reads it")
+        self._output.note(
+            f"ring buffer {self.name} filled up, as nothing reads it; "
+            "to keep it empty, set its reader to true"
+        )
 
 
 class Reservations(Record):

@@ -147,4 +147,7 @@ class Entries(Record):
                 self.used += 1
 
     def _enlarge(self, rows: int) -> None:
-        self._rows, self._slots = grown(self._rows, u8, rows * self._stride), array(u64, 2 * rows)
+        self._rows, self._slots = (
+            grown(self._rows, u8, rows * self._stride),
+            array(u64, 2 * rows, dense=True),
+        )

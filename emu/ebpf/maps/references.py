@@ -5,22 +5,42 @@ from emu.ebpf.maps.base import Definition, Handles, Map, index_of
 from emu.ebpf.maps.flags import INNER_MAP
 from emu.ebpf.maps.slots import Slots
 from emu.ebpf.runtime.errno import EINVAL
+from emu.ebpf.runtime.invocation import ProgramContext
 from emu.ebpf.runtime.memory import SPACE_SHIFT, Bytes, Memory
+from emu.ebpf.runtime.program_types import type_of_section
 from emu.ebpf.runtime.programs import Programs
-from emu.jit import compiled
+from emu.errors import Fault
+from emu.jit import compiled, u64
 
 
 class ProgramArray(Slots):
     """A value is the program's pc."""
 
+    suits: u64  # the address of a context whose type all its programs are known to have
+
     def __init__(self, memory: Memory, programs: Programs, definition: Definition) -> None:
         super().__init__(memory, definition)
-        self._routines = programs.routines
+        self._programs = programs
 
     def update(self, key: Bytes, value: Bytes, flags: int) -> int:
-        if index_of(value) not in self._routines:
+        if index_of(value) not in self._programs.routines:
             return -EINVAL
+        self.suits = 0
         return super().update(key, value, flags)
+
+    def check_type(self, context: ProgramContext) -> None:
+        """Only sections are trusted to tell types."""
+        own = type_of_section(context.function.section)
+        for _, value in self.entries() if own is context.type else ():
+            name = self._programs.routines[pc := index_of(value)].name
+            function = self._programs.at(pc).code.functions.get(name)
+            if function and (other := type_of_section(function.section)) and other is not own:
+                raise Fault(
+                    f"map {self.name} holds the {other.name} program {name}, "
+                    f"so Linux lets no {context.type.name} program use it",
+                    kind="call",
+                )
+        self.suits = context.address
 
 
 class MapOfMaps(Slots):

@@ -13,6 +13,7 @@ from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.model.types import Typed, Types, nested, steps_of
 from emu.ebpf.model.values import Origin, Values, number_in, text_bytes
 from emu.ebpf.runtime.data import ROOT_CGROUP
+from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
 from emu.errors import InputError, UsageError, unknown_name
 from emu.jit import Array, Record, compiled, u64
@@ -74,6 +75,8 @@ class Task(Record):
         self.facts: dict[str, Any] = {**defaults, **_LISTS, "comm": "emu", **facts}
         self.vmas: list[tuple[range, int]] = []  # with the address of each vm_area_struct
         self.given: set[str] = set()  # the fields that the user has set
+        self._leader: Task | None = None
+        self._has_leader = False
         self._publish()
 
     @property
@@ -141,6 +144,21 @@ class Task(Record):
         self._publish()
         if self._address and name in _PATHS:
             self._mirror(dict.fromkeys(_PATHS[name], self.facts[name]))
+            self._mirror_leader()
+
+    def _mirror_leader(self) -> None:
+        """A thread's leader is like it, but for its pid."""
+        tasks, leader = self._tasks, self
+        if self._has_leader and "group_leader" in self.given:
+            return
+        if self.facts["pid"] != self.facts["tgid"] and tasks.has_leaders and tasks.type:
+            leader = self._leader = self._leader or Task(tasks, self.parent)
+            leader.facts = self.facts | {"pid": self.facts["tgid"]}
+            leader._publish()
+            if leader._address:
+                leader._mirror_facts()
+        self._has_leader = True
+        self._mirror({"group_leader": leader.address})
 
     def _publish(self) -> None:
         facts = self.facts
@@ -214,12 +232,15 @@ class Task(Record):
         tasks.by_address[self._address] = self
         if tasks.type:
             self._tasks.values.type_at[self._address] = tasks.type
-        for name, paths in _PATHS.items():
-            self._mirror(dict.fromkeys(paths, self.facts[name]))
+        self._mirror_facts()
         self._mirror(dict.fromkeys(("real_parent", "parent"), self.parent._address))
-        self._mirror({"group_leader": self._address})
+        self._mirror_leader()
         if self is not tasks.idle:  # programs know a kernel thread by its having no mm
             self._mirror({"mm": {}, "files": {}, "fs": {}, "signal": {}})
+
+    def _mirror_facts(self) -> None:
+        for name, paths in _PATHS.items():
+            self._mirror(dict.fromkeys(paths, self.facts[name]))
 
     def _mirror(self, fields: Mapping[str, Any]) -> None:
         tasks = self._tasks
@@ -232,8 +253,9 @@ class Tasks(Record):
     current: Task
 
     def __init__(
-        self, memory: Memory, kernel: KernelMemory, types: Types, symbols: Symbols
+        self, memory: Memory, kernel: KernelMemory, types: Types, symbols: Symbols, run: Invocation
     ) -> None:
+        self.has_leaders = not run.has_old_rules
         self.memory, self.kernel, self.types, self.symbols = memory, kernel, types, symbols
         self.values = Values(memory, kernel, types, self)
         self.idle = Task(self, None, pid=0, tgid=0, comm="swapper/0")

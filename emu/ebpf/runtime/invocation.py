@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from emu.ebpf.isa.integers import U32, WORD
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.ebpf.runtime.packet import Packet
@@ -22,6 +23,8 @@ DEFAULT_FRAME = bytes.fromhex(
     "c0000050 00000001 00000000 5002ffff 03510000"
 ) + bytes(10)
 DEFAULT_FRAME_TEXT = "a 64-byte TCP SYN from 198.51.100.1:49152 to 192.0.2.1:80"
+# Where `kept` may change a value: queue_mapping, user_port, tc_index and tc_classid.
+NARROW_OFFSETS = (12, 24, 44, 72)
 LINK, NETWORK = 0, 1
 SomeContext = TypeVar("SomeContext", bound="ProgramContext")
 
@@ -61,6 +64,9 @@ class ProgramContext(Record):
     default_frame = DEFAULT_FRAME
     default_input = DEFAULT_FRAME_TEXT  # ends the sentence "no input given; used ..."
     value_mask: u64 = 0xFFFFFFFF
+    has_old_rules: bool
+    is_tracing: bool
+    is_reloaded: bool
     has_passing_socket: bool  # each input comes on a new one
     address: u64
     memory: Memory
@@ -69,6 +75,7 @@ class ProgramContext(Record):
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         self.memory, self.packet, self._cells = memory, run.packet, run.cells
+        self.has_old_rules, self.is_tracing = run.has_old_rules, entry.type.is_tracing
         self.program, self.function, self.type = entry
 
     def configure(self, fields: Mapping[str, Any], mem: bytes | None) -> None:
@@ -89,6 +96,16 @@ class ProgramContext(Record):
     def output(self) -> bytes | None:
         """The packet as it is now."""
         return bytes(self.packet.window()) if self.takes_packets else None
+
+    @virtual
+    @compiled
+    def kept(self, offset: int, value: int) -> int:
+        """What a 32-bit field holds once the program has stored `value` in it."""
+        return value
+
+    @virtual
+    def reload(self) -> None:
+        """Before each further repeat, if it `is_reloaded`."""
 
     @virtual
     @compiled
@@ -118,7 +135,7 @@ class Invocation(Record):
     max_frames: u64 = cells.MAX_CALL_FRAMES
     packet: Packet
     cells: Array[u64]
-    size_mask: u64 = 0xFFFFFFFF
+    has_old_rules: bool  # it replays a trace of 0.1.0, whose helpers differed from Linux
 
     def __init__(self, memory: Memory, budget: int) -> None:
         self.cells, self.budget = cells.new_cells(), budget
@@ -130,6 +147,12 @@ class Invocation(Record):
     def index(self) -> int:
         """Of the one that is running, or else of the next."""
         return self.cells[cells.INVOCATION]
+
+    @property
+    @compiled
+    def size_mask(self) -> int:
+        """For the sizes and offsets that Linux has widened."""
+        return U32 if self.has_old_rules else WORD
 
     @property
     def reported_index(self) -> int:

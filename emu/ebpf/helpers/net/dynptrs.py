@@ -9,6 +9,7 @@ from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.buffers import Reservations, RingBuffer, UserRingBuffer
 from emu.ebpf.maps.slab import Slabs
 from emu.ebpf.maps.table import MapTable
+from emu.ebpf.model.structs import KernelStructs
 from emu.ebpf.runtime.errno import E2BIG, EBUSY, EFAULT, EINVAL, ERANGE
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
@@ -65,7 +66,13 @@ def from_memory(
 
 @helper("bpf_dynptr_from_skb")
 @compiled
-def from_skb(run: Invocation, memory: Memory, ctx: int, flags: int, into: int) -> int:
+def from_skb(
+    run: Invocation, memory: Memory, structs: KernelStructs, ctx: int, flags: int, into: int
+) -> int:
+    if run.context.is_tracing:
+        size = min(structs.skb_length(ctx), _MOST_BYTES)
+        dynptr = structs.skb_data(ctx), _LOCAL | _READ_ONLY, size, 0
+        return _make(memory, into, dynptr, -EINVAL if flags else 0)
     return _from_packet(run, memory, ctx, flags, into, _SKB)
 
 

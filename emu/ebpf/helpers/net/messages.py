@@ -32,20 +32,20 @@ def pull_data(run: Invocation, ctx: int, start: int, end: int, flags: int) -> in
 @helper("bpf_msg_push_data")
 def push_data(run: Invocation, ctx: int, start: int, size: int, flags: int) -> int:
     message, start, size = run.context_at(ctx, SkMsg), start & U32, size & U32
-    old = message.output()
+    old = message.data()
     if flags or start > len(old):
         return -EINVAL
     if len(old) + size > MAX_PACKET_BYTES:
         return -ENOMEM
-    message.replace(old[:start] + bytes(size) + old[start:])
+    message.splice(start, 0, size)
     return 0
 
 
 @helper("bpf_msg_pop_data")
 def pop_data(run: Invocation, ctx: int, start: int, size: int, flags: int) -> int:
     message, start, size = run.context_at(ctx, SkMsg), start & U32, size & U32
-    old = message.output()
+    old = message.data()
     if flags or (size and start + size > len(old)):
         return -EINVAL
-    message.replace(old[:start] + old[start + size :])
+    message.splice(start, size, 0)
     return 0

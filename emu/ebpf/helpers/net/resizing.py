@@ -27,6 +27,7 @@ from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.runtime.errno import EALREADY, EFAULT, EINVAL, ENOMEM, ENOTSUPP
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
+from emu.errors import Fault
 from emu.jit import compiled, store
 
 _LONGEST = 4 * 4096 - 320  # what Linux lets a helper grow a packet to
@@ -125,6 +126,12 @@ def adjust_room(run: Invocation, ctx: int, delta: int, mode: int, flags: int) ->
         return _make_room(skb, 0, delta)
     if not ip_header_bytes(skb.protocol) or mode not in (_BEHIND_NETWORK, _BEHIND_LINK):
         return -ENOTSUPP
+    if skb.words[GSO_SIZE] and not flags & _FIXED_GSO and _is_udp(skb) and not skb.has_old_rules:
+        raise Fault(
+            "this UDP packet has a gso_size, and Linux resizes its segments only if they are TCP's",
+            kind="helper",
+            hint="pass BPF_F_ADJ_ROOM_FIXED_GSO, or mock bpf_skb_adjust_room",
+        )
     offset = skb.network - skb.link + ip_header_bytes(skb.protocol) * (mode == _BEHIND_NETWORK)
     error = _shrink(skb, offset, -delta, flags) if delta < 0 else _grow(skb, offset, delta, flags)
     if error:
@@ -136,6 +143,13 @@ def adjust_room(run: Invocation, ctx: int, delta: int, mode: int, flags: int) ->
         if not flags & _FIXED_GSO:
             skb.words[GSO_SIZE] = skb.words[GSO_SIZE] - delta & 0xFFFF
     return 0
+
+
+@compiled
+def _is_udp(skb: Skb) -> bool:
+    """And not because the program has put it in a tunnel."""
+    inner = flows.find_transport(skb.protocol, skb.data(), skb.network)[0]
+    return inner == flows.UDP and not skb.is_encapsulated
 
 
 @compiled

@@ -11,7 +11,14 @@ from emu.ebpf.isa.integers import U32, s32
 from emu.ebpf.maps.targets import Sockets
 from emu.ebpf.model.cgroups import ancestor_of
 from emu.ebpf.runtime.data import ROOT_CGROUP
-from emu.ebpf.runtime.errno import EAFNOSUPPORT, EEXIST, EINVAL, EOPNOTSUPP
+from emu.ebpf.runtime.errno import (
+    EAFNOSUPPORT,
+    EEXIST,
+    EINVAL,
+    EOPNOTSUPP,
+    EPROTOTYPE,
+    ESOCKTNOSUPPORT,
+)
 from emu.ebpf.runtime.fields import Fields
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Bytes, Memory
@@ -28,6 +35,8 @@ STATE, PROTOCOL, _COOKIE, _NAMESPACE, _CGROUP, _UID, _CLASS = map(
     sock.SOCKET.layout.offset,
     ("state", "protocol", "cookie", "netns_cookie", "cgroup_id", "uid", "classid"),
 )
+_FAMILY = sock.SOCKET.layout.offset("family")
+_WANTED_FAMILY, _WANTED_PROTOCOL = map(SkLookup.shape.layout.offset, ("family", "protocol"))
 _VISIBLE = sock.SOCKET.visible
 
 
@@ -92,9 +101,15 @@ def full_socket(finder: SocketFinder, address: int) -> int:
 @compiled
 def tcp_socket(finder: SocketFinder, address: int) -> int:
     socket, context = finder.at(address), finder.owner_of(address)
-    if context is None:
-        return 0  # a map keeps no TCP state
-    return context.tcp.address if is_full(socket) and load(socket, PROTOCOL, 4) == TCP else 0
+    if not is_full(socket) or load(socket, PROTOCOL, 4) != TCP:
+        return 0
+    if context is None and not finder.run.has_old_rules:
+        raise Fault(
+            "a socket from a map has no model of its TCP state",
+            kind="helper",
+            hint="mock bpf_tcp_sock",
+        )
+    return 0 if context is None else context.tcp.address
 
 
 @helper("bpf_get_listener_sock")
@@ -173,6 +188,24 @@ def traffic_class(run: Invocation) -> int:
     return load(context.socket.storage, _CLASS, 4)
 
 
+@compiled
+def _mismatch(socket: Bytes, lookup: SkLookup) -> int:
+    """Why it cannot take this connection. A blank one, which the user only named, takes any."""
+    protocol, state, wanted = (
+        load(socket, PROTOCOL, 4),
+        load(socket, STATE, 4),
+        lookup.struct.storage,
+    )
+    if not protocol:
+        return 0
+    if (protocol == TCP and state != sock.LISTEN) or (protocol == UDP and state != sock.CLOSE):
+        return -ESOCKTNOSUPPORT
+    if protocol != load(wanted, _WANTED_PROTOCOL, 4):
+        return -EPROTOTYPE
+    family = load(socket, _FAMILY, 4)
+    return -EAFNOSUPPORT if family == AF_INET and load(wanted, _WANTED_FAMILY, 4) != family else 0
+
+
 @helper("bpf_sk_assign")
 @compiled
 def assign(finder: SocketFinder, ctx: int, address: int, flags: int) -> int:
@@ -181,6 +214,8 @@ def assign(finder: SocketFinder, ctx: int, address: int, flags: int) -> int:
     context = finder.run.context_at(ctx, SkLookup)
     if flags & ~(_REPLACE | _NO_REUSEPORT):
         return -EINVAL
+    if address and not context.has_old_rules and (error := _mismatch(finder.at(address), context)):
+        return error
     chosen = context.struct.storage[:8].cast("Q")
     if chosen[0] and not flags & _REPLACE:
         return -EEXIST

@@ -3,6 +3,7 @@
 from emu.ebpf.contexts.xdp import HEADROOM, MAX_METADATA, PAGE, PAGE_END, Xdp
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.isa.integers import U32, s32
+from emu.ebpf.model.structs import KernelStructs
 from emu.ebpf.runtime.errno import EACCES, EFAULT, EINVAL, EOPNOTSUPP
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
@@ -74,7 +75,9 @@ def pull_data(run: Invocation, ctx: int, wanted: int) -> int:
 
 @helper("bpf_xdp_get_buff_len")
 @compiled
-def buffer_length(run: Invocation, ctx: int) -> int:
+def buffer_length(run: Invocation, structs: KernelStructs, ctx: int) -> int:
+    if run.context.is_tracing:
+        return structs.xdp_length(ctx)
     return len(run.context_at(ctx, Xdp).data())
 
 

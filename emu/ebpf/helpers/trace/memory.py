@@ -4,16 +4,25 @@ from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace.text import write_string
 from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.flags import POSSIBLE_CPUS
-from emu.ebpf.model.memory import OF_EITHER, OF_KERNEL, OF_USER, KernelMemory, read_error, string_in
+from emu.ebpf.model.memory import (
+    OF_EITHER,
+    OF_KERNEL,
+    OF_USER,
+    KernelMemory,
+    Side,
+    read_error,
+    string_in,
+)
 from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.model.tasks import Tasks
 from emu.ebpf.runtime.errno import EFAULT, EINVAL, ENAMETOOLONG, ENOENT
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
 from emu.errors import Fault
-from emu.jit import compiled
+from emu.jit import Record, compiled, u64
 
 _PAD_WITH_ZEROS = 1
+_MOST_PER_CPU_BYTES = 32 << 10
 _PATH_BYTES = 4096
 
 
@@ -123,11 +132,28 @@ def write_user(memory: Memory, kernel: KernelMemory, address: int, source: int, 
     return 0
 
 
+class _IdleCpu(Record):
+    """The other CPUs have done nothing, so their copy of every variable is zeros."""
+
+    address: u64
+
+    def __init__(self, kernel: KernelMemory) -> None:
+        self._kernel = kernel
+
+    def make(self) -> None:
+        self.address = self._kernel.allocate(_MOST_PER_CPU_BYTES, Side.KERNEL)
+
+
 @helper("bpf_per_cpu_ptr")
 @compiled
-def per_cpu(address: int, cpu: int) -> int:
-    """Every CPU sees the same copy."""
-    return address if cpu & U32 < POSSIBLE_CPUS else 0
+def per_cpu(run: Invocation, idle: _IdleCpu, address: int, cpu: int) -> int:
+    if cpu & U32 >= POSSIBLE_CPUS:
+        return 0
+    if not cpu & U32 or run.has_old_rules:
+        return address
+    if not idle.address:
+        idle.make()
+    return idle.address
 
 
 @helper("bpf_this_cpu_ptr", "bpf_rdonly_cast")
@@ -159,7 +185,7 @@ def socket_of_file(memory: Memory, tasks: Tasks, file: int) -> int:
     return address if behind and behind.name == "socket" else 0
 
 
-@helper("bpf_d_path", "bpf_path_d_path")
+@helper("bpf_d_path")
 def path_name(memory: Memory, tasks: Tasks, path: int, into: int, size: int) -> int:
     if not (out := memory.view(into, size & U32, write=True)):
         return 0
@@ -173,13 +199,23 @@ def path_name(memory: Memory, tasks: Tasks, path: int, into: int, size: int) -> 
     return len(text) + 1
 
 
+@helper("bpf_path_d_path")
+def checked_path_name(
+    run: Invocation, memory: Memory, tasks: Tasks, path: int, into: int, size: int
+) -> int:
+    if not size and not run.has_old_rules:
+        return -EINVAL
+    memory.view(into, size & run.size_mask, write=True)
+    return path_name(memory, tasks, path, into, size)
+
+
 @helper("bpf_kallsyms_lookup_name")
 def find_symbol(
-    memory: Memory, symbols: Symbols, name: int, size: int, flags: int, result: int
+    run: Invocation, memory: Memory, symbols: Symbols, name: int, size: int, flags: int, result: int
 ) -> int:
     memory.write_int(result, 8, 0)
     text = memory.read(name, size & U32)
-    if flags or len(text) <= 1 or text[-1]:
+    if (flags if run.has_old_rules else flags & U32) or len(text) <= 1 or text[-1]:
         return -EINVAL
     wanted = text.partition(b"\0")[0].decode(errors="replace")
     address = symbols.addresses.get(wanted, 0)

@@ -118,7 +118,8 @@ def _search(kernel: KernelMemory, address: int, wanted: int, count: int, fold: B
     if len(part) > _SHORT:
         return _found(_search_in_python(text, part, fold), len(text))
     for start in range(len(text) - len(part) + 1):
-        if not _order(text[start : start + len(part)], part, fold):
+        may_match = not part or fold[text[start]] == fold[part[0]]
+        if may_match and not _order(text[start : start + len(part)], part, fold):
             return start
     return _found(-1, len(text))
 

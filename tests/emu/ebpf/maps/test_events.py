@@ -106,3 +106,13 @@ def test_text_that_is_sent_cut_to_its_length_is_shown_whole():
     decode = EventType(types.btf(), event, "event").decode
     assert decode(b"\1\0\0\0ls\0-l\0") == {"pid": 1, "args": "ls\0-l"}
     assert decode(b"\1\0\0\0ls\0stale") == {"pid": 1, "args": "ls"}
+
+
+@pytest.mark.parametrize(("maps", "sent"), [({}, 300), ({"ring": {"reader": False}}, 255)])
+def test_the_command_line_reads_a_ring_unless_told_not_to(cli, tmp_path, engine, maps, sent):
+    (tmp_path / "in.json").write_text(json.dumps(maps))
+    flags = ("--prog", "send_number", "--repeat", 300, "--maps", tmp_path / "in.json")
+    trace = tmp_path / "run.trace"
+    out = cli("run", PATH, *flags, "--engine", engine, "--json", "-o", trace)[1]
+    assert json.loads(out)["returns"]["0"] == sent
+    assert [session.report()["returns"]["0"] for session in emu.replay(trace)] == [sent]

@@ -17,6 +17,7 @@ from emu.ebpf.runtime.invocation import DEFAULT_FRAME
 
 HOOKS = needs.FIXTURES / "networking" / "hooks.bpf.o"
 EPERM, E2BIG, EACCES, EEXIST, EINVAL, EOPNOTSUPP = 1, 7, 13, 17, 22, 95
+EPROTOTYPE, ESOCKTNOSUPPORT = 91, 94
 
 load = functools.cache(emu.load)
 
@@ -179,6 +180,12 @@ def test_a_registered_socket_receives_messages_and_connections(session):
     assert session.run("short_cuts").value == 0
     assert session.run("short_cuts", ctx={"remote_port": 8080}).value == 1
     assert session.context.redirect == Redirect("socket", 55, flags=1, map="by_port")
+    session.run("steers", ctx={"local_port": 8080})
+    assert seen(session, 2) == [8080, -ESOCKTNOSUPPORT]  # it is connected
+    session.maps["by_port"].clear()
+    session.run("registers", ctx=server | {"op": 11, "sk.state": 10})
+    session.run("steers", ctx={"local_port": 8080, "protocol": 17})
+    assert seen(session, 2) == [8080, -EPROTOTYPE]
     assert session.run("steers", ctx={"local_port": 8080}).value == 1
     assert seen(session, 3) == [8080, 0, -EEXIST]
     assert session.context.redirect.target == 55
