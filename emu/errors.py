@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-FAULTED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
+FAULTED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130  # exit statuses
 
 
 class StackEntry(Protocol):

@@ -132,6 +132,10 @@ class Machine(ABC):
         """All that a command line asks for, up to the first fault or stop."""
         self.run(entry_point, **flags)
 
+    def adopt(self, step: Step, original: Machine) -> Step:
+        """The step for this machine that does what `step` did to another build's."""
+        return step
+
     def return_names(self, entry_point: str) -> Mapping[int, str]:
         """What the values that it returns are called, where they have names."""
         return {}

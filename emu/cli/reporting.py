@@ -16,6 +16,7 @@ _MOST_RETURNS = 8
 _SHOWN_APART = {
     *("program", "invocations", "returns", "return_names"),
     *("fault", "fault_details", "tools", "notes"),
+    *("changed", "changes", "cost"),
 }
 
 

@@ -9,6 +9,7 @@ import click
 
 from emu import files, guests
 from emu.cli import options
+from emu.cli.gates import Gates, gate_option
 from emu.cli.progress import Progress
 from emu.cli.reporting import check_outputs, event_printer, print_session
 from emu.errors import CutShort, Fault, UsageError
@@ -39,6 +40,7 @@ from emu.toolbox import split_spec
 @options.events
 @options.json
 @options.report
+@gate_option
 def command(
     file: str,
     tools: tuple[str, ...],
@@ -49,6 +51,7 @@ def command(
     events: bool,
     as_json: bool,
     report: str | None,
+    gates: Gates,
     **guest_flags: Any,
 ) -> int:
     """Run a program under tools.
@@ -105,6 +108,7 @@ def command(
                 # First, since whoever reads the report may not stay for all of it.
                 trace.close(session.cut_short)
             print_session(session, out, as_json)
+            gates.check(session.report())
             if session.interrupted:
                 if trace:
                     print(printable(f"emu: {trace.cut_note}"), file=sys.stderr)
@@ -112,7 +116,7 @@ def command(
             status, cut = status or session.status, cut or session.cut_short
         if cut:
             raise cut
-    return status
+    return gates.status(status)
 
 
 def _on_path(file: str) -> str:

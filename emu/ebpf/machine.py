@@ -121,6 +121,12 @@ class BpfMachine(Machine):
             if cut:
                 raise cut
 
+    def adopt(self, step: Step, original: Machine) -> Step:
+        from emu.ebpf.api.adoption import adopt
+
+        assert isinstance(original, BpfMachine)
+        return adopt(step, original.kernel, self.kernel)
+
     def return_names(self, entry_point: str) -> Mapping[int, str]:
         found = self.program.known_type(entry_point)
         return RETURN_NAMES.get(found.name, {}) if found else {}

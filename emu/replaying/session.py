@@ -224,13 +224,16 @@ class Replay(Session):
             if invocations > goal - position:
                 step, self._next_step = step.split(goal - position)
         try:
-            self.machine.do(step)
+            self._do(step)
         except Fault as fault:
             if self._journal.is_past_the_end(self.position - 1):
                 raise EndOfTrace from None
             self._fault, self._next_step = fault, None
         except (InputError, UsageError, LookupError) as error:
             self._excuse(error)
+
+    def _do(self, step: steps.Step) -> None:
+        self.machine.do(step)
 
     def _excuse(self, refusal: Exception) -> None:
         """A library's user may have caught the same refusal, and gone on."""
