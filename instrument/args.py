@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from functools import cached_property
 from typing import ClassVar
 
 from emu.errors import ToolError
@@ -44,7 +45,7 @@ class ArgKind(Enum):
     RETURN_VALUE = auto()
     SYSCALL_NUMBER = auto()
     CONTEXT = auto()
-    # For emu's own analyses, at a routine's entry or exit, where `Architecture.has_clock`.
+    # For emu's own analyses, at a routine's entry or exit, where `Architecture.counts_blocks`.
     CLOCK = auto()  # the process's instructions so far
     PREVIOUS_PC = auto()
 
@@ -90,6 +91,10 @@ class Expression:
 
     def leaves(self) -> Iterator[Arg]:
         raise NotImplementedError
+
+    @cached_property
+    def kinds(self) -> frozenset[ArgKind]:
+        return frozenset(leaf.kind for leaf in self.leaves())
 
 
 class Binary(Expression):

@@ -71,7 +71,7 @@ class Architecture(NamedTuple):
     frame_size: int = 0  # where each call gets a stack of its own, its bytes
     routines_nest: bool = False  # each entry has its exit, and the last exit ends the invocation
     registers_start_undefined: bool = False  # so a first partial write keeps nothing alive
-    has_clock: bool = False  # routines' probes can have `ArgKind.CLOCK` and `PREVIOUS_PC`
+    counts_blocks: bool = False  # the engine does so unasked, and has a clock for analyses
     has_clauses: bool = False  # `details` has each instruction's "clause" and "mask_depth"
     halves: tuple[tuple[str, str], ...] = ()  # pairs in `registers` that count as one
     slot_size: int = 0  # where dumps number a section's slots of this size, rather than its bytes

@@ -14,7 +14,7 @@ from emu.instrument.events import EventSink
 from emu.instrument.image import Image, Routine, Trace
 from emu.instrument.journal import Journal
 from emu.instrument.plain_data import is_cyclic
-from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, ProbeTable
+from emu.instrument.probes import NO_PROBES, Call, IPoint, Place, Probe, Probeable, ProbeTable
 from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
 from emu.instrument.threads import Thread
@@ -69,6 +69,15 @@ class Instrumentation:
         self.on_attach: Callable[[int], object] | None = None
         self._seen: dict[int, bytes] = {}
         self._trace_probes: ProbeTable | None = None
+        self._unused_table = ProbeTable()
+        self._hooks = {
+            hook: [
+                (rank, name, getattr(tool, hook))
+                for rank, (name, tool) in enumerate(self.tools.items())
+                if _overrides(tool, hook)
+            ]
+            for hook in _HOOKS
+        }
         self._rank, self._name = 0, ""
 
     def add_image(self, image: Image, *, whole: bool = True) -> None:
@@ -90,7 +99,7 @@ class Instrumentation:
         Probes from `on_trace` belong to this trace alone and are returned. Those from `on_ins`,
         which sees each instruction once, go to `probes`.
         """
-        own = self._trace_probes = ProbeTable()
+        own = self._trace_probes = self._unused_table
         try:
             self._visit("on_trace", lambda: [trace])
         finally:
@@ -102,6 +111,9 @@ class Instrumentation:
                     self.probes.by_place[place].pop(ins.pc, None)
             self._seen[ins.pc] = ins.raw
         self._visit("on_ins", lambda: fresh)
+        if not (own.before or own.after or own.taken):
+            return NO_PROBES
+        self._unused_table = ProbeTable()
         return own
 
     def forget_code(self, addresses: range) -> None:
@@ -210,12 +222,9 @@ class Instrumentation:
     def _visit(self, hook: str, targets: Callable[[], Iterable[object]]) -> None:
         token = _current_attacher.set(self)
         try:
-            for rank, (name, tool) in enumerate(self.tools.items()):
-                if _overrides(tool, hook):
-                    self._rank, self._name = rank, name
-                    method = getattr(tool, hook)
-                    for target in targets():
-                        method(target)
+            for self._rank, self._name, method in self._hooks[hook]:  # noqa: B020
+                for target in targets():
+                    method(target)
         except ToolError as error:
             raise ToolError(f"tool {self._name}{_tool_line(error)}: {error}") from None
         finally:

@@ -63,9 +63,12 @@ def check_probe(probe: Probe) -> None:
         if not probe.buffer.limit:  # its first probe
             check_arity(probe.buffer.consumer, 1, "the buffer's")
         for arg in probe.args:
-            if not isinstance(arg, Expression | int):
+            if not isinstance(arg, (int, Expression)):
                 raise ToolError(f"a record holds Args and integers, not {arg!r}")
-        probe.buffer.shape([a.field_name if isinstance(a, Arg) else "value" for a in probe.args])
+        if not probe.buffer.limit or len(probe.args) != len(probe.buffer.fields):
+            probe.buffer.shape(
+                [a.field_name if isinstance(a, Arg) else "value" for a in probe.args]
+            )
 
 
 def check_args(probe: Probe, place: Place, holder: Holder) -> None:

@@ -6,6 +6,7 @@ from bisect import insort
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from enum import Enum, auto
+from functools import cache
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -46,6 +47,12 @@ class Place(Enum):
 
 _NO_KINDS: frozenset[ArgKind] = frozenset()
 _by_rank = attrgetter("rank")
+_TABLES: dict[Place, Callable[[ProbeTable], dict[int, list[Probe]]]] = {
+    place: attrgetter(place.name.lower()) for place in Place
+}
+
+
+_with = cache(frozenset[ArgKind].union)  # so that probes share their sets
 
 
 class Probe:
@@ -56,8 +63,10 @@ class Probe:
     def __init__(self, args: tuple[object, ...], when: Expression | None) -> None:
         self.args, self.when = args, when
         self.rank = 0  # the position of its tool
-        is_bare = not args and when is None
-        self.kinds = _NO_KINDS if is_bare else frozenset(leaf.kind for leaf in self.leaves())
+        self.kinds = _NO_KINDS
+        for part in args if when is None else (*args, when):
+            if isinstance(part, Expression):
+                self.kinds = _with(self.kinds, part.kinds)
 
     def leaves(self) -> list[Arg]:
         """Every Arg in its arguments and its condition."""
@@ -117,7 +126,7 @@ class Record(Probe):
     __slots__ = ("buffer",)
 
     def __init__(self, buffer: Buffer, args: tuple[object, ...], when: Expression | None) -> None:
-        super().__init__(tuple(a & WORD_MASK if isinstance(a, int) else a for a in args), when)
+        super().__init__(tuple([a & WORD_MASK if isinstance(a, int) else a for a in args]), when)
         self.buffer = buffer
 
     def act(self, *values: Any) -> None:
@@ -133,19 +142,23 @@ class ProbeTable:
         self.taken: dict[int, list[Probe]] = {}
         self.entry: dict[int, list[Probe]] = {}
         self.exit: dict[int, list[Probe]] = {}
-        self.by_place = {
-            Place.BEFORE: self.before,
-            Place.AFTER: self.after,
-            Place.TAKEN: self.taken,
-            Place.ENTRY: self.entry,
-            Place.EXIT: self.exit,
-        }
+
+    @property
+    def by_place(self) -> dict[Place, dict[int, list[Probe]]]:
+        return {place: table(self) for place, table in _TABLES.items()}
 
     def add(self, place: Place, pc: int, probe: Probe) -> None:
-        insort(self.by_place[place].setdefault(pc, []), probe, key=_by_rank)
+        table = _TABLES[place](self)
+        if pc in table:
+            insort(table[pc], probe, key=_by_rank)
+        else:
+            table[pc] = [probe]
 
     def at(self, place: Place, pc: int) -> Sequence[Probe]:
-        return self.by_place[place].get(pc, ())
+        return _TABLES[place](self).get(pc, ())
+
+
+NO_PROBES = ProbeTable()
 
 
 class Attacher(Protocol):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from emu.errors import ToolError
 
@@ -97,9 +97,30 @@ class Buffer:
     def drain(self) -> None:
         """Hand over the rows held now, if any."""
         if used := self.words[0]:
-            import numpy
-
-            if self._dtype is None:
-                self._dtype = numpy.dtype([(name, "<u8") for name in self.fields])
             self.words[0] = 0
-            self.consumer(numpy.frombuffer(self.words[1 : 1 + used], self._dtype))
+            self.consumer(self._rows(used))
+
+    def _rows(self, used: int) -> Any:
+        import numpy
+
+        if self._dtype is None:
+            self._dtype = numpy.dtype([(name, "<u8") for name in self.fields])
+        return numpy.frombuffer(self.words[1 : 1 + used], self._dtype)
+
+
+class WordBuffer(Buffer):
+    """For emu's own analyses, and one of a tool's `buffers`. The consumer gets a view of the words,
+    which lasts only as long as the call."""
+
+    def __init__(
+        self,
+        buffers: list[Buffer],
+        consumer: Callable[[memoryview], object],
+        width: int,
+        capacity: int = DEFAULT_CAPACITY,
+    ) -> None:
+        super().__init__(cast(Any, consumer), [f"word{n}" for n in range(width)], capacity)
+        buffers.append(self)
+
+    def _rows(self, used: int) -> Any:
+        return memoryview(self.words)[1 : 1 + used]

@@ -23,6 +23,10 @@ class Answers:
     def __init__(self) -> None:
         self.locate: Callable[[int], Region | None] = lambda address: None
         self.return_names: Callable[[str], Mapping[int, str]] = lambda program: {}
+        # These two are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
+        self.clock: Callable[[], int] = int
+        # Instructions that run together, and the words and index where their runs are counted.
+        self.block_runs: list[tuple[Sequence[Instruction], Sequence[int], int]] = []
 
 
 class Binding:
@@ -92,6 +96,9 @@ class Tool:
 
     def on_thread_switch(self, thread: Thread) -> None:
         """Probes fire in this thread from now until the next switch."""
+
+    def on_stack_switch(self, stack: object) -> None:
+        """Before probes fire on another stack than the last: a thread's or a coroutine's."""
 
     def on_signal(self, signal: Signal) -> None:
         """When a signal is about to run a handler, or to end or stop a process."""

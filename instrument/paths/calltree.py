@@ -1,28 +1,52 @@
 """Costs by call and by chain of calls, on the path that ran. The clock counts instructions."""
 
-from array import array
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import groupby
 
-import numpy
-
-from emu.instrument.image import Instruction, Routine
-from emu.instrument.paths.tokens import ENTRY, EXIT, KIND, PathRecorder, Tokens, reached
+from emu import jit
+from emu.instrument.args import Arg, ArgKind
+from emu.instrument.image import Block, Image, Inlined, Instruction, Routine, Trace
+from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.frames import NO_SITE, Arc, Calls, Stack, Visits
+from emu.instrument.paths.table import slices
+from emu.instrument.paths.tokens import (
+    BLOCK,
+    ENTRY,
+    EXIT,
+    Lane,
+    PathRecorder,
+    cut_token,
+    reached,
+)
+from emu.instrument.probes import IPoint
+from emu.instrument.runs import Runs
+from emu.instrument.storage import WordBuffer
+from emu.instrument.threads import Signal
 from emu.instrument.tool import Tool
 
 _MOST_NODES = 1 << 17  # past this, new chains are charged to their callers
+_CLOCK, _PREVIOUS_PC = Arg(ArgKind.CLOCK), Arg(ArgKind.PREVIOUS_PC)
 
 
 class CallNode:
-    """A chain of calls. A recursive call folds into the node of the routine's first."""
+    """A chain of calls. A recursive call folds into the node of the routine's first.
+
+    One that is `inlined` has the routine that holds it.
+    """
 
     def __init__(
-        self, routine: Routine | None, parent: "CallNode | None", is_tail_call: bool
+        self,
+        routine: Routine | None,
+        parent: "CallNode | None",
+        is_tail_call: bool = False,
+        inlined: Inlined | None = None,
     ) -> None:
         self.routine, self.parent, self.is_tail_call = routine, parent, is_tail_call
+        self.inlined, self.pc = inlined, routine.pc if routine else 0
         self.calls = self.cost = 0
-        self.leads_to: dict[tuple[Routine, bool], CallNode] = {}
+        self.leads_to: dict[object, CallNode] = {}
 
     def chain(self) -> Iterator["CallNode"]:
         node: CallNode | None = self
@@ -31,112 +55,187 @@ class CallNode:
             node = node.parent
 
     def children(self) -> list["CallNode"]:
-        keys = sorted(self.leads_to, key=lambda key: (key[0].pc, key[1]))
-        return list(dict.fromkeys(n for key in keys if (n := self.leads_to[key]).parent is self))
+        own = dict.fromkeys(node for node in self.leads_to.values() if node.parent is self)
+        return sorted(own, key=lambda node: (node.pc, node.is_tail_call))
+
+    def inside(self, calls: Sequence[Inlined]) -> "CallNode":
+        """The node for these inlined calls, the innermost first. Those of one function share it."""
+        node = self
+        for call in reversed(calls):
+            if (key := (call.name, call.definition)) not in node.leads_to:
+                node.leads_to[key] = CallNode(self.routine, node, inlined=call)
+            node = node.leads_to[key]
+        return node
 
 
-class _Frame:
-    __slots__ = ("call", "depth", "is_replaced", "last", "node", "routine", "start")
+class CallTree(Analysis):
+    """Who called whom, how often, and at what cost. With `inlined`, inlined calls have nodes too.
 
-    def __init__(
-        self,
-        routine: Routine | None,
-        node: CallNode,
-        call: Instruction | None,
-        start: int,
-        depth: int,
-    ) -> None:
-        self.routine, self.node, self.call, self.start = routine, node, call, start
-        self.depth = depth
-        self.last: Instruction | None = None  # the newest call that it made
-        self.is_replaced = False  # by a tail call; it stays open until that returns
+    Where the engine has a clock, only entries and exits are recorded; elsewhere, the whole path.
+    """
 
-
-class CallTree:
-    """Who called whom, how often, and at what cost."""
-
-    def __init__(self, tool: Tool) -> None:
-        path = PathRecorder(tool, self._follow, with_routines=True)
-        self.root = CallNode(None, None, False)
+    def __init__(self, tool: Tool, inlined: bool = False) -> None:
+        self._path = PathRecorder(tool, self._follow_path, for_calls=True)
+        super().__init__(tool)
+        self.root = CallNode(None, None)
         self.entries: Counter[Routine] = Counter()
         self.inclusive: Counter[Routine] = Counter()  # a recursive call is not counted again
         self.calls: Counter[tuple[Instruction, Routine]] = Counter()
         self.call_costs: Counter[tuple[Instruction, Routine]] = Counter()
-        self.max_depth = 0
-        self._blocks, self._routines, self._lengths = path.blocks, path.routines, array("q", [0])
-        self._stack = [_Frame(None, self.root, None, 0, 0)]
-        self._open: Counter[Routine] = Counter()
-        self._ending = cache(self._how_block_ends)
-        self._nodes = self._now = self._uncharged = 0
-        self._previous = EXIT
+        self._inlined, self._binding, self._has_clock = inlined, tool._emu, False
+        self._calls, self._rows = Calls(self), WordBuffer(tool._emu.buffers, self._follow_rows, 3)
+        self._take_tokens = jit.when_hot(self._calls.follow_tokens)
+        self._take_rows = jit.when_hot(self._calls.follow_rows)
+        self._routines, self._blocks = self._path.routines, self._path.blocks
+        self._known_blocks, self._parts = 0, dict[tuple[int, int], int]()
+        self._instructions: defaultdict[Image, dict[int, Instruction]] = defaultdict(dict)
+        self._nodes, self._numbers = [self.root], {self.root: 0}
+        self._arcs: list[tuple[Arc, Instruction | None, Routine]] = []
+        self._stretches = cache(self._find_stretches)
+        self._stacks: dict[object, Stack] = {}
 
-    def _follow(self, tokens: Tokens, times: int) -> None:
-        self._lengths.extend(len(b.instructions) for b in self._blocks[len(self._lengths) - 1 :])
-        is_block = tokens < ENTRY
-        clock = numpy.asarray(self._lengths)[(tokens + 1) * is_block].cumsum()
-        marks = numpy.flatnonzero(~is_block)
-        before = numpy.append(self._previous, tokens)[marks]
-        spans = numpy.diff(numpy.concatenate(([-self._uncharged], clock[marks], clock[-1:])))
-        self._previous, self._uncharged = int(tokens[-1]), int(spans[-1])
-        stack = self._stack
-        for token, previous, span in zip(
-            tokens[marks].tolist(), before.tolist(), spans[:-1].tolist(), strict=True
-        ):
-            top, kind, last = stack[-1], token & KIND, None
-            if previous < ENTRY:
-                last, unreached = self._ending(previous, token)
-                top.last, span = last, span - unreached
-            top.node.cost += span * times
-            self._now += span
-            if kind == ENTRY:
-                self._enter(self._routines[token - ENTRY], times)
-            elif kind != EXIT:
-                while len(stack) > 1:
-                    self._leave(times)
-            elif last and last.is_tail_call:
-                top.is_replaced = True
-            elif len(stack) > 1:
-                self._leave(times)
-                while stack[-1].is_replaced:
-                    self._leave(times)
+    @property
+    def max_depth(self) -> int:
+        return self._calls.max_depth
 
-    def _how_block_ends(self, block: int, token: int) -> tuple[Instruction, int]:
-        instructions = self._blocks[block].instructions
-        begun = reached(self._blocks[block], token)
-        return instructions[begun - 1], len(instructions) - begun
+    def on_image(self, image: Image) -> None:
+        self._has_clock = image.architecture.counts_blocks
 
-    def _enter(self, routine: Routine, times: int) -> None:
-        top = self._stack[-1]
-        call = top.last if top.routine else None
-        is_tail_call = top.is_replaced or not (call is None or call.is_call)
-        node = top.node.leads_to.get((routine, is_tail_call))
-        node = node or self._extend(top.node, routine, is_tail_call)
-        depth = top.depth + (not is_tail_call)
-        self._stack.append(_Frame(routine, node, call, self._now, depth))
-        if node.routine is routine:
-            node.calls += times
-        self._open[routine] += 1
-        self.entries[routine] += times
-        if depth > self.max_depth:
-            self.max_depth = depth
+    def on_trace(self, trace: Trace) -> None:
+        for block in trace.blocks:
+            self._instructions[block.routine.image][block.instructions[-1].pc] = block.instructions[
+                -1
+            ]
+            if self._has_clock and self._has_inlined_code(block):
+                block.insert_record(IPoint.BEFORE, self._rows, BLOCK + len(self._blocks), 0, 0)
+                self._blocks.append(block)
 
-    def _extend(self, caller: CallNode, routine: Routine, is_tail_call: bool) -> CallNode:
-        node = next((node for node in caller.chain() if node.routine is routine), None)
-        if node is None:
-            if self._nodes == _MOST_NODES:
+    def on_routine(self, routine: Routine) -> None:
+        if self._has_clock:
+            entry = ENTRY + len(self._routines)
+            routine.insert_record(IPoint.BEFORE, self._rows, entry, _PREVIOUS_PC, _CLOCK)
+            routine.insert_record(IPoint.AFTER, self._rows, EXIT, NO_SITE, _CLOCK)
+            self._routines.append(routine)
+
+    def on_stack_switch(self, stack: object) -> None:
+        now = self._binding.answers.clock()
+        self._calls.spend(now - self._calls.clock, NO_SITE, 1)
+        self._calls.clock = now
+        if stack not in self._stacks:
+            self._stacks[stack] = Stack(self._calls.root)
+        self._calls.switch_to(self._stacks[stack])
+
+    def on_signal(self, signal: Signal) -> None:
+        self._calls.is_unprompted = signal.handler is not None
+
+    def on_runs(self, runs: Runs) -> None:
+        if self._has_clock:
+            self._rows.drain()
+            if runs.cut_short and runs.cut_short.fault and self._calls.newest_visits:
+                self._take_back(cut_token(runs.cut_short.fault))
+            self._stacks.clear()
+            self._calls.switch_to(Stack(self._calls.root))
+            self._calls.clock = self._calls.newest_visits = 0
+
+    def finish(self) -> None:
+        for node in (nodes := [self.root]):
+            node.calls = node.cost = 0
+            nodes += node.children()
+        for counter in (self.entries, self.inclusive, self.calls, self.call_costs):
+            counter.clear()
+        self.root.cost = self._calls.root.own
+        for arc, call, routine in self._arcs:
+            node = self._nodes[arc.node]
+            node.cost += arc.own
+            node.calls += arc.calls if node.routine is routine else 0
+            self.entries[routine] += arc.calls
+            self.inclusive[routine] += arc.outermost_cost
+            if call:
+                self.calls[call, routine] += arc.calls
+                self.call_costs[call, routine] += arc.cost
+        self._move_inlined_costs()
+
+    def link(self, arc: Arc, routine: int, is_replacing: bool) -> None:
+        caller, callee = self._nodes[arc.caller], self._routines[routine]
+        call = self._instruction_at(arc.site, caller, callee)
+        is_tail_call = is_replacing or not (call is None or call.is_call)
+        node = self._extend(caller, call, callee, is_tail_call)
+        if node not in self._numbers:
+            self._numbers[node] = len(self._nodes)
+            self._nodes.append(node)
+        arc.node, arc.depth = self._numbers[node], not is_tail_call
+        self._arcs.append((arc, call, callee))
+
+    def shortened(self, block: int, token: int) -> int:
+        whole = self._blocks[block]
+        if (key := (block, reached(whole, token))) not in self._parts:
+            self._parts[key] = len(self._blocks)
+            self._blocks.append(Block(whole.instructions[: key[1]]))
+            self._describe_blocks()
+        return self._parts[key]
+
+    def _follow_path(self, tokens: memoryview, times: int, lane: Lane) -> None:
+        self._describe_blocks()
+        for part in slices(tokens):
+            self._take_tokens(part, times)
+
+    def _follow_rows(self, words: memoryview) -> None:
+        for part in slices(words, 3):
+            self._take_rows(part)
+
+    def _describe_blocks(self) -> None:
+        for block in self._blocks[self._known_blocks :]:
+            last, is_visited = block.instructions[-1], self._has_inlined_code(block)
+            self._calls.add_block(len(block.instructions), last.pc, last.is_tail_call, is_visited)
+        self._known_blocks = len(self._blocks)
+
+    def _has_inlined_code(self, block: Block) -> bool:
+        return self._inlined and any(ins.inlined for ins in block.instructions)
+
+    def _take_back(self, token: int) -> None:
+        """The rest of a block that a fault cut short."""
+        visits = Visits.at(self._calls.newest_visits)
+        part = self.shortened(visits.block, token)
+        visits.times -= 1
+        Visits.at(self._calls.visits.find(visits.node, part, 0)).times += 1
+
+    def _instruction_at(self, pc: int, caller: CallNode, callee: Routine) -> Instruction | None:
+        """Several programs may have one there."""
+        likely = ((caller.routine or callee).image, callee.image, *reversed(self._instructions))
+        return next(filter(None, (self._instructions[image].get(pc) for image in likely)), None)
+
+    def _extend(
+        self, caller: CallNode, call: Instruction | None, routine: Routine, is_tail_call: bool
+    ) -> CallNode:
+        parent = caller
+        if self._inlined and call and call.routine is caller.routine:
+            parent = caller.inside(call.inlined)
+        if (key := (routine, is_tail_call)) not in parent.leads_to:
+            node = next((n for n in caller.chain() if n.routine is routine and not n.inlined), None)
+            if node is None and len(self._nodes) > _MOST_NODES:
                 return caller
-            self._nodes += 1
-            node = CallNode(routine, caller, is_tail_call)
-        caller.leads_to[routine, is_tail_call] = node
-        return node
+            parent.leads_to[key] = node or CallNode(routine, parent, is_tail_call)
+        return parent.leads_to[key]
 
-    def _leave(self, times: int) -> None:
-        frame = self._stack.pop()
-        routine, cost = frame.routine, (self._now - frame.start) * times
-        assert routine
-        self._open[routine] -= 1
-        if not self._open[routine]:
-            self.inclusive[routine] += cost
-        if frame.call:
-            self.calls[frame.call, routine] += times
-            self.call_costs[frame.call, routine] += cost
+    def _move_inlined_costs(self) -> None:
+        """An inlined call is counted at the first of its instructions that ran."""
+        firsts: dict[tuple[CallNode, tuple[Inlined, ...]], tuple[int, int]] = {}
+        for number, block, _, times in zip(*self._calls.visits.columns(), strict=True):
+            host = self._nodes[number]
+            for calls, pc, count in self._stretches(block):
+                if times and self._blocks[block].routine is host.routine:
+                    host.cost -= count * times
+                    host.inside(calls).cost += count * times
+                    for key in ((host, calls[n:]) for n in range(len(calls))):
+                        first, seen = firsts.get(key, (pc, 0))
+                        if pc <= first:
+                            firsts[key] = pc, times + (seen if pc == first else 0)
+        for (host, calls), (pc, times) in sorted(firsts.items(), key=lambda item: -item[1][0]):
+            node = host.inside(calls)
+            node.pc, node.calls = pc, node.calls + times
+
+    def _find_stretches(self, block: int) -> list[tuple[tuple[Inlined, ...], int, int]]:
+        """The calls, first pc and length of each stretch of inlined code."""
+        groups = groupby(self._blocks[block].instructions, lambda ins: ins.inlined)
+        stretches = ((calls, list(group)) for calls, group in groups if calls)
+        return [(calls, stretch[0].pc, len(stretch)) for calls, stretch in stretches]

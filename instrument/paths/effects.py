@@ -4,34 +4,21 @@ Where a call saves registers, each frame's own r6 (say) is a different *slot*, s
 need no call stack. Sets of slots are bit masks.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-from typing import NamedTuple
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
-from emu.instrument.image import Architecture, Block, Image, Instruction
-from emu.instrument.paths.analysis import Analysis
-from emu.instrument.paths.automaton import Automaton
-from emu.instrument.paths.tokens import (
-    BLOCK,
-    CUT_AT,
-    CUT_BEFORE,
-    END,
-    ENTRY,
-    EXIT,
-    KIND,
-    PathRecorder,
-    Tokens,
-    reached,
-)
-from emu.instrument.tool import Tool
+from emu.instrument.image import Architecture, Block, Instruction
+from emu.instrument.paths.tokens import BLOCK, CUT_AT, CUT_BEFORE, END, ENTRY, EXIT, KIND, reached
 
 EVERYTHING = -1
+NO_BLOCK = 1 << 32
 
 
-class Effect(NamedTuple):
-    """An instruction, or a part of one that comes later, such as a helper's result."""
+class Shape(NamedTuple):
+    """What an effect does. Many share one."""
 
-    ins: Instruction | None
     begins: bool  # whether this is where the instruction counts as executed
     reads: int
     writes: int
@@ -40,72 +27,58 @@ class Effect(NamedTuple):
     in_view: int  # slots that count towards this frame's register pressure
 
 
-Step = Sequence[Effect]  # all that happens between two tokens
-
-
 class _Frame(NamedTuple):
     owners: tuple[int, ...]  # for each saved register, the depth of the frame that wrote it
     blank: int = 0  # slots that are known to hold nothing yet
     helper: Instruction | None = None  # one that is calling back
 
 
-class _Position(NamedTuple):
-    frames: tuple[_Frame, ...]
-    block: int | None  # it has begun, and the next token tells how it ends
-    step: int  # the one that led here
+_Names = tuple[str, ...]
+_Frames = tuple[_Frame, ...]
 
 
 class Effects:
-    """Turns tokens into indexes into `steps`."""
+    """An *effect* is an instruction, or a part of one that comes later, such as a helper's result.
+    A *step* is the effects between two tokens. Both are numbered as they are first met."""
 
     def __init__(self, architecture: Architecture, blocks: Sequence[Block]) -> None:
-        self.steps: list[Step] = []
+        self.starts = array("Q", [0])  # each step's first effect, and the end of the last
+        self.instructions: list[Instruction | None] = []  # by effect
+        self.shape_numbers = array("Q")  # by effect
+        self.shapes: list[Shape] = []
         self.names: list[str] = []  # of each slot's register
         self.allocatable = 0  # the slots of all registers but flags and the like
         self._architecture, self._blocks = architecture, blocks
         self._saved = architecture.saved_registers if architecture.calls_save_registers else ()
-        self._scratch = [name for name in architecture.registers if name not in self._saved]
+        self._scratch = tuple(name for name in architecture.registers if name not in self._saved)
         self._slot, self._in_view = cache(self._new_slot), cache(self._slots_in_view)
-        self._step = cache(self._new_step)
+        self._shaped, self._shape_number = cache(self._work_out), cache(self._new_shape)
+        self._frames_number = cache(self._new_frames)
+        self._all_frames: list[_Frames] = []
+        self.low_halves = 0  # each one's other half is the next slot
+        for low, high in architecture.halves:
+            self.low_halves |= self._slot(low, 0)
+            self._slot(high, 0)
         self._in_view(0)
-        self._halves = [
-            self._slot(low, 0) | self._slot(high, 0) for low, high in architecture.halves
-        ]
         blank = EVERYTHING if architecture.registers_start_undefined else 0
-        self._outermost = (_Frame((0,) * len(self._saved), blank),)
-        self._position = _Position(self._outermost, None, 0)
-        self._automaton = Automaton(self._move)
+        self._outermost: _Frames = (_Frame((0,) * len(self._saved), blank),)
+        self._frames: _Frames = self._outermost
+        self._frames_number(self._outermost)
 
-    def named(self, slots: int) -> Iterator[tuple[int, str]]:
-        """Each of these slots, with its register."""
-        while slots:
-            slot = (slots & -slots).bit_length() - 1
-            yield slot, self.names[slot]
-            slots &= slots - 1
+    @property
+    def steps(self) -> int:
+        return len(self.starts) - 1
 
-    def pressure(self, slots: int) -> int:
-        """How many registers these slots take up."""
-        return slots.bit_count() - sum(slots & pair == pair for pair in self._halves)
+    def of_step(self, step: int) -> Iterator[tuple[Instruction | None, Shape]]:
+        own = slice(self.starts[step], self.starts[step + 1])
+        shapes = map(self.shapes.__getitem__, self.shape_numbers[own])
+        return zip(self.instructions[own], shapes, strict=True)
 
-    def follow(self, tokens: Tokens) -> list[int]:
-        nodes = self._automaton.run(self._position, tokens.tolist())
-        self._position = nodes[-1].state
-        return [node.state.step for node in nodes]
-
-    def _move(self, position: _Position, token: int) -> _Position:
-        kind = token & KIND
-        edge = kind if kind in (BLOCK, ENTRY) else token  # which one comes next does not matter
-        frames, step = self._step(position.frames, position.block, edge)
-        return _Position(frames, token if kind == BLOCK else None, step)
-
-    def _new_step(
-        self, frames: tuple[_Frame, ...], block: int | None, token: int
-    ) -> tuple[tuple[_Frame, ...], int]:
-        self._frames, self._effects = list(frames), list[Effect]()
-        last = None
-        if block is not None:
-            begun = self._blocks[block].instructions[: reached(self._blocks[block], token)]
-            *body, last = begun
+    def add_step(self, frames: int, block: int, token: int) -> int:
+        """From a block's start up to `token`. Frames go by number, from 0; it gives the next."""
+        self._frames, last = self._all_frames[frames], None
+        if block != NO_BLOCK:
+            *body, last = self._blocks[block].instructions[: reached(self._blocks[block], token)]
             for ins in body:
                 self._whole(ins)
         kind = token & KIND
@@ -117,43 +90,40 @@ class Effects:
             self._leave(last)
         else:
             self._end(last, token)
-        self.steps.append(self._effects)
-        return tuple(self._frames), len(self.steps) - 1
+        self.starts.append(len(self.instructions))
+        return self._frames_number(self._frames)
 
     def _go_on(self, last: Instruction | None) -> None:
         if last:
             self._whole(last)
         elif helper := self._frames[-1].helper:
-            self._frames[-1] = self._frames[-1]._replace(helper=None)
+            self._frames = _with_top(self._frames, helper=None)
             self._add(helper, (), helper.writes, (*helper.kills, *helper.clobbers), begins=False)
 
     def _enter(self, call: Instruction | None) -> None:
         if call:
             self._add(call, call.reads)
             if call.is_syscall:
-                self._frames[-1] = self._frames[-1]._replace(helper=call)
+                self._frames = _with_top(self._frames, helper=call)
         if helper := self._frames[-1].helper:
             self._add(helper, ends=self._scratch, begins=False)
         if call or helper:  # else it starts an invocation, or takes over from a tail call
-            self._frames.append(_Frame(self._frames[-1].owners))
+            self._frames += (_Frame(self._frames[-1].owners),)
 
     def _leave(self, last: Instruction | None) -> None:
         depth, architecture = len(self._frames) - 1, self._architecture
-        own = [
-            name
-            for name, at in zip(self._saved, self._frames[-1].owners, strict=True)
-            if at == depth
-        ]
+        owners = zip(self._saved, self._frames[-1].owners, strict=True)
+        own = tuple(name for name, at in owners if at == depth)
         if last and last.is_tail_call:
             passed_on = architecture.argument_registers[0]
-            self._add(last, last.reads, ends=[*own, *(set(self._scratch) - {passed_on})])
+            self._add(last, last.reads, ends=(*own, *(set(self._scratch) - {passed_on})))
             return
         if last:
             self._whole(last)
         to_host = depth == 0 or self._frames[-2].helper
         self._add(last, architecture.return_registers if last and to_host else (), (), own, False)
         if depth:
-            self._frames.pop()
+            self._frames = self._frames[:-1]
         else:
             self._forget_everything(is_cut=False)
 
@@ -166,43 +136,66 @@ class Effects:
         self._forget_everything(is_cut=kind in (CUT_AT, CUT_BEFORE))
 
     def _forget_everything(self, is_cut: bool) -> None:
-        self._effects.append(Effect(None, False, 0, 0, EVERYTHING, is_cut, 0))
-        self._frames = list(self._outermost)
+        self.instructions.append(None)
+        self.shape_numbers.append(self._shape_number(Shape(False, 0, 0, EVERYTHING, is_cut, 0)))
+        self._frames = self._outermost
 
     def _whole(self, ins: Instruction) -> None:
-        reads: Iterable[str] = ins.reads
-        if ins.is_return and self._saved:  # whether the result is read depends on the caller
-            reads = set(reads) - set(self._architecture.return_registers)
-        self._add(ins, reads, ins.writes, (*ins.kills, *ins.clobbers))
+        operation = ins.operation
+        reads = operation.reads
+        if self._saved and ins.is_return:  # whether the result is read depends on the caller
+            reads = tuple(set(reads) - set(self._architecture.return_registers))
+        self._add(ins, reads, operation.writes, operation.kills + operation.clobbers)
 
     def _add(
         self,
         ins: Instruction | None,
-        reads: Iterable[str] = (),
-        writes: Sequence[str] = (),
-        ends: Iterable[str] = (),
+        reads: _Names = (),
+        writes: _Names = (),
+        ends: _Names = (),
         begins: bool = True,
     ) -> None:
-        read, depth = self._mask(reads), len(self._frames) - 1
-        if depth:
-            frame = self._frames[-1]
-            pairs = zip(self._saved, frame.owners, strict=True)
-            owners = tuple(depth if name in writes else at for name, at in pairs)
-            self._frames[-1] = frame._replace(owners=owners)
-        unknown = ins is not None and not ins.known
-        written, ended = self._mask(writes), self._mask(ends)
-        if blank := self._frames[-1].blank:  # a first masked write has no old value to keep alive
-            ended |= written & blank & ~read
-            self._frames[-1] = self._frames[-1]._replace(blank=blank & ~(read | written))
-        self._effects.append(
-            Effect(ins, begins, read, written, ended, unknown, self._in_view(depth))
-        )
+        unknown = ins is not None and not ins.operation.known
+        self._frames, shape = self._shaped(self._frames, reads, writes, ends, begins, unknown)
+        self.instructions.append(ins)
+        self.shape_numbers.append(shape)
 
-    def _mask(self, names: Iterable[str]) -> int:
-        mask, saved, owners = 0, self._saved, self._frames[-1].owners
+    def _work_out(
+        self,
+        frames: _Frames,
+        reads: _Names,
+        writes: _Names,
+        ends: _Names,
+        begins: bool,
+        unknown: bool,
+    ) -> tuple[_Frames, int]:
+        """The frames after an effect, and the number of its shape."""
+        read, depth = self._mask(reads, frames[-1]), len(frames) - 1
+        if depth:
+            pairs = zip(self._saved, frames[-1].owners, strict=True)
+            frames = _with_top(
+                frames, owners=tuple(depth if r in writes else at for r, at in pairs)
+            )
+        written, ended = self._mask(writes, frames[-1]), self._mask(ends, frames[-1])
+        if blank := frames[-1].blank:  # a first masked write has no old value to keep alive
+            ended |= written & blank & ~read
+            frames = _with_top(frames, blank=blank & ~(read | written))
+        shape = Shape(begins, read, written, ended, unknown, self._in_view(depth))
+        return frames, self._shape_number(shape)
+
+    def _mask(self, names: Iterable[str], frame: _Frame) -> int:
+        mask, saved = 0, self._saved
         for name in names:
-            mask |= self._slot(name, owners[saved.index(name)] if name in saved else 0)
+            mask |= self._slot(name, frame.owners[saved.index(name)] if name in saved else 0)
         return mask
+
+    def _new_shape(self, shape: Shape) -> int:
+        self.shapes.append(shape)
+        return len(self.shapes) - 1
+
+    def _new_frames(self, frames: _Frames) -> int:
+        self._all_frames.append(frames)
+        return len(self._all_frames) - 1
 
     def _slots_in_view(self, depth: int) -> int:
         names = self._architecture.registers
@@ -215,28 +208,14 @@ class Effects:
         return slot
 
 
-class Steps(Analysis):
-    """The path as steps. A tool's analyses of registers share one, so it is recorded once."""
+def _with_top(frames: _Frames, **changes: Any) -> _Frames:
+    return (*frames[:-1], frames[-1]._replace(**changes))
 
-    effects: Effects  # from the first image on
 
-    def __init__(self, tool: Tool) -> None:
-        super().__init__(tool)
-        self._recorder = PathRecorder(tool, self._follow)
-        self._followers: list[Callable[[Sequence[int], int], None]] = []
-
-    @classmethod
-    def of(cls, tool: Tool, follow: Callable[[Sequence[int], int], None]) -> "Steps":
-        """`follow` gets each piece of the path, and how many times it ran."""
-        steps = next((a for a in tool._emu.analyses if isinstance(a, cls)), None) or cls(tool)
-        steps._followers.append(follow)
-        return steps
-
-    def on_image(self, image: Image) -> None:
-        if not hasattr(self, "effects"):
-            self.effects = Effects(image.architecture, self._recorder.blocks)
-
-    def _follow(self, tokens: Tokens, times: int) -> None:
-        steps = self.effects.follow(tokens)
-        for follow in self._followers:
-            follow(steps, times)
+@lru_cache(1 << 12)
+def slots_in(mask: int) -> tuple[int, ...]:
+    slots = []
+    while mask:
+        slots.append((mask & -mask).bit_length() - 1)
+        mask &= mask - 1
+    return tuple(slots)

@@ -1,30 +1,28 @@
-"""Which definition each use reads, and how long values live, worked out in bulk with NumPy.
+"""Which definition each use reads, and how long values live.
 
-A piece of the path becomes a list of events, sorted by slot and then by time. An event that
-*opens* (a write or a clobber) starts a value, and the reads up to the next one belong to it.
+A write or a clobber starts a *value*, and the reads up to the next one belong to it. What happens
+within a step is the same each time, so only the values that cross its ends are followed.
+Time is in instructions.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from struct import iter_unpack
+from typing import Any, NamedTuple
 
-import numpy
-
+from emu import jit
+from emu.instrument.args import WORD_MASK
 from emu.instrument.image import Instruction
 from emu.instrument.paths.analysis import Analysis
-from emu.instrument.paths.effects import Step, Steps
-from emu.instrument.storage import Rows
+from emu.instrument.paths.effects import Shape, slots_in
+from emu.instrument.paths.steps import Steps
+from emu.instrument.paths.table import Table, slices
+from emu.instrument.paths.tokens import Lane
 from emu.instrument.tool import Tool
-
-# A site is the number of an instruction with a register. Time is in instructions.
-_EVENT = numpy.dtype([("time", "i8"), ("site", "i4"), ("slot", "i2"), ("opens", "?")], align=True)
-# Where a step's events are among all that are known, and how long it takes.
-_STEP = numpy.dtype([("first", "i8"), ("events", "i8"), ("instructions", "i8")])
-_TOTALS = numpy.dtype([("values", "i8"), ("lifetime", "i8"), ("longest", "i8")])
-
-_NO_SITE = 0  # a clobber, or whatever a slot holds at the start
-_MOST_EVENTS = 1 << 16  # at once, so that they stay in the processor's cache
+from emu.jit import u64
+from emu.jit.language.raw import Struct, address_of
 
 
 class Definition(NamedTuple):
@@ -42,103 +40,173 @@ class Dependence(NamedTuple):
     times: int
 
 
+class _Edge(Struct):
+    read: u64  # this and the value are offsets in their arrays
+    value: u64
+    unused: u64
+    times: u64
+
+
+class _Read(Struct):
+    """A step's reads of the value that a slot holds at its start."""
+
+    slot: u64
+    last_time: u64
+    edge: _Edge  # the newest, which the next is likely to be
+
+
+class _Value(Struct):
+    """The one that a step leaves in a slot."""
+
+    slot: u64
+    born: u64
+    last_read: u64
+    total_lifetime: u64
+    max_lifetime: u64
+
+
+class _Step(Struct):
+    """Its reads and values run up to those of the next."""
+
+    reads: u64
+    values: u64
+    instructions: u64
+
+
+class _Slot(Struct):
+    value: u64
+    born: u64
+    last_read: u64
+
+
+class _Follower(jit.Record):
+    edges: Table
+    steps: u64  # these four are where arrays are, which move as they grow
+    reads: u64
+    values: u64
+    slots: u64
+    now: u64
+
+    @jit.compiled
+    def follow(self, path: jit.Array[u64], times: u64) -> None:
+        now = self.now
+        for number in path:
+            step = _Step.at(self.steps + _Step.SIZE * number)
+            following = _Step.at(address_of(step) + _Step.SIZE)
+            for at in range(step.reads, following.reads, _Read.SIZE):
+                read = _Read.at(self.reads + at)
+                slot = _Slot.at(self.slots + _Slot.SIZE * read.slot)
+                if read.edge is None or read.edge.value != slot.value:
+                    read.edge = _Edge.at(self.edges.find(at, slot.value, 0))
+                read.edge.times += times
+                slot.last_read = now + read.last_time
+            for at in range(step.values, following.values, _Value.SIZE):
+                new = _Value.at(self.values + at)
+                slot = _Slot.at(self.slots + _Slot.SIZE * new.slot)
+                old, lifetime = _Value.at(self.values + slot.value), slot.last_read - slot.born
+                lifetime &= WORD_MASK
+                old.total_lifetime += lifetime * times
+                old.max_lifetime = max(old.max_lifetime, lifetime)
+                slot.value, slot.born, slot.last_read = at, now + new.born, now + new.last_read
+            now = now + step.instructions & WORD_MASK
+        self.now = now
+
+
 class Lifetimes(Analysis):
     """How long the value of each write to a register lived, and what read it."""
 
     def __init__(self, tool: Tool) -> None:
         self._path = Steps.of(tool, self._follow)
         super().__init__(tool)
-        self._numbers: dict[tuple[int, str], int] = {}  # of sites, by pc and register
-        self._sites: dict[int, tuple[Instruction, str]] = {}
-        self._totals = numpy.zeros(1, _TOTALS)  # by site
-        self._edges: Counter[tuple[int, int]] = Counter()  # by the two sites
-        self._steps = numpy.zeros(0, _STEP)
-        self._known = numpy.zeros(0, _EVENT)  # each step's events, timed from its start
-        self._carried = numpy.zeros(0, _EVENT)  # the opening and last read of each slot's value
-        self._slots = self._clock = 0
+        self._follower = _Follower()
+        self._follower.edges, self._run = Table(_Edge), jit.when_hot(self._follower.follow)
+        # The first value is what each slot holds at the start. No instruction wrote it.
+        self._steps, self._reads = array("Q", (0, _Value.SIZE, 0)), array("Q")
+        self._values = array("Q", bytes(_Value.SIZE))
+        self._writers: list[Instruction | None] = [None]  # of each of `_values`
+        self._readers: list[list[Instruction]] = []  # of each of `_reads`
+        # What is the same each time: a step, a slot, its writer, and a lifetime or a reader.
+        self._written: list[tuple[int, int, Instruction, int]] = []
+        self._inner_edges: list[tuple[int, int, Instruction, Instruction]] = []
 
     def definitions(self) -> Iterator[Definition]:
-        totals = self._totals.tolist()
-        found = (Definition(*site, *totals[number]) for number, site in self._sites.items())
-        return (definition for definition in found if definition.executed)
+        names, totals = self._path.effects.names, self._path.totals()
+        found = defaultdict[tuple[Instruction, str], list[int]](lambda: [0, 0, 0])
+        for step, slot, writer, lifetime in self._written:
+            entry = found[writer, names[slot]]
+            entry[:] = (
+                entry[0] + totals[step],
+                entry[1] + lifetime * totals[step],
+                max(entry[2], lifetime),
+            )
+        values = iter_unpack("5Q", self._values)
+        for ins, (slot, _, _, total, longest) in zip(self._writers, values, strict=True):
+            if ins:
+                entry = found[ins, names[slot]]
+                entry[1:] = entry[1] + total, max(entry[2], longest)
+        return (Definition(*site, *entry) for site, entry in found.items())
 
     def dependences(self) -> Iterator[Dependence]:
-        for (writer, reader), times in self._edges.items():
-            yield Dependence(self._sites[writer][0], *self._sites[reader], times)
+        names, totals = self._path.effects.names, self._path.totals()
+        found = defaultdict[tuple[Instruction, Instruction, str], int](int)
+        for step, slot, writer, reader in self._inner_edges:
+            found[writer, reader, names[slot]] += totals[step]
+        for read, value, _, times in zip(*self._follower.edges.columns(), strict=True):
+            if ins := self._writers[value // _Value.SIZE]:
+                name = names[self._reads[read // 8]]
+                for reader in self._readers[read // _Read.SIZE]:
+                    found[ins, reader, name] += times
+        return (Dependence(*edge, times) for edge, times in found.items())
 
-    def _follow(self, path: Sequence[int], times: int) -> None:
-        if fresh := self._path.effects.steps[len(self._steps) :]:
-            self._learn(fresh)
-        steps = self._steps.take(numpy.array(path))
-        events = steps["events"].cumsum()
-        cuts = events.searchsorted(range(_MOST_EVENTS, events[-1], _MOST_EVENTS)).tolist()
-        for start, end in pairwise(sorted({0, *cuts, len(steps)})):
-            self._tally(self._events(steps[start:end]), times)
+    def _follow(self, path: memoryview, times: int, lane: Lane) -> None:
+        effects, follower = self._path.effects, self._follower
+        for step in range(8 * len(self._steps) // _Step.SIZE - 1, effects.steps):
+            self._learn(step)
+        slots, follower.now = lane.states.get(self) or (array("Q"), 0)
+        slots.frombytes(bytes(_Slot.SIZE * len(effects.names) - 8 * len(slots)))
+        follower.steps, follower.reads = address_of(self._steps), address_of(self._reads)
+        follower.values, follower.slots = address_of(self._values), address_of(slots)
+        for part in slices(path):
+            self._run(part, times)
+        lane.states[self] = slots, follower.now
 
-    def _learn(self, fresh: Sequence[Step]) -> None:
-        steps, events = [], list[tuple[int, int, int, bool]]()
-        for step in fresh:
-            first, own = len(self._known) + len(events), list(self._events_of(step))
-            steps.append((first, len(own), sum(effect.begins for effect in step)))
-            events += own
-        new_slots = range(self._slots, len(self._path.effects.names))
-        self._slots = new_slots.stop
-        self._steps, self._known = _extended(self._steps, steps), _extended(self._known, events)
-        self._carried = _extended(self._carried, [(0, _NO_SITE, slot, True) for slot in new_slots])
-        new_sites = len(self._sites) + 1 - len(self._totals)
-        self._totals = _extended(self._totals, [(0, 0, 0)] * new_sites)
-
-    def _events_of(self, step: Step) -> Iterator[tuple[int, int, int, bool]]:
-        time, effects = 0, self._path.effects
-        for effect in step:
-            time += effect.begins
-            merged = effect.writes & ~effect.ends  # a partial write needs the old value too
-            for mask, opens, ins in (
-                (effect.reads | merged, False, effect.ins),
-                (effect.ends & ~effect.writes, True, None),
-                (effect.writes, True, effect.ins),
-            ):
-                for slot, name in effects.named(mask & effects.allocatable):
-                    yield time, self._site(ins, name) if ins else _NO_SITE, slot, opens
-
-    def _site(self, ins: Instruction, register: str) -> int:
-        number = self._numbers.setdefault((ins.pc, register), len(self._numbers) + 1)
-        self._sites.setdefault(number, (ins, register))
-        return number
-
-    def _events(self, steps: Rows) -> Rows:
-        """Those of `steps`, after what each slot carries."""
-        counts, lengths, carried = steps["events"], steps["instructions"], len(self._carried)
-        shifts = steps["first"] - (counts.cumsum() - counts)
-        rows = shifts.repeat(counts) + numpy.arange(counts.sum())
-        events = numpy.empty(carried + len(rows), _EVENT)
-        events[:carried] = self._carried
-        self._known.take(rows, out=events[carried:], mode="clip")
-        events["time"][carried:] += (self._clock + lengths.cumsum() - lengths).repeat(counts)
-        self._clock += int(lengths.sum())
-        return events.take(events["slot"].argsort(kind="stable"))
-
-    def _tally(self, events: Rows, times: int) -> None:
-        firsts = numpy.flatnonzero(events["opens"])
-        lasts = numpy.append(firsts[1:], len(events)) - 1
-        opening, last = events.take(firsts), events.take(lasts)  # of each value
-        writers = opening["site"].astype(numpy.int64)
-
-        pairs = writers.repeat(lasts - firsts) << 32 | events["site"][~events["opens"]]
-        for pair, count in zip(*map(list, numpy.unique(pairs, return_counts=True)), strict=True):
-            writer, reader = divmod(int(pair), 1 << 32)
-            if _NO_SITE not in (writer, reader):
-                self._edges[writer, reader] += int(count) * times
-
-        goes_on = numpy.append(numpy.diff(opening["slot"]) != 0, True)  # each slot's newest value
-        last_read = last[goes_on]
-        last_read["site"], last_read["opens"] = _NO_SITE, False  # its edge is counted
-        self._carried = numpy.concatenate((opening[goes_on], last_read))
-        writers, lifetimes = writers[~goes_on], (last["time"] - opening["time"])[~goes_on]
-        numpy.add.at(self._totals["values"], writers, times)
-        numpy.add.at(self._totals["lifetime"], writers, lifetimes * times)
-        numpy.maximum.at(self._totals["longest"], writers, lifetimes)
+    def _learn(self, step: int) -> None:
+        time = 0
+        readers: defaultdict[int, list[Instruction]] = defaultdict(list)  # of older values, by slot
+        last_reads: dict[int, int] = {}
+        values: dict[int, list[Any]] = {}  # the writer, and when it was born and last read
+        for ins, shape in self._path.effects.of_step(step):
+            time += shape.begins
+            reads, starts = _slots_used(shape, self._path.effects.allocatable)
+            for slot in reads:
+                assert ins
+                if value := values.get(slot):
+                    value[2] = time
+                    if value[0]:
+                        self._inner_edges.append((step, slot, value[0], ins))
+                else:
+                    readers[slot].append(ins)
+                    last_reads[slot] = time
+            for slot, is_written in starts:
+                if (value := values.get(slot)) and value[0]:
+                    self._written.append((step, slot, value[0], value[2] - value[1]))
+                values[slot] = [ins if is_written else None, time, time]
+        self._readers += readers.values()
+        for slot, last_read in last_reads.items():
+            self._reads.extend((slot, last_read, 0))
+        for slot, (writer, born, last_read) in values.items():
+            self._writers.append(writer)
+            self._values.extend((slot, born, last_read, 0, 0))
+            if writer:
+                self._written.append((step, slot, writer, 0))
+        self._steps[-1] = time
+        self._steps.extend((8 * len(self._reads), 8 * len(self._values), 0))
 
 
-def _extended(table: Rows, rows: Sequence[tuple[int, ...]]) -> Rows:
-    return numpy.concatenate((table, numpy.array(rows, table.dtype)))
+@lru_cache(1 << 12)
+def _slots_used(shape: Shape, among: int) -> tuple[tuple[int, ...], list[tuple[int, bool]]]:
+    """Those that it reads; and those where it starts a value, with whether it writes that."""
+    merged = shape.writes & ~shape.ends  # a partial write needs the old value too
+    starts = slots_in((shape.ends | shape.writes) & among)
+    reads = slots_in((shape.reads | merged) & among)
+    return reads, [(slot, bool(shape.writes >> slot & 1)) for slot in starts]

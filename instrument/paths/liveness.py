@@ -1,100 +1,46 @@
-"""Which slots hold a value that the path goes on to read.
-
-That depends on the future, so each piece of the path is walked backwards, and what it leaves
-open waits for the pieces that follow. Steps are only counted, by what is live after them.
-"""
+"""Dead writes to registers, and register pressure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
-from emu.instrument.image import Instruction
+from emu import jit
+from emu.instrument.args import WORD_MASK
+from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis
-from emu.instrument.paths.automaton import Automaton
-from emu.instrument.paths.effects import EVERYTHING, Effect, Steps
+from emu.instrument.paths.backwards import Backwards, Masks, Tally, Waiting
+from emu.instrument.paths.effects import Effects, Shape, slots_in
+from emu.instrument.paths.steps import Steps
+from emu.instrument.paths.tokens import Lane
 from emu.instrument.tool import Tool
+from emu.jit import u64
 
-_MOST_SETTLED = 1 << 17
-
-
-class _Summary(NamedTuple):
-    reads: int  # before any overwrite
-    ends: int
-    wanted: int  # slots whose liveness after the step matters
-
-
-class _After(NamedTuple):
-    step: int | None
-    live: int
-    open: int  # slots that the rest of the piece neither reads nor overwrites
+_PRESSURE, _EVER_LIVE = range(2)
 
 
 class _Liveness(Analysis):
-    """A `cautious` analysis takes it that an unknown instruction, or whatever would have followed
-    a fault, reads everything."""
-
-    def __init__(self, tool: Tool, cautious: bool) -> None:
-        self._path, self._cautious = Steps.of(tool, self._follow), cautious
+    def __init__(self, tool: Tool) -> None:
+        self._path = Steps.of(tool, self._follow)
         super().__init__(tool)
-        self._summary = cache(self._summarise)
-        self._automaton = Automaton(lambda after, step: _After(step, *self._before(after)))
-        # How often each step ran with each set of live slots, by the slots that are still open.
-        self._counts: defaultdict[int, Counter[tuple[int, int]]] = defaultdict(Counter)
+        self._waiting: defaultdict[Lane, Waiting] = defaultdict(Waiting)
 
-    def _wanted(self, effect: Effect) -> int:
-        """The slots that `_count` looks at."""
+    def _start(self, effects: Effects) -> Backwards:
         raise NotImplementedError
 
-    def _count(self, effect: Effect, live_before: int, live_after: int, times: int) -> None:
-        raise NotImplementedError
+    def on_image(self, image: Image) -> None:
+        if not hasattr(self, "_backwards"):
+            self._backwards = self._start(self._path.effects)
 
     def finish(self) -> None:
-        self._flush()
+        while self._waiting:
+            self._backwards.flush(self._waiting.popitem()[1])
 
-    def _follow(self, steps: Sequence[int], times: int) -> None:
-        nodes = self._automaton.run(_After(None, 0, EVERYTHING), reversed(steps))
-        self._settle(*self._before(nodes[-1].state))
-        for node, count in Counter(nodes).items():
-            step, live, still_open = node.state
-            assert step is not None
-            wanted = self._summary(step).wanted
-            self._counts[still_open & wanted][step, live & wanted] += count * times
-        if len(self._counts[0]) > _MOST_SETTLED:
-            self._flush()
-
-    def _flush(self) -> None:
-        """Hand over all that is settled, which is everything once an invocation has ended."""
-        for (step, live), count in self._counts.pop(0, Counter()).items():
-            for effect, before, after in self._backwards(step, live):
-                self._count(effect, before, after, count)
-
-    def _settle(self, live: int, still_open: int) -> None:
-        """Apply what is known at the start of a piece to the earlier ones."""
-        for was_open in [mask for mask in self._counts if mask & ~still_open]:
-            counts, found_live = self._counts[was_open & still_open], was_open & live
-            for (step, known_live), count in self._counts.pop(was_open).items():
-                counts[step, known_live | found_live] += count
-
-    def _before(self, after: _After) -> tuple[int, int]:
-        if after.step is None:
-            return after.live, after.open
-        reads, ends, _ = self._summary(after.step)
-        return after.live & ~ends | reads, after.open & ~(reads | ends)
-
-    def _summarise(self, step: int) -> _Summary:
-        reads = ends = wanted = 0
-        for effect, before, _ in self._backwards(step, 0):
-            wanted |= self._wanted(effect) & ~(reads | ends)
-            reads, ends = before, ends | effect.ends
-        return _Summary(reads, ends, wanted)
-
-    def _backwards(self, step: int, live: int) -> Iterator[tuple[Effect, int, int]]:
-        for effect in reversed(self._path.effects.steps[step]):
-            after, live = live, live & ~effect.ends | effect.reads
-            if self._cautious and effect.may_read_anything:
-                live = EVERYTHING
-            yield effect, live, after
+    def _follow(self, steps: memoryview, times: int, lane: Lane) -> None:
+        self._backwards.follow(steps, times, self._waiting[lane])
+        if lane.is_over:
+            self._backwards.flush(self._waiting.pop(lane))
 
 
 class Write(NamedTuple):
@@ -104,30 +50,48 @@ class Write(NamedTuple):
     dead: int  # how many of those times nothing read it
 
 
+class _Unread(Backwards):
+    """A tally counts the times that, in one word of slots, just these writes were dead."""
+
+    def __init__(self, effects: Effects, flags: bool) -> None:
+        super().__init__(effects, cautious=True)
+        self._flags = flags
+
+    def wanted(self, shape: Shape) -> int:
+        return shape.writes if self._flags else shape.writes & shape.in_view
+
+    @jit.compiled
+    def tally(self, effect: u64, masks: u64, times: u64) -> None:
+        for word in range(self.width):
+            dead = Masks.at(masks + Masks.SIZE * word).wanted & ~self.live[word]
+            if dead:
+                Tally.at(self.tallies.find(effect, word, dead)).value += times
+
+
 class RegisterWrites(_Liveness):
     """Each instruction's write of each register. Special ones count only with `flags`."""
 
     def __init__(self, tool: Tool, flags: bool = False) -> None:
-        super().__init__(tool, cautious=True)
-        self._flags, self._instructions = flags, dict[int, Instruction]()
-        self._executed, self._dead = Counter[tuple[int, str]](), Counter[tuple[int, str]]()
+        super().__init__(tool)
+        self._flags = flags
+
+    def _start(self, effects: Effects) -> Backwards:
+        return _Unread(effects, self._flags)
 
     def __iter__(self) -> Iterator[Write]:
-        for (pc, register), executed in self._executed.items():
-            yield Write(self._instructions[pc], register, executed, self._dead[pc, register])
-
-    def on_ins(self, ins: Instruction) -> None:
-        self._instructions[ins.pc] = ins
-
-    def _wanted(self, effect: Effect) -> int:
-        return effect.writes if self._flags else effect.writes & effect.in_view
-
-    def _count(self, effect: Effect, live_before: int, live_after: int, times: int) -> None:
-        for slot, register in self._path.effects.named(self._wanted(effect)):
-            assert effect.ins
-            self._executed[effect.ins.pc, register] += times
-            if not live_after >> slot & 1:
-                self._dead[effect.ins.pc, register] += times
+        effects, names = self._path.effects, self._path.effects.names
+        executed = defaultdict[tuple[Instruction | None, str], int](int)
+        dead = executed.copy()
+        wanted = [slots_in(self._backwards.wanted(shape)) for shape in effects.shapes]
+        for ins, shape, times in self._path.executed():
+            for slot in wanted[shape]:
+                executed[ins, names[slot]] += times
+        for effect, word, slots, times in zip(*self._backwards.tallies.columns(), strict=True):
+            for slot in slots_in(slots << 64 * word):
+                dead[effects.instructions[effect], names[slot]] += times
+        for (ins, register), times in executed.items():
+            assert ins
+            yield Write(ins, register, times, dead.get((ins, register), 0))
 
 
 class Live(NamedTuple):
@@ -138,30 +102,67 @@ class Live(NamedTuple):
     registers: frozenset[str]  # those that ever were
 
 
+class _Pressure(Backwards):
+    """Tallies count an effect's times at each pressure, and gather each word of what was live."""
+
+    _low_halves: jit.Array[u64]
+
+    def __init__(self, effects: Effects) -> None:
+        super().__init__(effects, cautious=False)
+        self._low_halves = jit.array(u64, effects.low_halves.bit_length() // 64 + 1)
+        for word in range(len(self._low_halves)):
+            self._low_halves[word] = effects.low_halves >> 64 * word & WORD_MASK
+
+    def wanted(self, shape: Shape) -> int:
+        return shape.in_view if shape.begins else 0
+
+    @jit.compiled
+    def tally(self, effect: u64, masks: u64, times: u64) -> None:
+        pressure = 0
+        for word in range(self.width):
+            own = Masks.at(masks + Masks.SIZE * word)
+            live = (self.live[word] & ~own.ends | own.reads) & own.wanted
+            if live:
+                Tally.at(self.tallies.find(effect, _EVER_LIVE, word)).value |= live
+                pressure += live.bit_count()
+                if word < len(self._low_halves):
+                    pressure -= (live & live >> 1 & self._low_halves[word]).bit_count()
+        Tally.at(self.tallies.find(effect, _PRESSURE, pressure)).value += times
+
+
 class LiveRegisters(_Liveness):
     """What was live at each instruction that ran, in address order."""
 
     def __init__(self, tool: Tool) -> None:
-        super().__init__(tool, cautious=False)
+        super().__init__(tool)
         self.uses: Counter[str] = Counter()  # how often each register was read
-        self._pressures: dict[int, tuple[Instruction, Counter[int]]] = {}  # by pc
-        self._ever_live: defaultdict[int, int] = defaultdict(int)
+
+    def _start(self, effects: Effects) -> Backwards:
+        return _Pressure(effects)
+
+    def finish(self) -> None:
+        super().finish()
+        effects = self._path.effects
+        by_shape = [0] * len(effects.shapes)
+        for _, number, times in self._path.executed():
+            by_shape[number] += times
+        self.uses.clear()
+        for shape, times in zip(effects.shapes, by_shape, strict=True):
+            for slot in slots_in(shape.reads):
+                self.uses[effects.names[slot]] += times
 
     def __iter__(self) -> Iterator[Live]:
-        names = cache(lambda slots: frozenset(name for _, name in self._path.effects.named(slots)))
-        for pc in sorted(self._pressures):
-            yield Live(*self._pressures[pc], names(self._ever_live[pc]))
-
-    def _wanted(self, effect: Effect) -> int:
-        return effect.in_view
-
-    def _count(self, effect: Effect, live_before: int, live_after: int, times: int) -> None:
         effects = self._path.effects
-        for _, register in effects.named(effect.reads):
-            self.uses[register] += times
-        if effect.begins and (ins := effect.ins):
-            if ins.pc not in self._pressures:
-                self._pressures[ins.pc] = ins, Counter()
-            live = live_before & effect.in_view
-            self._pressures[ins.pc][1][effects.pressure(live)] += times
-            self._ever_live[ins.pc] |= live
+        names = cache(lambda slots: frozenset(effects.names[slot] for slot in slots_in(slots)))
+        begins = [shape.begins for shape in effects.shapes]
+        pressures = defaultdict[Instruction, dict[int, int]](dict)
+        ever_live = defaultdict[Instruction, int](int)
+        for effect, kind, detail, value in zip(*self._backwards.tallies.columns(), strict=True):
+            if (ins := effects.instructions[effect]) and begins[effects.shape_numbers[effect]]:
+                if kind == _EVER_LIVE:
+                    ever_live[ins] |= value << 64 * detail
+                else:
+                    seen = pressures[ins]
+                    seen[detail] = seen.get(detail, 0) + value
+        for ins in sorted(pressures, key=attrgetter("pc")):
+            yield Live(ins, Counter(pressures.pop(ins)), names(ever_live[ins]))

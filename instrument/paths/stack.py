@@ -1,13 +1,32 @@
 """How many bytes of stack a run used."""
 
-import numpy
+from collections.abc import Callable
 
-from emu.instrument.args import Arg
+from emu import jit
+from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.table import slices
 from emu.instrument.probes import IPoint
-from emu.instrument.storage import Rows
+from emu.instrument.storage import WordBuffer
 from emu.instrument.tool import Tool
+from emu.jit import u64
+
+
+class _Extremes(jit.Record):
+    depths: jit.Array[u64]  # by routine
+    lowest: u64 = WORD_MASK
+    highest: u64
+
+    @jit.compiled
+    def take_depths(self, rows: jit.Array[u64]) -> None:
+        for at in range(0, len(rows), 2):
+            self.depths[rows[at]] = max(self.depths[rows[at]], rows[at + 1])
+
+    @jit.compiled
+    def take_pointers(self, pointers: jit.Array[u64]) -> None:
+        for pointer in pointers:
+            self.lowest, self.highest = min(self.lowest, pointer), max(self.highest, pointer)
 
 
 class StackUse(Analysis):
@@ -16,10 +35,11 @@ class StackUse(Analysis):
 
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
-        self._frames: dict[int, int] = {}  # by the routine's pc
-        self._pointers: list[int] = []  # the lowest and the highest
-        self._depths = tool.buffer(self._take_depths, ["routine", "depth"])
-        self._entries = tool.buffer(self._take_pointers, ["pointer"])
+        self._seen, self._numbers = _Extremes(), dict[Routine, int]()
+        self._depths = _buffer(tool, self._seen.take_depths, 2)
+        self._entries = _buffer(tool, self._seen.take_pointers, 1)
+        self._stack: object = None
+        self._ranges: dict[object, tuple[int, int]] = {}  # of the stacks that are not running
         self._top: Arg | None = None
         self._frame_size = 0
 
@@ -28,8 +48,17 @@ class StackUse(Analysis):
         if architecture.has_values and architecture.stack_pointer:
             self._top = Arg.reg(architecture.stack_pointer)
             self._frame_size = architecture.frame_size
-            for routine in () if self._frame_size else image.routines:
-                routine.insert_record(IPoint.BEFORE, self._entries, self._top)
+            for routine in image.routines:
+                if self._frame_size:
+                    self._numbers[routine] = len(self._numbers)
+                else:
+                    routine.insert_record(IPoint.BEFORE, self._entries, self._top)
+            self._seen.depths = jit.grown(self._seen.depths, u64, len(self._numbers))
+
+    def on_stack_switch(self, stack: object) -> None:
+        seen = self._seen
+        self._ranges[self._stack], self._stack = (seen.lowest, seen.highest), stack
+        seen.lowest, seen.highest = self._ranges.pop(stack, (WORD_MASK, 0))
 
     def on_ins(self, ins: Instruction) -> None:
         if self._top is None or not self._frame_size:
@@ -39,22 +68,20 @@ class StackUse(Analysis):
             arguments = ins.routine.image.architecture.argument_registers
             pointers += map(Arg.reg, ins.reads if ins.is_syscall else arguments)
         for pointer in pointers:
-            depth = self._top - pointer
+            number, depth = self._numbers[ins.routine], self._top - pointer
             inside = depth - 1 < self._frame_size
-            ins.insert_record(IPoint.BEFORE, self._depths, ins.routine.pc, depth, when=inside)
+            ins.insert_record(IPoint.BEFORE, self._depths, number, depth, when=inside)
 
     def frame_bytes(self, routine: Routine) -> int | None:
-        return self._frames.get(routine.pc, 0) if self._frame_size else None
+        return self._seen.depths[self._numbers[routine]] if self._frame_size else None
 
     @property
     def shared_bytes(self) -> int | None:
-        return self._pointers[1] - self._pointers[0] if self._pointers else None
+        """Of the stack that got deepest."""
+        ranges = (*self._ranges.values(), (self._seen.lowest, self._seen.highest))
+        return max((high - low for low, high in ranges if low <= high), default=None)
 
-    def _take_depths(self, rows: Rows) -> None:
-        for pair in numpy.unique(rows["routine"] << 16 | rows["depth"]).tolist():
-            pc, depth = divmod(pair, 1 << 16)
-            self._frames[pc] = max(self._frames.get(pc, 0), depth)
 
-    def _take_pointers(self, rows: Rows) -> None:
-        seen = [*self._pointers, int(rows["pointer"].min()), int(rows["pointer"].max())]
-        self._pointers = [min(seen), max(seen)]
+def _buffer(tool: Tool, take: Callable[[memoryview], None], width: int) -> WordBuffer:
+    quick = jit.when_hot(take)
+    return WordBuffer(tool._emu.buffers, lambda words: [*map(quick, slices(words, width))], width)

@@ -5,23 +5,24 @@ invocations repeat an earlier one's path, so equal paths are counted and followe
 invocation goes through in pieces, which keeps memory flat.
 """
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-import numpy
-from numpy.typing import NDArray
-
+from emu import jit
+from emu.errors import Fault
 from emu.instrument.args import Arg
 from emu.instrument.image import Block, Image, Routine, Trace
 from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.table import slices
 from emu.instrument.probes import IPoint
 from emu.instrument.runs import Run, Runs
-from emu.instrument.storage import Rows
+from emu.instrument.storage import WordBuffer
+from emu.instrument.threads import Process, Signal, Thread
 from emu.instrument.tool import Tool
-
-Tokens = NDArray[numpy.int64]
+from emu.jit import u64
 
 # A token is a kind plus a number.
 KIND = 7 << 60
@@ -35,6 +36,7 @@ CUT_BEFORE = 5 << 60  # the pc of an instruction that the budget did not reach
 
 _PIECE = 1 << 16  # tokens
 _MOST_KEPT_BYTES = 16 << 20
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 
 
 def reached(block: Block, token: int) -> int:
@@ -47,92 +49,161 @@ def reached(block: Block, token: int) -> int:
     return len(block.instructions)
 
 
+def cut_token(fault: Fault) -> int:
+    return (CUT_BEFORE if fault.kind == "budget" else CUT_AT) + (fault.pc or 0)
+
+
+class _Nesting(jit.Record):
+    depth: int
+    place: u64
+    found: u64
+    ends: jit.Array[u64]  # the places just after each exit from the outermost routine
+
+    @jit.compiled
+    def scan(self, tokens: jit.Array[u64]) -> None:
+        for token in tokens:
+            self.place += 1
+            if token >= ENTRY:
+                self.depth += 1 if token < EXIT else -1
+                if not self.depth:
+                    self.ends[self.found] = self.place
+                    self.found += 1
+
+
+class Lane:
+    """One thread's stream, or the only one. Those who follow it keep their place in `states`."""
+
+    def __init__(self) -> None:
+        self.states: dict[object, Any] = {}
+        self.held = array("Q")  # the end of the newest invocation
+        self.is_midway = False  # whether the start of that invocation has been followed
+        self.is_over = False
+
+
 class PathRecorder(Analysis):
-    """Gives `follow` each piece of the stream, and how many times it ran. Where routines do not
-    nest, their entries and exits are in it only `with_routines`."""
+    """Gives `follow` each piece of a lane, and how many times it ran.
+
+    One that is `for_calls` always has entries and exits, and is idle where the engine counts.
+    """
 
     def __init__(
-        self, tool: Tool, follow: Callable[[Tokens, int], None], with_routines: bool = False
+        self, tool: Tool, follow: Callable[[memoryview, int, Lane], None], for_calls: bool = False
     ) -> None:
         super().__init__(tool)
         self.blocks: list[Block] = []
         self.routines: list[Routine] = []
-        self._follow, self._with_routines, self._routines_nest = follow, with_routines, False
-        self._buffer = tool.buffer(self._take, ["token"], _PIECE)
-        self._tail_call_exits: list[int] = []
+        self._follow, self._for_calls, self._routines_nest = follow, for_calls, False
+        self._buffer = WordBuffer(tool._emu.buffers, self._take, 1, _PIECE)
+        self._tail_call_exits: set[int] = set()
         self._paths: Counter[bytes] = Counter()
-        self._held: Tokens = numpy.empty(0, numpy.int64)  # the end of the newest invocation
-        self._depth = 0  # where `_held` starts
-        self._is_midway = False  # whether `follow` has had the start of that invocation
+        self._lane, self._lanes = Lane(), dict[Thread, Lane]()
+        self._nesting = _Nesting()
+        self._nesting.ends = jit.array(u64, _PIECE)
+        self._scan = jit.when_hot(self._nesting.scan)
 
     def finish(self) -> None:
-        if len(self._held) or self._is_midway:
-            self._close(END)
+        self._close_all()
         self._follow_kept_paths()
 
     def on_image(self, image: Image) -> None:
         self._routines_nest = image.architecture.routines_nest
-        if self._with_routines or self._routines_nest:
+        self._is_recording = not (self._for_calls and image.architecture.counts_blocks)
+        if self._is_recording and (self._for_calls or self._routines_nest):
             for routine in image.routines:
                 routine.insert_record(IPoint.BEFORE, self._buffer, ENTRY + len(self.routines))
                 routine.insert_record(IPoint.AFTER, self._buffer, Arg.PC + EXIT)
                 self.routines.append(routine)
 
     def on_trace(self, trace: Trace) -> None:
-        for block in trace.blocks:
+        for block in trace.blocks if self._is_recording else ():
             block.insert_record(IPoint.BEFORE, self._buffer, BLOCK + len(self.blocks))
             self.blocks.append(block)
             if (last := block.instructions[-1]).is_tail_call:
-                self._tail_call_exits.append(EXIT + last.pc)
+                self._tail_call_exits.add(EXIT + last.pc)
 
     def on_runs(self, runs: Runs) -> None:
-        if runs.cut_short:
+        if runs.cut_short or not self._routines_nest:
             self._buffer.drain()
-            self._cut(runs.cut_short)
-        elif not self._routines_nest:
-            self._buffer.drain()
-            self._close(END)
+            if runs.cut_short:
+                self._cut(runs.cut_short)
+            self._close_all()
 
-    def _take(self, rows: Rows) -> None:
-        tokens = numpy.concatenate((self._held, rows["token"].view(numpy.int64)))
-        if self._routines_nest:
-            tokens = self._keep_whole_invocations(tokens)
-        if len(tokens) > _PIECE // 2 and (ready := _before_last_exits(tokens)):
-            self._follow(tokens[:ready], 1)
-            self._depth += int(_depth_changes(tokens[:ready]).sum())
-            self._is_midway, tokens = True, tokens[ready:]
-        self._held = tokens
+    def on_thread_switch(self, thread: Thread) -> None:
+        if self._lane.is_over:
+            self._close(self._lane, END)
+        self._lane = self._lanes.get(thread) or self._lanes.setdefault(thread, Lane())
 
-    def _keep_whole_invocations(self, tokens: Tokens) -> Tokens:
-        """Returns the rest. The newest invocation stays in it, since it may prove to be cut."""
-        ends = numpy.flatnonzero(_depth_changes(tokens[:-1]).cumsum() == -self._depth)
-        bounds = [0, *(ends[~numpy.isin(tokens[ends], self._tail_call_exits)] + 1).tolist()]
-        if len(bounds) == 1:
-            return tokens
-        if self._is_midway:
-            del bounds[0]
-            self._follow(tokens[: bounds[0]], 1)
-        self._is_midway, self._depth = False, 0
-        raw, known = tokens.tobytes(), len(self._paths)
+    def on_thread_end(self, thread: Thread) -> None:
+        if lane := self._lanes.pop(thread, None):
+            lane.is_over = True
+            if lane is not self._lane:  # the running one may yet prove to be cut
+                self._close(lane, END)
+
+    def on_exec(self, process: Process) -> None:
+        self._close(self._lane, END)
+
+    def on_signal(self, signal: Signal) -> None:
+        """What the interrupted code goes on to read is not in this stretch of the stream."""
+        self._close(self._lane, (CUT_AT if signal.name in _FAULTS else CUT_BEFORE) + signal.pc)
+
+    def _take(self, tokens: memoryview) -> None:
+        lane = self._lane
+        ends = self._ends_in(tokens) if self._routines_nest else []
+        lane.held.frombytes(tokens.cast("B"))
+        if ends:
+            self._keep_whole_invocations(ends)
+        if len(lane.held) > _PIECE // 2 and (ready := _before_last_exits(lane.held)):
+            self._follow_first(ready, lane)
+
+    def _ends_in(self, tokens: memoryview) -> list[int]:
+        """Where invocations end, once these are held too. The newest may yet prove to be cut."""
+        nesting, held = self._nesting, self._lane.held
+        ends = [len(held)] if held and not nesting.depth else []
+        nesting.place, nesting.found = len(held), 0
+        for part in slices(tokens):
+            self._scan(part)
+        ends += nesting.ends[: nesting.found].tolist()
+        return ends if nesting.depth else ends[:-1]
+
+    def _keep_whole_invocations(self, ends: list[int]) -> None:
+        lane, start = self._lane, 0
+        if self._tail_call_exits:
+            ends = [end for end in ends if lane.held[end - 1] not in self._tail_call_exits]
+        if not ends:
+            return
+        raw, known = lane.held.tobytes(), len(self._paths)
+        if lane.is_midway:
+            start = ends.pop(0)
+            self._follow(memoryview(lane.held[:start]), 1, lane)
+        bounds = [start, *ends]
         self._paths.update([raw[8 * start : 8 * end] for start, end in pairwise(bounds)])
+        lane.held, lane.is_midway = lane.held[bounds[-1] :], False
         if len(self._paths) > known and sum(map(len, self._paths)) > _MOST_KEPT_BYTES:
             self._follow_kept_paths()
-        return tokens[bounds[-1] :]
+
+    def _follow_first(self, count: int, lane: Lane) -> None:
+        tokens, lane.held, lane.is_midway = memoryview(lane.held), lane.held[count:], True
+        self._follow(tokens[:count], 1, lane)
 
     def _cut(self, run: Run) -> None:
         """The exits that closed its routines were no returns; the first tells where it was."""
-        ready = _before_last_exits(self._held)
-        self._held, exits = self._held[:ready], self._held[ready:]
+        lane = self._lane
+        ready = _before_last_exits(lane.held)
+        lane.held, exits = lane.held[:ready], lane.held[ready:]
         if run.fault:
-            self._close(
-                (CUT_BEFORE if run.fault.kind == "budget" else CUT_AT) + (run.fault.pc or 0)
-            )
+            self._close(lane, cut_token(run.fault))
         else:
-            self._close(CUT_AT + int(exits[0]) - EXIT if len(exits) else CUT_BEFORE)
+            self._close(lane, CUT_AT + exits[0] - EXIT if exits else CUT_BEFORE)
 
-    def _close(self, token: int) -> None:
-        self._follow(numpy.append(self._held, token), 1)
-        self._held, self._depth, self._is_midway = self._held[:0], 0, False
+    def _close(self, lane: Lane, token: int) -> None:
+        if lane.held or lane.is_midway:
+            lane.held.append(token)
+            self._follow_first(len(lane.held), lane)
+        lane.is_midway, self._nesting.depth = False, 0
+
+    def _close_all(self) -> None:
+        for lane in (self._lane, *self._lanes.values()):
+            self._close(lane, END)
 
     def _follow_kept_paths(self) -> None:
         by_times = defaultdict(list)
@@ -140,18 +211,12 @@ class PathRecorder(Analysis):
             by_times[times].append(path)
         self._paths.clear()
         for times, paths in by_times.items():
-            tokens = numpy.frombuffer(b"".join(paths), numpy.int64)
+            tokens = memoryview(bytearray().join(paths)).cast("Q")
             for start in range(0, len(tokens), _PIECE):
-                self._follow(tokens[start : start + _PIECE], times)
+                self._follow(tokens[start : start + _PIECE], times, self._lane)
 
 
-def _depth_changes(tokens: Tokens) -> NDArray[Any]:
-    kinds = tokens & KIND
-    changes: NDArray[Any] = (kinds == ENTRY).view(numpy.int8) - (kinds == EXIT).view(numpy.int8)
-    return changes
-
-
-def _before_last_exits(tokens: Tokens) -> int:
+def _before_last_exits(tokens: "array[int]") -> int:
     end = len(tokens)
     while end and tokens[end - 1] & KIND == EXIT:
         end -= 1

@@ -9,7 +9,7 @@ from reference_registers import Reference
 from tool_runs import on_code, on_frames, on_gateway
 
 import emu
-from emu.instrument.paths import automaton, lifetimes, liveness, tokens
+from emu.instrument.paths import backwards, tokens
 
 PROCESSOR_ID = 8
 
@@ -78,9 +78,7 @@ def test_the_size_of_pieces_and_memos_changes_nothing(code, size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tokens, "_PIECE", size)
         patch.setattr(tokens, "_MOST_KEPT_BYTES", 8 * size)
-        patch.setattr(automaton, "_MOST_STATES", size)
-        patch.setattr(liveness, "_MOST_SETTLED", size)
-        patch.setattr(lifetimes, "_MOST_EVENTS", 4 * size)
+        patch.setattr(backwards, "_MOST_CASES", size)
         agree(on_code, code, runs=3, max_instructions=300)
 
 

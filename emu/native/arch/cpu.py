@@ -74,10 +74,16 @@ class Cpu:
         map_memory = self._unicorn.uc_mem_map_ptr
         self._check(map_memory(self.handle, 0, size, _EVERY_PERMISSION, host_address))
 
-    def add_hook(self, kind: Hook, function: int, data: int, instruction: int = 0) -> None:
-        """Call native code at every address. Code already translated does not notice."""
-        add = self._unicorn.uc_hook_add
-        self._check(add(self.handle, byref(c_uint64()), kind, function, data, 1, 0, instruction))
+    def add_hook(
+        self, kind: Hook, function: int, data: int, instruction: int = 0, at: range | None = None
+    ) -> int:
+        """Call native code, by default everywhere. Code already translated does not notice."""
+        add, hook, bounds = self._unicorn.uc_hook_add, c_uint64(), (at[0], at[-1]) if at else (1, 0)
+        self._check(add(self.handle, byref(hook), kind, function, data, *bounds, instruction))
+        return hook.value
+
+    def remove_hook(self, hook: int) -> None:
+        self._check(self._unicorn.uc_hook_del(self.handle, c_uint64(hook)))
 
     def get(self, register: str) -> int:
         """A register's low 64 bits."""

@@ -29,8 +29,9 @@ _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.SYSCALL)
 
 class Built(NamedTuple):
     address: int
-    pcs: Sequence[int]
+    length: int  # in instructions
     has_steps: bool  # whether it needs a hook on each instruction
+    runs: tuple[Sequence[int], int]  # the words that count its runs, and where
 
 
 class _Probes(NamedTuple):
@@ -71,34 +72,42 @@ class BlockBuilder:
         """The first `count` instructions, the last of which may be a call that was `skipped`."""
         chunk, index = self._arena.reserve(len(layout.BLOCK_INDEX))
         weights: dict[tuple[Counter, str], int] = defaultdict(int)
-        programs, program = [], self._new()
+        on_entry, steps, program = 0, list[int](), self._new()
+        before, after = self._probes.before, self._probes.after
         for begun, (ins, own) in enumerate(code[:count], 1):
-            pc = ins.pc
+            pc, operation = ins.pc, ins.operation
+            is_entry = pc == ins.routine.pc or pc in self._implemented
+            is_probed = pc in before or pc in after or pc in own.before or pc in own.after
+            is_refused = operation.refusal or operation.refused_when is not None
+            if not (is_entry or is_probed or is_refused or program.words or begun == count):
+                continue
             probes = self._probes_of(ins, own, skipped and begun == count)
-            if pc == ins.routine.pc or pc in self._implemented:
+            if is_entry:
                 self._enter(program, code, begun - 1, count)
-            if _needs_code(ins, probes):
+            if is_refused or _needs_code(ins, probes):
                 self._before(program, ins, probes, begun)
             _weigh(weights, probes.before, "runs")
-            programs.append((pc, program.finish()))
             if program.words:
+                if begun == 1:
+                    on_entry = program.finish()
+                else:
+                    steps += pc, program.finish()
                 program = self._new()
             if begun < count and probes.after:
                 self._fire(program, Site(Place.AFTER, ins, begun), probes.after)
                 _weigh(weights, probes.after, "runs")
         if count < len(code):
             program.restart(ins.next_pc)
-            programs.append((ins.next_pc, program.finish()))
-        steps = [word for step in programs[1:] if step[1] for word in step]
+            steps += ins.next_pc, program.finish()
         edges = self._edges(ins, probes, count, weights, skipped)
         kind |= layout.WATCHED | (layout.HAS_EDGE_PROBES if any(edges.values()) else 0)
         fields = {
-            "pc": code[0].ins.pc,
+            "pc": code[0][0].pc,
             "size": size,
             "count": count,
             "last": ins.pc,
             "kind": kind | (0 if skipped else ins.operation.kind),
-            "on_entry": programs[0][1],
+            "on_entry": on_entry,
             "steps": self._arena.store([*steps, 0]) if steps else self._nothing,
             "end": ins.next_pc,
             "routine": ins.routine.pc,
@@ -108,7 +117,8 @@ class BlockBuilder:
             chunk[index + layout.BLOCK_INDEX[name]] = value
         for (counter, cell), weight in weights.items():
             counter.terms.append((chunk, index + layout.BLOCK_INDEX[cell], weight))
-        return Built(word_address(chunk, index), [pc for pc, _ in programs[:count]], bool(steps))
+        runs = chunk, index + layout.BLOCK_INDEX["runs"]
+        return Built(word_address(chunk, index), count, bool(steps), runs)
 
     def _probes_of(self, ins: NativeInstruction, own: ProbeTable, skipped: bool) -> _Probes:
         shared, pc = self._probes, ins.pc
@@ -185,7 +195,7 @@ class BlockBuilder:
 
     def _enter(self, program: Program, code: Sequence[Found], begun: int, count: int) -> None:
         """An IFUNC's probes fire on the implementation that it chose, not on the choosing."""
-        ins = code[begun].ins
+        ins = code[begun][0]
         image = ins.routine.image
         assert isinstance(image, NativeImage)
         starting = [ins.routine] if ins.pc == ins.routine.pc else []
@@ -199,7 +209,7 @@ class BlockBuilder:
                 on_exit.call(self._note_choice, [routine, Arg.reg(self._isa.result)])
             else:
                 start = Site(
-                    Place.ENTRY, ins, begun, routine, code[begun - 1].ins.pc if begun else 0
+                    Place.ENTRY, ins, begun, routine, code[begun - 1][0].pc if begun else 0
                 )
                 self._fire(on_entry, start, entries, merge_counts=False)
                 self._fire(on_exit, Site(Place.EXIT, ins, 0, routine), exits, merge_counts=False)
@@ -284,9 +294,7 @@ class BlockBuilder:
 
 
 def _needs_code(ins: NativeInstruction, probes: _Probes) -> bool:
-    """Whether anything must run just before the instruction."""
-    if ins.operation.refusal or ins.operation.refused_when is not None:
-        return True
+    """Whether its probes need anything to run just before the instruction."""
     if (probes.after or probes.taken) and _branches_to_next(ins):
         return True
     return not all(map(_is_plain_count, chain(*probes)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,11 @@ from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import ProbeTable
 from emu.jit.language.raw import address_of
 from emu.native.engine.context import NativeContext
-from emu.native.engine.discovery import Discovery
+from emu.native.engine.discovery import Discovery, Found
 from emu.native.engine.hooks import layout
 from emu.native.engine.hooks.layout import PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
 from emu.native.engine.processor import Processor
+from emu.native.engine.stepping import Stepping
 
 if TYPE_CHECKING:
     from emu.native.engine.blocks import BlockBuilder, Built
@@ -22,10 +24,6 @@ if TYPE_CHECKING:
 _Key = tuple[int, bytes, int, int | None]  # pc, code, variant and instruction limit
 _SHORTENED, _SKIPPED = -1, -2  # the other variants are kinds
 _REST = (0,) * (len(layout.BLOCK_INDEX) - layout.BLOCK_INDEX["runs"])
-
-
-class NeedsStepping(Exception):
-    """A block cannot run without a hook on each instruction."""
 
 
 class Catalogue:
@@ -40,10 +38,12 @@ class Catalogue:
         shown_to = tools if wants_traces else None
         self.discovery = Discovery(processor.memory, processor.images, shown_to)
         self.watching = wants_traces or any(self._probes.by_place.values())
-        self._context, self._stepping = context, False
+        self._context, self.stepping = context, Stepping(processor)
+        self._block_runs = tools.answers.block_runs if tools else []
         self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
         self._built: dict[_Key, Built] = {}
-        self._holders: dict[int, list[_Key]] = defaultdict(list)  # of each instruction
+        self._keys: dict[int, list[_Key]] = defaultdict(list)  # of those, by the page of each end
+        self._held: set[int] = set()  # the pc of each of their instructions
         self._new_table()
 
     def find(self, pc: int, size: int, most: int) -> tuple[int, int]:
@@ -53,15 +53,15 @@ class Catalogue:
         memory.code_pages.update((first, last))
         kind = WRITABLE if (memory.pages[first] | memory.pages[last]) & WRITE else 0
         code = memory.bytes[pc : pc + size]
-        scanned = None if self.watching or self._stepping else self._scan(code, pc)
+        scanned = None if self.watching else self._scan(code, pc)
         if scanned and scanned[0] <= most:
             count, ending, last_pc = scanned
             record = array("Q", (pc, size, count, kind | ending, last_pc, pc + size, *_REST))
             self._scanned[slot] = record
             address = record.buffer_info()[0]
         else:
-            address, pcs, _ = self._find_built((pc, code, kind, None))
-            if (count := len(pcs)) > most:
+            address, count, *_ = self._find_built((pc, code, kind, None))
+            if count > most:
                 return self._find_built((pc, code, kind, most)).address, most
         self._table[slot] = address
         return address, count
@@ -71,48 +71,65 @@ class Catalogue:
         key = pc, self._memory.bytes[pc : pc + size], _SKIPPED if skipped else _SHORTENED, count
         if key not in self._built:
             code = self.discovery.instructions(pc, size)
-            self._remember(key, self._builder.build(code[:count], count, size, 0, skipped))
+            self._remember(key, code, self._builder.build(code[:count], count, size, 0, skipped))
         return self._built[key].address
 
-    def start_stepping(self) -> None:
-        self._stepping = True
-        self._built.clear()
-        self._new_table()
+    def start_stepping(self, addresses: range | None) -> None:
+        self.stepping.start(addresses)
+        self._start_watching()
+        if addresses:
+            self._drop(addresses)
+        else:
+            self._built.clear()
+            self._new_table()
 
     def note_probe(self, pc: int) -> None:
         """A tool attached a probe, perhaps to code that has already run."""
-        if not self.watching:
-            self.watching = True
-            self._new_table()
-        for key in self._holders.pop(pc, ()):
-            self._built.pop(key, None)
-            self._table[key[0] & SLOT_MASK] = 0
+        self._start_watching()
+        if pc in self._held:
+            self._drop(range(pc, pc + 1))
 
     def forget(self, addresses: range) -> None:
         self.discovery.forget(addresses)
-        for pc in [pc for pc in self._holders if pc in addresses]:
-            self.note_probe(pc)
+        self._drop(addresses)
+
+    def _start_watching(self) -> None:
+        if not self.watching:
+            self.watching = True
+            self._new_table()
+
+    def _drop(self, addresses: range) -> None:
+        """The blocks that reach into them are built again when they next run."""
+        start, stop = addresses.start, addresses.stop
+        for page in self._keys.keys() & range(start >> PAGE_BITS, (stop - 1 >> PAGE_BITS) + 1):
+            for key in [k for k in self._keys[page] if k[0] < stop and start < k[0] + len(k[1])]:
+                self._keys[page].remove(key)
+                self._built.pop(key, None)
+                self._table[key[0] & SLOT_MASK] = 0
 
     def _find_built(self, key: _Key) -> Built:
         if key not in self._built:
             pc, raw, kind, most = key
-            code = self.discovery.instructions(pc, len(raw))
-            count = most or len(code)
+            code, addresses = self.discovery.instructions(pc, len(raw)), range(pc, pc + len(raw))
+            count, is_stepped = most or len(code), self.stepping.touches(addresses)
             for index, (ins, _) in enumerate(code[1:count], 1):
                 operation = ins.operation
-                if operation.starts_block or (self._stepping and operation.starts_stepped_block):
+                if operation.starts_block or (is_stepped and operation.starts_stepped_block):
                     count = index
                     break
             built = self._builder.build(code, count, len(raw), kind)
-            if built.has_steps and not self._stepping:
-                raise NeedsStepping
-            self._remember(key, built)
+            if built.has_steps or is_stepped:
+                self.stepping.require(addresses)
+            self._remember(key, code, built)
         return self._built[key]
 
-    def _remember(self, key: _Key, built: Built) -> None:
+    def _remember(self, key: _Key, code: Sequence[Found], built: Built) -> None:
         self._built[key] = built
-        for pc in built.pcs:
-            self._holders[pc].append(key)
+        instructions = [ins for ins, _ in code[: built.length]]
+        self._held.update([ins.pc for ins in instructions])
+        self._block_runs.append((instructions, *built.runs))
+        for page in {key[0] >> PAGE_BITS, key[0] + len(key[1]) - 1 >> PAGE_BITS}:
+            self._keys[page].append(key)
 
     @cached_property
     def _builder(self) -> BlockBuilder:

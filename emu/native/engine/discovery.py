@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from operator import attrgetter
-from typing import NamedTuple
 
 from emu.instrument.image import Block, Trace
 from emu.instrument.instrumentation import Instrumentation
-from emu.instrument.probes import Probe, ProbeTable
+from emu.instrument.probes import NO_PROBES, Probe, ProbeTable
 from emu.native.arch.isa import LONGEST_INSTRUCTION, NativeInstruction
 from emu.native.engine.images import Images, NativeImage
 from emu.native.engine.memory import Memory
 
-_NO_PROBES = ProbeTable()
-
-
-class Found(NamedTuple):
-    ins: NativeInstruction
-    own: ProbeTable  # what `on_trace` attached to the trace that it is in
+Found = tuple[NativeInstruction, ProbeTable]  # with what `on_trace` attached to its trace
 
 
 def merged(own: dict[int, list[Probe]], shared: dict[int, list[Probe]], pc: int) -> Sequence[Probe]:
     """One place's probes from a trace's table and the session's, in firing order."""
-    if pc not in own:
-        return shared.get(pc, ())
-    return sorted((*own[pc], *shared.get(pc, ())), key=attrgetter("rank"))
+    if pc not in own or pc not in shared:
+        return own.get(pc) or shared.get(pc, ())
+    return sorted((*own[pc], *shared[pc]), key=attrgetter("rank"))
 
 
 class Discovery:
@@ -37,20 +32,21 @@ class Discovery:
 
     def __init__(self, memory: Memory, images: Images, tools: Instrumentation | None) -> None:
         self._memory, self._images, self._tools = memory, images, tools
-        self._traces: dict[tuple[int, bytes], list[Found]] = {}
-        self._shown: dict[int, bytes] = {}  # the latest instruction at each pc
+        self._traces: dict[tuple[NativeInstruction, ...], ProbeTable] = {}
+        self._shown: dict[int, NativeInstruction] = {}  # the latest at each pc
 
     def instructions(self, pc: int, size: int) -> list[Found]:
         """Those of a block, up to the first that must not run."""
         found: list[Found] = []
         end = pc + size
-        while pc < end and not (found and found[-1].ins.operation.refusal):
+        while pc < end and not (found and found[-1][0].operation.refusal):
             found += self._trace(pc, end)
-            pc = found[-1].ins.next_pc
+            pc = found[-1][0].next_pc
         return found
 
     def forget(self, addresses: range) -> None:
-        self._traces = {key: t for key, t in self._traces.items() if key[0] not in addresses}
+        self._traces = {key: t for key, t in self._traces.items() if key[0].pc not in addresses}
+        self._shown = {pc: ins for pc, ins in self._shown.items() if pc not in addresses}
 
     def _trace(self, pc: int, end: int) -> list[Found]:
         routine = self._images.routine_at(pc, self._memory)
@@ -59,18 +55,18 @@ class Discovery:
         code = self._memory.bytes[pc : end + LONGEST_INSTRUCTION]
         end = min(end, routine.pc + routine.size)
         instructions: list[NativeInstruction] = []
-        raws = {}
+        shown = self._shown
         for ins in routine.image.decode(routine, code, pc):
             operation = ins.operation
             if instructions and (operation.starts_block or operation.starts_stepped_block):
                 break
-            instructions.append(ins)
-            raws[ins.pc] = ins.raw
-            if operation.refusal or ins.next_pc >= end:
+            if (known := shown.get(ins.pc)) is None or known.raw != ins.raw:
+                known = shown[ins.pc] = ins
+            instructions.append(known)
+            if operation.refusal or ins.pc + len(ins.raw) >= end:
                 break
-        key = pc, b"".join(raws.values())
-        if key not in self._traces or not raws.items() <= self._shown.items():
-            self._shown |= raws
-            own = self._tools.add_trace(Trace([Block(instructions)])) if self._tools else _NO_PROBES
-            self._traces[key] = [Found(ins, own) for ins in instructions]
-        return self._traces[key]
+        key = tuple(instructions)
+        if key not in self._traces:
+            tools = self._tools
+            self._traces[key] = tools.add_trace(Trace([Block(key)])) if tools else NO_PROBES
+        return list(zip(key, repeat(self._traces[key])))

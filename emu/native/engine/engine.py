@@ -1,7 +1,7 @@
 """Running guest code on unicorn, with exact instruction counts and with probes.
 
 A native block hook counts, keeps the call stack and fires probes at the ends of blocks. Only
-when a probe must fire inside a block does the engine start stepping, with a hook on each
+when a probe must fire inside a block does the engine step through it, with a hook on each
 instruction. Whatever leaves unicorn, be it a fault, an exit or a tool's jump, is an exception.
 """
 
@@ -12,14 +12,15 @@ from emu.instrument.args import WORD_MASK
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import Place
 from emu.native.arch.cpu import Hook
-from emu.native.engine.catalogue import Catalogue, NeedsStepping
+from emu.native.engine.catalogue import Catalogue
 from emu.native.engine.context import NativeContext, Request, Site
 from emu.native.engine.hooks.base import on_tlb_fill
-from emu.native.engine.hooks.blocks import on_block, on_code, on_translation
-from emu.native.engine.hooks.layout import EXECUTE, MAX_ADDRESS, Block
+from emu.native.engine.hooks.blocks import on_block, on_translation
+from emu.native.engine.hooks.layout import EXECUTE, Block
 from emu.native.engine.hooks.programs import unwind
 from emu.native.engine.processor import Processor
 from emu.native.engine.stack import CallStack
+from emu.native.engine.stepping import NeedsStepping
 from emu.native.engine.stops import Stops
 
 MAX_FAULT_FRAMES = 64
@@ -77,9 +78,9 @@ class Engine:
                     pc = self._stops.explain(self._processor.cpu.start(pc))
                 except Resume as resume:
                     pc = resume.pc
-                except NeedsStepping:
+                except NeedsStepping as needed:
                     pc = self._processor.pc
-                    self._start_stepping()
+                    self._catalogue.start_stepping(needed.addresses)
         except BaseException as reason:
             self._settle(reason)
             raise
@@ -139,6 +140,7 @@ class Engine:
             raise Fault(reason, kind="budget", hint="raise it with --max-instructions")
         address, count = self._catalogue.find(pc, size, left)
         if count > fuel:
+            self._catalogue.stepping.check_cost()
             self._poll()
             state.fuel = min(left, _SLICE)
             state.granted += state.fuel - fuel
@@ -153,11 +155,6 @@ class Engine:
         if position := self._position(pc):
             self._shorten_block(position)
         return bool(position)
-
-    def _start_stepping(self) -> None:
-        self._processor.add_hook(Hook.CODE, on_code)
-        self._processor.memory.forget_code(0, MAX_ADDRESS)
-        self._catalogue.start_stepping()
 
     def _position(self, pc: int) -> int:
         """Which of the running block's instructions is at `pc`, from 1; 0 if none is."""

@@ -81,8 +81,8 @@ class Processor:
     def call_hook(self, function: Callable[..., object], *arguments: int | State) -> None:
         call(entry(function), *(a if isinstance(a, int) else address_of(a) for a in arguments))
 
-    def add_hook(self, kind: Hook, function: Callable[..., object]) -> None:
-        self.cpu.add_hook(kind, entry(function), address_of(self.state))
+    def add_hook(self, kind: Hook, function: Callable[..., object], at: range | None = None) -> int:
+        return self.cpu.add_hook(kind, entry(function), address_of(self.state), at=at)
 
     def add_trap(self, trap: Trap) -> None:
         hook = on_timer if trap.reads_timer else on_instruction

@@ -40,7 +40,7 @@ class AArch64(Isa):
         return_registers=(*_X[:2], *_V[:4]),
         saved_registers=(*_X[19:30], *_V[8:16]),
         stack_pointer="sp",
-        has_clock=True,
+        counts_blocks=True,
         function_args=16,
         syscalls=describer("aarch64"),
     )

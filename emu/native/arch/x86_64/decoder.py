@@ -94,6 +94,7 @@ _forms: dict[int, _Form] = {}
 _ordinary: set[int] = set()  # codes that `scan` has no need to look at
 _code = attrgetter("code")
 _effects: dict[bytes, Effects] = {}
+_anywhere: dict[bytes, X86Operation] = {}  # those that mean the same at any address
 _info = iced.InstructionInfoFactory().info
 
 
@@ -112,7 +113,11 @@ def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]
     at = 0
     for ins in iced.Decoder(64, code, ip=pc):
         raw = code[at : at + ins.len]
-        yield pc + at, raw, X86Operation(ins, raw)
+        if not (operation := _anywhere.get(raw)):
+            operation = X86Operation(ins, raw)
+            if operation.target is None and not (operation.refusal or ins.is_ip_rel_memory_operand):
+                _anywhere[raw] = operation
+        yield pc + at, operation.raw, operation
         at += len(raw)
 
 
@@ -166,7 +171,7 @@ def _refusal(ins: iced.Instruction) -> Callable[[str], Fault] | None:
 
 class X86Operation(NativeOperation):
     def __init__(self, ins: iced.Instruction, raw: bytes) -> None:
-        self._ins, self._raw = ins, raw
+        self._ins, self.raw = ins, raw
         form = _form(ins)
         self.flow, self.kind, self.refusal, self.starts_block, self.starts_stepped_block = form
         if ins.mnemonic in _WRONG_FOR_SOME:
@@ -211,9 +216,9 @@ class X86Operation(NativeOperation):
     def effects(self) -> Effects:
         if self.flow is Flow.SYSCALL:
             return SYSCALL
-        if self._raw not in _effects:
-            _effects[self._raw] = _register_effects(self._ins)
-        return _effects[self._raw]
+        if self.raw not in _effects:
+            _effects[self.raw] = _register_effects(self._ins)
+        return _effects[self.raw]
 
     @cached_property
     def accesses(self) -> Sequence[Access]:
@@ -255,7 +260,7 @@ class X86Operation(NativeOperation):
 
     @property
     def _counter(self) -> Expression:
-        narrow = b"\x67" in self._raw[: -1 if self.kind == REPEATS else -2]
+        narrow = b"\x67" in self.raw[: -1 if self.kind == REPEATS else -2]
         return _register_value(Register.ECX if narrow else Register.RCX)
 
 

@@ -62,7 +62,7 @@ class X86(Isa):
         return_registers=("rax", "rdx", "xmm0", "xmm1"),
         saved_registers=("rbx", "rbp", "r12", "r13", "r14", "r15"),
         stack_pointer="rsp",
-        has_clock=True,
+        counts_blocks=True,
         function_args=16,
         syscalls=describer("x86-64"),
     )

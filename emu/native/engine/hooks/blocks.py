@@ -28,6 +28,7 @@ def on_translation(uc: u64, translated: u64, previous: u64, state: State) -> Non
 @compiled
 def on_code(uc: u64, pc: u64, size: u32, state: State) -> None:
     step = state.step
+    state.steps_taken += 1
     if peek(step) == pc:
         state.step = step + 16
         run(state, peek(step + 8))

@@ -61,6 +61,7 @@ class State(Struct):
     came_from: u64  # the routine that the previous block was in, unless it ended in a call
     left_pc: u64  # the previous block's last instruction
     clock: u64  # instructions so far, at a routine's entry or exit
+    steps_taken: u64  # calls of the hook on each instruction
     turns: u64  # of `rep` instructions, since the start
     halted: u64  # a Python exception is pending
     pages: u64

@@ -1,0 +1,94 @@
+"""A hash table for compiled code, whose rows never move."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from emu import jit
+from emu.instrument.args import WORD_MASK
+from emu.jit import u64
+from emu.jit.language.raw import Struct, address_of
+
+_SLICE = 1 << 10  # items in one call, so that `jit.when_hot` soon has its say
+_FIRST_ROWS = 64
+
+
+def slices(items: memoryview, width: int = 1) -> list[memoryview]:
+    return [items[n : n + width * _SLICE] for n in range(0, len(items), width * _SLICE)]
+
+
+class _Key(Struct):
+    a: u64
+    b: u64
+    c: u64
+
+
+class Table(jit.Record):
+    """Its rows are structs whose first three words are the key. The rest start as zeros."""
+
+    count: u64
+    _size: u64
+    _free: u64
+    _end: u64
+    _slots: jit.Array[u64]
+    _old_slots: jit.Array[u64]
+
+    def __init__(self, row: type[Struct]) -> None:
+        self._size, self._row, self._chunks = row.SIZE, row, list[memoryview]()
+        self._grow()
+
+    @jit.compiled(inline=True)
+    def find(self, a: u64, b: u64, c: u64) -> u64:
+        """The address of the row with this key, which is added if it is new."""
+        return self._slots[self._place(a, b, c)] or self._add(a, b, c)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._row.at(address) for span in self.spans() for address in span)
+
+    def spans(self) -> list[range]:
+        """The addresses of the rows that there are now, in slices."""
+        spans, left = [], self.count
+        for chunk in self._chunks:
+            rows = range(address_of(chunk), address_of(chunk) + len(chunk), self._size)[:left]
+            spans += [rows[n : n + _SLICE] for n in range(0, len(rows), _SLICE)]
+            left -= len(rows)
+        return spans
+
+    def columns(self) -> list[list[int]]:
+        """Each word of the rows, which is quicker than each row."""
+        words, width = memoryview(b"".join(self._chunks)).cast("Q"), self._size // 8
+        return [words[n : self.count * width : width].tolist() for n in range(width)]
+
+    @jit.compiled(inline=True)
+    def _place(self, a: u64, b: u64, c: u64) -> u64:
+        slots = self._slots
+        mixed = (
+            a * 0x9E3779B97F4A7C15 + b * 0xC2B2AE3D27D4EB4F + c * 0x65667B19E3779F9
+        ) & WORD_MASK
+        place = ((mixed ^ mixed >> 29) * 0x2545F4914F6CDD1D & WORD_MASK) >> 32 & len(slots) - 1
+        while slots[place]:
+            key = _Key.at(slots[place])
+            if key.a == a and key.b == b and key.c == c:
+                break
+            place = place + 1 & len(slots) - 1
+        return place
+
+    @jit.compiled(inline=False)
+    def _add(self, a: u64, b: u64, c: u64) -> u64:
+        if self._free == self._end:
+            self._grow()
+            for old in self._old_slots:
+                if old:
+                    key = _Key.at(old)
+                    self._slots[self._place(key.a, key.b, key.c)] = old
+        address = self._slots[self._place(a, b, c)] = self._free
+        key = _Key.at(address)
+        key.a, key.b, key.c = a, b, c
+        self._free += self._size
+        self.count += 1
+        return address
+
+    def _grow(self) -> None:
+        rows = self.count or _FIRST_ROWS
+        self._chunks.append(chunk := jit.array(jit.u8, rows * self._size))
+        self._free, self._end = address_of(chunk), address_of(chunk) + len(chunk)
+        self._old_slots, self._slots = self._slots, jit.array(u64, 2 * (self.count + rows))
