@@ -49,7 +49,8 @@ def named(program: Program, name: str | None) -> Sequence[Routine]:
     if name is None:
         return image.routines
     spans = [range(s.pc, s.pc + s.size) for s in image.sections if s.name == name]
-    return [r for r in image.routines if name == r.name or name in r.aliases] or [
+    found = [r for r in image.routines if name == r.name or name in r.aliases]
+    return [each for r in found for each in (*r.implementations, r)] or [
         routine for routine in image.routines if any(routine.pc in span for span in spans)
     ]
 

@@ -12,6 +12,7 @@ from emu.report.sources import Sources
 from emu.views.text import Data, one_line
 
 MAX_FLAME_NODES = 5_000
+MAX_LINES = 200  # in the table of cost by line
 _MOST_RETURNS = 8
 
 
@@ -31,12 +32,17 @@ class Chapter:
         self.has_values = run.image.architecture.has_values
         idle = run.idle(is_alone=runs == 1)
         self.costs, self.fault, self.findings = run.costs, run.fault, findings.find(run, idle)
+        self.lines = sorted(run.rows("profile", "lines"), key=lambda line: -line["self"])[
+            :MAX_LINES
+        ]
         self.results = {tool: _totals(result) for tool, result in run.results.items() if result}
         self.returns, self.other_returns = _returns(run)
         self._which = ["--prog", run.program] if len(trace.runs) > 1 and run.is_named else []
         self._which.append(f"./{trace.path}" if trace.path.startswith("-") else trace.path)
 
         listed, left_out = listing.choose_routines(run, idle, runs)
+        in_listing = (ins.source for routine in listed for ins in routine.instructions)
+        self.listed_lines = {source[:2] for source in in_listing if source}
         self.drawings = list(drawings.draw(listed, run.counts))
         unlisted = set(left_out)
         self.routines = [{**entry, "is_listed": r not in unlisted} for r, entry in run.ran.items()]
@@ -59,6 +65,7 @@ class Chapter:
         self.data = {
             "routines": described,
             "flame": flame,
+            "instructions": run.costs.total,
             "fault": run.fault and run.fault["pc"],
         }
 

@@ -2,10 +2,6 @@
 
 const KINDS = { c: "control", m: "memory", u: "unknown", p: "" };
 
-function countCell(count, most) {
-  return span(`count heat-${heat(count, most)}`, count === undefined ? "" : number(count));
-}
-
 function badge(className, text, title) {
   return Object.assign(span(`badge ${className}`, text), { title });
 }
@@ -52,12 +48,15 @@ class SourceView {
     const own = (routine.lines ?? []).filter(Boolean);
     const rows = [];
     this.rows.clear();
+    this.selected = null;
+    const keys = new Set(own.map((line) => line.join(":")));
+    this.dearest = greatest([...keys].map((key) => this.run.costOfLine(key)));
     for (const file of new Set(own.map(([file]) => file))) {
       const { name, lines } = this.run.files[file];
       let previous;
       for (const [line, text] of Object.entries(lines)) {
         if (!previous) rows.push(element("div", "row file", span("text", basename(name))));
-        const row = this.row(`${file}:${line}`, line, text, routine);
+        const row = this.row(`${file}:${line}`, line, text);
         row.classList.toggle("after-gap", line - previous > 1);
         rows.push(row);
         previous = line;
@@ -73,7 +72,7 @@ class SourceView {
     if (start) this.pane.scrollTop = start.offsetHeight * (rows.indexOf(start) - 3);
   }
 
-  row(key, line, text, routine) {
+  row(key, line, text) {
     const sites = this.run.sitesByLine.get(key) ?? [];
     const counts = sites.map((site) => site.routine.counts[site.index]);
     const count = sites.length ? greatest(counts) : undefined;
@@ -81,7 +80,8 @@ class SourceView {
     const row = element(
       "div",
       sites.length ? "row" : "row no-code",
-      countCell(count, routine.most),
+      this.costCell(key),
+      span("count", count === undefined ? "" : number(count)),
       span("address", line),
       span("text", text),
       dead.length && span("badges", deadBadge(dead, "dead write")),
@@ -95,6 +95,14 @@ class SourceView {
     );
     this.rows.set(key, row);
     return row;
+  }
+
+  costCell(key) {
+    const cost = this.run.costOfLine(key);
+    const level = Math.min(heatOfCost(cost, this.dearest), HEAT_LEVELS);
+    const share = (100 * cost) / this.run.instructions;
+    const text = cost && (share < 0.05 ? "<0.1%" : `${share.toFixed(1)}%`);
+    return Object.assign(span(`line-cost heat-${level}`, text), { title: plural(cost, "instruction") });
   }
 
   select(site) {
@@ -152,7 +160,7 @@ class DisassemblyView {
     const row = element(
       "div",
       "row",
-      countCell(count, routine.most),
+      span(`count heat-${heat(count, routine.most)}`, number(count)),
       span("address", pc.toString(16)),
       routine.maskDepths && span("mask", "▎".repeat(clamp(routine.maskDepths[index], 0, 16))),
       span(

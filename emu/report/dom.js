@@ -5,6 +5,7 @@ const number = (value) => NUMBERS.format(value);
 const hex = (value) => `0x${value.toString(16)}`;
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const basename = (path) => path.slice(path.lastIndexOf("/") + 1);
+const sum = (values) => values.reduce((a, b) => a + b, 0);
 const greatest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -37,6 +38,9 @@ function heat(count, most) {
   const level = ((HEAT_LEVELS - 1) * Math.log(count)) / Math.log(Math.max(most, 2));
   return Math.min(1 + Math.floor(level), HEAT_LEVELS);
 }
+
+/** In proportion, with the square root to keep the cheap ones apart. */
+const heatOfCost = (cost, most) => Math.ceil(HEAT_LEVELS * Math.sqrt(cost / (most || 1)));
 
 /** Rows go in chunks, which the browser lays out only when they are near the screen. */
 function fillPane(pane, rows) {

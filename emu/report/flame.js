@@ -15,7 +15,9 @@ class FlameGraph {
       if (caller === this.root) caller.inclusive += entry.inclusive;
     }
     $("flame-reset").onclick = () => this.zoom(this.root);
-    this.box.onkeydown = ({ key }) => key === "Escape" && this.zoom(this.root).focus();
+    this.box.onkeydown = ({ key }) => {
+      if (key === "Escape") this.zoom(this.root).focus();
+    };
     this.zoom(this.root);
   }
 

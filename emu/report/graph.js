@@ -14,7 +14,7 @@ async function unpack(template) {
 
 class GraphView {
   constructor(run, go) {
-    this.pane = $("graph");
+    Object.assign(this, { run, pane: $("graph") });
     let dragged = 0;
     this.pane.onpointerdown = () => (dragged = 0);
     this.pane.onpointermove = ({ buttons, pointerType, movementX, movementY }) => {
@@ -24,13 +24,37 @@ class GraphView {
     };
     this.pane.onclick = ({ target }) => {
       const block = target.closest(".block");
-      if (block && dragged < 5) go(run.href("pc", hex(Number(block.dataset.pc))));
+      if (block && dragged < 5) go(this.hrefOf(block));
     };
+    onKeys(this.pane, (by) => {
+      const blocks = [...this.pane.querySelectorAll(".block")];
+      const at = blocks.indexOf(document.activeElement);
+      const block = blocks[at < 0 ? 0 : at + by];
+      if (!block) return;
+      go(this.hrefOf(block), { replace: by !== 0 });
+      (by === 0 && at >= 0 ? $("disassembly") : block).focus({ preventScroll: by !== 0 });
+    });
     $("graph-code").onchange = () => this.draw();
     onZoom($("graph-card"), (factor) => {
       if (!this.svg) return;
       keepingCentre(this.pane, () => this.resize(factor ? this.scale * factor : this.fitting()));
     });
+  }
+
+  /** A block's caption is its last line, so it leads to where that line starts in it. */
+  hrefOf(block) {
+    const { routine, index } = this.run.siteAt(Number(block.dataset.pc));
+    const lineAt = (at) => lineOf({ routine, index: at });
+    const last = (routine.blocks.find((start) => start > index) ?? routine.offsets.length) - 1;
+    let first = last;
+    while (first > index && lineAt(first - 1) === lineAt(last)) first--;
+    return this.run.href("pc", hex(pcOf({ routine, index: first })));
+  }
+
+  /** Tab stops at one block, and the arrow keys reach the rest. */
+  offer(chosen) {
+    for (const block of this.pane.querySelectorAll(".block[tabindex='0']")) block.tabIndex = -1;
+    chosen.tabIndex = 0;
   }
 
   async show(routine) {
@@ -58,7 +82,9 @@ class GraphView {
 
   draw() {
     this.svg = this.template.content.children[+$("graph-code").checked].cloneNode(true);
+    for (const block of this.svg.querySelectorAll(".block")) block.tabIndex = -1;
     this.pane.replaceChildren(this.svg);
+    this.offer(this.svg.querySelector(".block"));
     this.resize(Math.max(this.fitting(), LEAST_READABLE_SCALE));
     const entry = this.svg.querySelector(".block").getBoundingClientRect();
     const middle = entry.left + entry.width / 2 - this.pane.getBoundingClientRect().left;
@@ -83,6 +109,8 @@ class GraphView {
     const index = routine.blocks.findLast((start) => start <= site.index);
     const block = this.pane.querySelector(`.block[data-pc="${pcOf({ routine, index })}"]`);
     mark(this.pane, "selected", [block]);
-    if (block) bringIntoPane(this.pane, block);
+    if (!block) return;
+    this.offer(block);
+    bringIntoPane(this.pane, block);
   }
 }

@@ -33,6 +33,8 @@ class Inspector {
     const { routine, index } = site;
     const [file, line] = routine.lines?.[index] ?? [];
     if (line) yield `${basename(this.run.files[file].name)}:${line}`;
+    const inlined = routine.chains?.[routine.inlined[index]];
+    if (inlined) yield inlined;
     if (routine.base) yield `${routine.image}+${hex(pcOf(site) - routine.base)}`;
     if (routine.clauses) {
       yield `clause ${routine.clauses[index]}, mask depth ${routine.maskDepths[index]}`;
@@ -56,13 +58,19 @@ class Inspector {
     const { routine, index } = site;
     for (const { register, reads, writes } of routine.lanes ?? []) {
       const name = () => element("b", "", register);
-      const writers = reads.filter(([at]) => at === index).map(([, at, n]) => [routine.pc + at, n]);
-      if (writers.length) yield span("", name(), " from", ...this.links(writers));
+      const own = reads.filter(([at]) => at === index);
+      const writers = own.map(([, at, n]) => [routine.pc + at, n]);
+      const source = own[0]?.[3] ? " merges into the value from" : " from";
+      if (writers.length) yield span("", name(), source, ...this.links(writers));
       const lifetime = writes.find(([at]) => at === index)?.[1];
-      if (lifetime) {
-        const readers = this.links(this.run.readersOf(site, register));
-        const life = ` lives up to ${plural(lifetime, "instruction")}`;
-        yield span("", name(), life, readers.length && ", read at", ...readers);
+      if (!lifetime) continue;
+      const [readers, merges] = [false, true].map((merged) =>
+        this.links(this.run.readersOf(site, register, merged)),
+      );
+      if (merges.length) yield span("", name(), " is partly overwritten at", ...merges);
+      if (readers.length) {
+        const life = ` lives up to ${plural(lifetime, "instruction")}, read at`;
+        yield span("", name(), life, ...readers);
       }
     }
   }

@@ -8,7 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
-from emu.instrument.image import Instruction, Routine
+from emu.instrument.image import Inlined, Instruction, Routine
 from emu.instrument.instruction import Flow
 from emu.report.measuring import Measured
 from emu.report.sources import Sources
@@ -17,6 +17,7 @@ from emu.views.text import Data, one_line
 
 MAX_LISTED_INSTRUCTIONS = 120_000  # in one run's routines that ran
 MAX_IDLE_INSTRUCTIONS = 25_000  # in the routines that never ran, over all runs
+_LONGEST_NAME = 60
 
 
 def choose_routines(
@@ -63,7 +64,10 @@ def describe(routine: Routine, run: Measured, sources: Sources) -> Data:
         "comments": {n: one_line(comment) for n, ins in places if (comment := ins.comment)},
         "targets": {n: ins.target for n, ins in places if ins.target is not None},
         "taken": {n: run.counts.taken.get(ins.pc, 0) for n, ins in branches if ins.is_conditional},
+        **({"aliases": list(map(one_line, routine.aliases))} if routine.aliases else {}),
+        **({"choices": [r.pc for r in routine.implementations]} if routine.implementations else {}),
         **_source_lines(routine, sources),
+        **_inlined(routine),
         **_clauses(routine),
         **_registers(routine, run),
     }
@@ -82,6 +86,21 @@ def _source_lines(routine: Routine, sources: Sources) -> Data:
     found = (ins.source for ins in routine.instructions)
     lines = [(sources.add(at), at.line) if at and at.line > 0 else None for at in found]
     return {"lines": lines} if any(lines) else {}
+
+
+def _inlined(routine: Routine) -> Data:
+    """`inlined` has each instruction's place in `chains`."""
+    chains: dict[tuple[Inlined, ...], int] = {(): 0}
+    places = [chains.setdefault(ins.inlined, len(chains)) for ins in routine.instructions]
+
+    def spelled(call: Inlined) -> str:
+        name = call.name if len(call.name) <= _LONGEST_NAME else call.name[:_LONGEST_NAME] + "…"
+        return f"in {name}, inlined" + (
+            f" at {os.path.basename(str(call.call))}" if call.call else ""
+        )
+
+    texts = [one_line(" ".join(map(spelled, chain))) for chain in chains]
+    return {"inlined": places, "chains": texts} if len(chains) > 1 else {}
 
 
 def _clauses(routine: Routine) -> Data:
@@ -118,7 +137,11 @@ def _registers(routine: Routine, run: Measured) -> Data:
     for n, site in rows("reglife", "definitions"):
         lanes[site["register"]]["writes"].append((n, site["max_lifetime"]))
     for n, edge in rows("reglife", "edges", "use"):
-        lanes[edge["register"]]["reads"].append((n, edge["def"] - routine.pc, edge["count"]))
+        # A partial write keeps the old value's other bits, which is no read of it.
+        merges = int(edge["register"] not in routine.instructions[n].reads)
+        lanes[edge["register"]]["reads"].append(
+            (n, edge["def"] - routine.pc, edge["count"], merges)
+        )
     order = routine.image.architecture.registers
     return {
         "dead": dead,

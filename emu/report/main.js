@@ -7,8 +7,8 @@ class Chapter {
     const run = (this.run = new Run(position, DATA.runs[position], DATA.files));
     $("chapter").replaceChildren($(`run-${position}`).content.cloneNode(true));
     const parts = [...$("chapter").querySelectorAll("[data-title]")];
-    const links = parts.map(({ id, dataset }) => link(run.href("view", id), dataset.title));
-    $("contents").replaceChildren(...links);
+    this.parts = parts.map(({ id, dataset }) => [id, link("", dataset.title)]);
+    $("contents").replaceChildren(...this.parts.map(([, anchor]) => anchor));
     if ($("run")) $("run").selectedIndex = position;
     if ($("histogram")) watchHistogram();
     if ($("profile")) {
@@ -33,17 +33,19 @@ class Chapter {
     };
   }
 
-  /** Show `site`, or with none the fault or the hottest routine. */
+  /** Show `site`, or with none the fault or the hottest routine. The contents' links keep it. */
   open(site) {
+    const place = site ? `&pc=${hex(pcOf(site))}` : "";
+    for (const [id, anchor] of this.parts) anchor.href = this.run.href("view", id) + place;
     if (!this.views) return;
-    if (!site && this.routine) return;
     site ??= this.run.fault === null ? null : this.run.siteAt(this.run.fault);
     const routine = site?.routine ?? this.run.routines[0];
-    if (routine !== this.routine) {
+    if (routine !== this.routine || (this.site && !site)) {
       this.routine = routine;
       $("routine").selectedIndex = this.run.routines.indexOf(routine);
       for (const view of this.views) view.show(routine);
     }
+    this.site = site;
     if (site) for (const view of this.views) view.select(site);
   }
 }
@@ -51,7 +53,7 @@ class Chapter {
 let chapter;
 
 /** With `reveal`, scroll the page to what the fragment names. */
-function follow(reveal) {
+function follow(reveal, byLink = false) {
   const anchor = new URLSearchParams(location.hash.slice(1));
   const asked = Number(anchor.get("run"));
   const position = asked in DATA.runs ? asked : 0;
@@ -59,12 +61,16 @@ function follow(reveal) {
   const site = chapter.run.siteNamed(anchor, chapter.routine);
   chapter.open(site);
   if (site === null) chapter.inspector?.say("That place is not among the code in this report.");
-  if (reveal) $(site === undefined ? anchor.get("view") : "code")?.scrollIntoView();
+  const view = anchor.get("view") ?? (site === undefined ? null : "code");
+  if (reveal) $(view)?.scrollIntoView();
+  // The arrow keys step from wherever a link has led.
+  const pane = anchor.has("line") && $("source")?.offsetParent ? $("source") : $("disassembly");
+  if (site && view === "code" && (reveal || byLink)) pane.focus({ preventScroll: true });
 }
 
-function go(href, { replace = false, reveal = false } = {}) {
+function go(href, { replace = false, reveal = false, byLink = false } = {}) {
   if (href !== location.hash) history[replace ? "replaceState" : "pushState"](null, "", href);
-  follow(reveal);
+  follow(reveal, byLink);
 }
 
 function watchHistogram() {
@@ -85,6 +91,7 @@ function filterRoutines({ target }) {
     const [name, where] = row.cells;
     row.hidden = !`${name.textContent} ${where.textContent}`.toLowerCase().includes(wanted);
   }
+  $("no-routine").hidden = $("routines").querySelector("tbody tr:not([hidden])") !== null;
 }
 
 async function copy(button) {
@@ -104,7 +111,7 @@ document.addEventListener("click", (event) => {
   if (target.matches(".copy")) copy(target);
   if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(anchor.getAttribute("href"), { reveal: !anchor.closest("#code") });
+  go(anchor.getAttribute("href"), { reveal: !anchor.closest("#code"), byLink: true });
 });
 $("run")?.addEventListener("change", ({ target }) => go(`#run=${target.selectedIndex}`));
 addEventListener("hashchange", () => follow(true));

@@ -36,11 +36,25 @@ class Run {
     return sites.find((site) => site.routine === routine) ?? sites[0] ?? null;
   }
 
+  /** An IFUNC's name leads to the implementation that ran. */
+  routineNamed(name) {
+    const all = this.routines.filter((each) => each.name === name || each.aliases?.includes(name));
+    const named = all.find(({ choices }) => choices) ?? all[0];
+    return this.routines.find(({ pc, most }) => most && named?.choices?.includes(pc)) ?? named;
+  }
+
+  /** The instructions that ran on a line. */
+  costOfLine(key) {
+    return sum((this.sitesByLine.get(key) ?? []).map(({ routine, index }) => routine.counts[index]));
+  }
+
   /** What an anchor's `pc`, `line` or `routine` names; undefined if it has none of them. */
   siteNamed(anchor, shown) {
-    if (anchor.has("pc")) return this.siteAt(Number(anchor.get("pc")));
+    if (anchor.has("pc")) {
+      return this.siteAt(Number(`0x${anchor.get("pc").trim().replace(/^0x/i, "")}`));
+    }
     if (anchor.has("routine")) {
-      const routine = this.routines.find((each) => each.name === anchor.get("routine"));
+      const routine = this.routineNamed(anchor.get("routine"));
       return routine ? { routine, index: 0 } : null;
     }
     if (!anchor.has("line")) return undefined;
@@ -60,13 +74,13 @@ class Run {
     return this.href("line", `${this.files[file].name}:${line}`);
   }
 
-  /** The instructions that read the value which `site` wrote to `register`. */
-  readersOf(site, register) {
+  /** The instructions that read what `site` wrote, or with `merges` wrote over a part of it. */
+  readersOf(site, register, merges) {
     const pc = pcOf(site);
     return this.routines.flatMap((routine) => {
       const reads = routine.lanes?.find((lane) => lane.register === register)?.reads ?? [];
       return reads
-        .filter(([, writer]) => routine.pc + writer === pc)
+        .filter(([, writer, , merged]) => routine.pc + writer === pc && !!merged === merges)
         .map(([index, , count]) => [pcOf({ routine, index }), count]);
     });
   }

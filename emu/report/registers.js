@@ -72,7 +72,7 @@ class RegisterView {
       live: live.map(([from, to]) => `M${from - 0.5} ${y - 5}H${to - 0.5}v10H${from - 0.5}z`),
       write: writes.filter((write) => !isDead(write)).map(tick),
       "write dead": writes.filter(isDead).map(tick),
-      read: reads.map(([n]) => `M${n + 0.5} ${y}v0.01`),
+      read: reads.filter(([, , , merged]) => !merged).map(([n]) => `M${n + 0.5} ${y}v0.01`),
     };
     return Object.entries(paths).map(([name, d]) => shape("path", { class: name, d: d.join("") }));
   }

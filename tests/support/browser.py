@@ -14,7 +14,7 @@ _FLAGS = (
     "--disable-component-update --disable-sync --remote-debugging-pipe"
 )
 _PATIENCE_SECONDS = 60
-_KEY_CODES = {"Enter": 13, "Escape": 27, "ArrowUp": 38, "ArrowDown": 40}
+_KEY_CODES = {"Tab": 9, "F5": 116, "Enter": 13, "Escape": 27, "ArrowUp": 38, "ArrowDown": 40}
 
 
 class Browser:
@@ -89,9 +89,9 @@ class Browser:
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
 
     def press(self, key):
-        for kind in ("keyDown", "keyUp"):
-            code = _KEY_CODES[key]
-            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
+        event = {"key": key, "windowsVirtualKeyCode": _KEY_CODES[key]}
+        self.call("Input.dispatchKeyEvent", type="keyDown", text="\r" * (key == "Enter"), **event)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **event)
 
     def screenshot(self):
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

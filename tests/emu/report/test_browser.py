@@ -1,6 +1,9 @@
 """Reports in headless Chromium. No test may cause a console message or a second request."""
 
+import json
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import bpf_code as b
@@ -17,6 +20,7 @@ MARKUP = FIXTURES / "report" / "markup_in_each_name_of_it.bpf.o"
 SHADER = EXAMPLES / "shaders" / "row_sum.m4.s"
 BAD_NAME = '"><img src=x onerror=pwned=1>'
 SELECTED = "#disassembly .selected"
+BACK = "new Promise((done) => { addEventListener('hashchange', done); history.back() })"
 
 
 def write_report(folder, *args, flags=(), name="run.trace"):
@@ -177,7 +181,7 @@ def test_the_views_are_linked(tab, markup):
     assert selection(tab) == ("12", "0x20", "0x10")
     tab.click("#inspector a:last-child")
     assert tab.each(SELECTED, "node.dataset.pc")[0] in ("0x18", "0x28", "0x40", "0x70")
-    tab.evaluate("new Promise((done) => { addEventListener('hashchange', done); history.back() })")
+    tab.evaluate(BACK)
     assert selection(tab) == ("12", "0x20", "0x10")
 
 
@@ -304,6 +308,8 @@ def test_processes_that_leave_their_own_code(tab, tmp_path, case):
 
 def test_ls(tab, tmp_path):
     page = write_report(tmp_path, "--", processes.system_program("ls"), tmp_path)
+    tab.open(page, "#routine=strlen")
+    assert re.fullmatch(r"_*strlen_\w+ · libc.so.6", tab.each("#routine :checked")[0])
     tab.open(page, "#routine=malloc")
     assert page.stat().st_size < 10 << 20
     assert tab.each("#routine :checked") == ["malloc · libc.so.6"]
@@ -317,8 +323,148 @@ def test_ten_thousand_instructions_with_packed_graphs(tab, tmp_path):
     code = b.mov(0, 0) + b.call(3 * steps + 1) + body + b.EXIT + last
     Path(tmp_path / "large.bin").write_bytes(code)
     page = write_report(tmp_path, tmp_path / "large.bin", "--isa", "ebpf")
-    tab.open(page, f"#pc={8 * 10_000}")
+    tab.open(page, f"#pc={8 * 10_000:x}")
     assert page.stat().st_size < 3 << 20
     assert is_in_sight(tab, SELECTED) == [True]
     assert len(tab.each("template[data-packed]")) == 1
     assert visit_each_routine(tab) == [[3 * steps + 3, steps + 2], [2, 1]]
+
+
+def focused(tab, selector):
+    return tab.evaluate(f"document.activeElement.matches({json.dumps(selector)})")
+
+
+def test_tab_reaches_every_control_once(tab, gateway):
+    tab.open(gateway)
+    controls = "a:not([tabindex='-1']), button:enabled, select, input, [tabindex='0']"
+    count = tab.evaluate(f"""(() => {{
+        window.unvisited = new Set([...document.querySelectorAll({json.dumps(controls)})]
+            .filter((node) => node.checkVisibility()));
+        addEventListener("focusin", ({{ target }}) => unvisited.delete(target));
+        return unvisited.size;
+    }})()""")
+    for _ in range(count + 3):  # a bar shows its own button, and a list that scrolls is a stop
+        tab.press("Tab")
+    assert count > 100 and tab.evaluate("[...unvisited].map((node) => node.outerHTML)") == []
+
+
+def test_the_flame_graph_leaves_other_keys_alone(tab, gateway):
+    tab.open(gateway)
+    tab.click(".frame:nth-child(1)")
+    tab.press("Tab")
+    assert focused(tab, ".frame:nth-child(2)")
+    tab.press("Enter")
+    assert tab.each("#flame-facts a") == ["gateway"]
+    for key in ("key: 'F5'", "key: 'f', ctrlKey: true"):
+        event = f"new KeyboardEvent('keydown', {{{key}, bubbles: true, cancelable: true}})"
+        assert tab.evaluate(f"document.activeElement.dispatchEvent({event})")
+
+
+@pytest.mark.parametrize("link", ["#one-way a", "#lines a", "#inspector a", "#routines a", None])
+def test_arrow_keys_step_after_a_link(tab, gateway, link):
+    tab.open(gateway, "#pc=0x590")
+    if link:
+        tab.click(link)
+    before = selection(tab)
+    tab.press("ArrowDown")
+    assert selection(tab)[1] != before[1]
+
+
+def test_blocks_take_focus_and_lead_to_their_captions(tab, gateway):
+    tab.open(gateway)
+    tab.evaluate("document.querySelector('#graph').focus()")
+    tab.press("Tab")
+    assert focused(tab, "#graph .block")
+    captions = tab.each("#graph .block", "node.querySelector('.source')?.textContent")
+    for caption in captions[1:]:
+        tab.press("ArrowDown")
+        assert focused(tab, "#graph .block.selected")
+        lines = [" ".join(line.split()) for line in tab.each("#source .selected .text")]
+        assert not caption or lines[0].startswith(caption.removesuffix("…").strip())
+    tab.press("Enter")
+    assert focused(tab, "#disassembly")
+    tab.click("#graph .block:nth-of-type(n) .source")
+    assert tab.each("#source .selected .text")[0].strip() == captions[0]
+
+
+def test_cost_by_line(tab, gateway):
+    tab.open(gateway)
+    assert tab.each("#lines tbody tr:first-child td")[::3][:2] == ["gateway.bpf.c:103", "11.8%"]
+    assert tab.each("#source [data-line='0:103'] .line-cost.heat-5") == ["11.8%"]
+    assert tab.each("#source [data-line='0:93'] .line-cost", "node.matches('.heat-5')") == [False]
+    tab.click("#lines a")
+    assert selection(tab)[0] == "103"
+
+
+def test_the_address_keeps_the_routine_and_back_undoes_the_menu(tab, gateway):
+    tab.open(gateway, "#routine=tunnel")
+    tab.click("nav a[href*='graph-card']")
+    tab.open(gateway, tab.evaluate("location.hash"))
+    assert tab.each("#routine :checked") == ["tunnel"]
+    assert is_in_sight(tab, "#graph-card h3") == [True]
+    tab.open(gateway)
+    tab.evaluate("document.querySelector('#routine').focus()")
+    tab.press("ArrowDown")
+    assert tab.each("#routine :checked") == ["count"] and focused(tab, "#routine")
+    tab.evaluate(BACK)
+    assert (tab.each("#routine :checked"), selection(tab)) == (["gateway"], ())
+
+
+def test_an_address_is_hex_and_inlined_code_is_named(tab, gateway):
+    tab.open(gateway, "#pc=590")
+    assert tab.each(SELECTED, "node.dataset.pc") == ["0x590"]
+    tab.open(gateway, "#line=gateway.bpf.c:66")
+    assert "in header_checksum, inlined at gateway.bpf.c:89" in tab.each("#inspector")[0]
+
+
+def test_a_partial_write_does_not_read_a_dead_one(tab, tmp_path):
+    (source := tmp_path / "a.s").write_text(
+        ".globl _start\n_start: sete %al; setne %al; mov $60, %eax; xor %edi, %edi; syscall\n"
+    )
+    command = [
+        processes.system_program("gcc"),
+        "-static",
+        "-nostdlib",
+        source,
+        "-o",
+        tmp_path / "a",
+    ]
+    subprocess.run(command, check=True)
+    tab.open(write_report(tmp_path, tmp_path / "a"), "#routine=_start")
+    (text,) = tab.each("#inspector")
+    assert "rax dead in 1 of 1" in text and "partly overwritten at" in text
+    assert "read at" not in text
+
+
+def test_findings_keep_parts_of_lines_and_name_the_missed_side(tab, gateway, tmp_path):
+    tab.open(gateway)
+    assert "if (value)never went to line 57 (ran 1,869x)" in tab.each("#one-way")[0]
+    tab.open(write_report(tmp_path, GATEWAY, "--prog", "gateway", flags=["--quick"]))
+    remarks = tab.each("#never-ran td:last-child")
+    assert "" in remarks and any(remark.startswith("part of the line") for remark in remarks)
+
+
+def test_findings_do_not_claim_another_program_s_code(tab, tmp_path):
+    tab.open(write_report(tmp_path, FIXTURES / "tools" / "frames.bpf.o", flags=["--quick"]))
+    texts = []
+    for run_number in range(len(tab.each("#run option"))):
+        tab.open(tmp_path / "report.html", f"#run={run_number}")
+        texts += tab.each("#never-ran .empty")
+    assert texts and all("out of its reach" in text for text in texts)
+
+
+def test_a_filter_with_no_match_says_so(tab, gateway):
+    tab.open(gateway)
+    assert tab.each("#no-routine", "node.checkVisibility()") == [False]
+    tab.click("#routine-filter")
+    tab.call("Input.insertText", text="nothing")
+    assert tab.each("#no-routine", "node.checkVisibility()") == [True]
+
+
+def test_badges_cover_no_text_in_a_narrow_window(tab, gateway):
+    tab.open(gateway, "#line=gateway.bpf.c:120", size=(1280, 800))
+    gaps = tab.each(
+        ".badges",
+        "node.getBoundingClientRect().left - node.previousSibling.getBoundingClientRect().right",
+    )
+    assert len(gaps) > 5 and min(gaps) >= -0.5
