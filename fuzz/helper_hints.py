@@ -55,7 +55,7 @@ MAKERS = {
 # By the names of a model's parameters.
 CONTEXTS = {"_", "ctx", "xdp", "skb", "regs", "seq"}
 RESULTS = {"address", "record", "field", "socket", "owner", "pointer", "task", "file", "inode"}
-TEXTS = {"template", "text", "one", "two", "path"}
+TEXTS = {"template", "text", "one", "other", "two", "part", "letters", "path"}
 # Offsets into the buffer.
 ZEROS, SCRATCH, OBJECT, IP, TCP, RANDOM, BUFFER_BYTES = 0, 128, 256, 320, 340, 384, 512
 POINTERS = {

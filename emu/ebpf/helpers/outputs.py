@@ -1,10 +1,7 @@
 """Sending events through ring buffers and perf event arrays, and reading perf counters."""
 
-import struct
-
 from emu.ebpf.contexts.structs import PacketContext
 from emu.ebpf.helpers.registry import helper
-from emu.ebpf.maps.base import index_of, key_at
 from emu.ebpf.maps.buffers import PerfEventArray, Reservations, RingBuffer
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.model.memory import KernelMemory
@@ -13,13 +10,13 @@ from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.errno import E2BIG, EAGAIN, EFAULT, EINVAL, ENOENT
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Bytes, Memory
-from emu.jit import compiled
+from emu.jit import compiled, store
 
 WAKEUP_FLAGS = 3
 _UNREAD, _SIZE, _CONSUMED, _PRODUCED = range(4)
 _CURRENT_CPU = 0xFFFFFFFF
 _MOST_PACKET_BYTES = 0xFFFFF  # what the flags' upper half can ask for
-_COUNTER = struct.Struct("<3Q")  # its count, and for how long it was enabled and running
+_COUNTER_BYTES = 24  # its count, and for how long it was enabled and running
 
 
 @helper("bpf_ringbuf_output")
@@ -149,31 +146,37 @@ def _traced_output(
 
 
 @helper("bpf_perf_event_read")
-def perf_read(maps: MapTable, handle: int, flags: int) -> int:
-    error, count = _read_counter(maps, handle, flags)
+@compiled
+def perf_read(maps: MapTable, memory: Memory, handle: int, flags: int) -> int:
+    error, count = _read_counter(maps, memory, handle, flags)
     return error or count
 
 
 @helper("bpf_perf_event_read_value")
+@compiled
 def perf_read_value(
     maps: MapTable, memory: Memory, clock: Clock, handle: int, flags: int, into: int, size: int
 ) -> int:
-    error, count = _read_counter(maps, handle, flags)
+    error, count = _read_counter(maps, memory, handle, flags)
     target = memory.view(into, size & 0xFFFFFFFF, write=True)
-    if len(target) != _COUNTER.size:
-        error = -EINVAL
-    target[:] = bytes(len(target)) if error else _COUNTER.pack(count, clock.now, clock.now)
+    if error := -EINVAL if len(target) != _COUNTER_BYTES else error:
+        target[:] = bytes(len(target))
+    else:
+        words = target.cast("Q")
+        words[0], words[1], words[2] = count, clock.now, clock.now
     return error
 
 
-def _read_counter(maps: MapTable, handle: int, flags: int) -> tuple[int, int]:
+@compiled
+def _read_counter(maps: MapTable, memory: Memory, handle: int, flags: int) -> tuple[int, int]:
     events = maps.at(handle, PerfEventArray)
     if flags >> 32:
         return -EINVAL, 0
     if _slot(flags) >= events.max_entries:
         return -E2BIG, 0
-    count = events.counters.value(key_at(_slot(flags)))
-    return (-ENOENT, 0) if count is None else (0, index_of(count))
+    store(key := memoryview(bytearray(4)), 0, 4, _slot(flags))
+    count = events.counters.lookup(key)
+    return (0, memory.read_int(count, 8)) if count else (-ENOENT, 0)
 
 
 @compiled

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from emu.ebpf.isa import helper_numbers
 from emu.ebpf.runtime.parts import Parts, parameter_types
 from emu.errors import Fault
+from emu.jit import Record
 
 Function = TypeVar("Function", bound=Callable[..., int])
 
@@ -39,7 +40,7 @@ def helper(*names: str, needs_position: bool = False) -> Callable[[Function], Fu
     return declare
 
 
-class Helpers:
+class Helpers(Record):
     """One kernel's helpers. `find` gives a model that has yet to be given its parts."""
 
     def __init__(self, parts: Parts, find: Callable[[str], Model | None]) -> None:

@@ -93,6 +93,7 @@ class KeyedMap(Map):
     _opaque_spans: Array[u32]  # the start and the end of each
     _has_lock: bool
     _keeps_keys: bool
+    _keys_by_address: Entries  # in each row's spare bytes
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
@@ -110,7 +111,7 @@ class KeyedMap(Map):
         for n, (_, start, end) in enumerate(self.opaque):
             self._opaque_spans[2 * n], self._opaque_spans[2 * n + 1] = start, end
         self._keeps_keys = any(field.kind != SPIN_LOCK for field in self.opaque)
-        self._keys_by_address: dict[int, bytes] = {}
+        self._keys_by_address = Entries(8, self.key_size * self._keeps_keys)
         self._on_other_cpus = Entries(8)
         self.key_slab = Slab(memory, f"a key of map {self.name}", self.key_size, writable=False)
 
@@ -156,7 +157,7 @@ class KeyedMap(Map):
 
     def key_of(self, address: int) -> bytes | None:
         """Of the value that is there. Those with a timer or kernel pointers are kept at hand."""
-        return self._keys_by_address.get(address)
+        return bytes(self._keys_by_address.find(address.to_bytes(8, "little"))[16:]) or None
 
     def has_value_at(self, address: int) -> bool:
         return self._slab.has_object_at(address)
@@ -204,11 +205,16 @@ class KeyedMap(Map):
         for n in range(0, len(spans), 2):
             value[spans[n] : spans[n + 1]] = bytes(spans[n + 1] - spans[n])
 
+    @compiled(inline=False)
     def _keep_key(self, address: int, key: Bytes) -> None:
-        self._keys_by_address[address] = bytes(key)
+        store(place := memoryview(bytearray(8)), 0, 8, address)
+        row = self._keys_by_address.find(place) or self._keys_by_address.add(place, address)
+        row[16:] = key
 
+    @compiled(inline=False)
     def _forget_key(self, address: int) -> None:
-        self._keys_by_address.pop(address, None)
+        store(place := memoryview(bytearray(8)), 0, 8, address)
+        self._keys_by_address.remove(place)
 
     @compiled(inline=False)
     def _free_copies(self, address: int) -> None:

@@ -182,6 +182,7 @@ class PerfEventArray(Channel):
 
     event_kind = "perf"
     has_reader = True
+    counters: Slots
     _sent: u64
 
     def __init__(

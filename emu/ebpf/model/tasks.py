@@ -64,6 +64,8 @@ class Task(Record):
     pid_tgid: u64
     uid_gid: u64
     cgroup_id: u64
+    pid_ns: u64
+    ns_dev: u64
     comm: bytes
     kernel_stack: Array[u64]
     user_stack: Array[u64]
@@ -166,6 +168,7 @@ class Task(Record):
             facts["tgid"] << 32 | facts["pid"],
             facts["gid"] << 32 | facts["uid"],
         )
+        self.pid_ns, self.ns_dev = facts["pid_ns"], facts["ns_dev"]
         self.cgroup_id, self.comm = facts["cgroup_id"], facts["comm"].encode()
         self.kernel_stack, self.user_stack = (
             memoryview(array("Q", facts[name])) for name in _LISTS

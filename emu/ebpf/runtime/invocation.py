@@ -65,7 +65,7 @@ class ProgramContext(Record):
     default_input = DEFAULT_FRAME_TEXT  # ends the sentence "no input given; used ..."
     value_mask: u64 = 0xFFFFFFFF
     has_old_rules: bool
-    is_tracing: bool
+    has_kernel_structs: bool  # it hands those to networking helpers, in place of a context
     is_reloaded: bool
     has_passing_socket: bool  # each input comes on a new one
     address: u64
@@ -75,7 +75,8 @@ class ProgramContext(Record):
 
     def __init__(self, memory: Memory, run: Invocation, entry: Entry) -> None:
         self.memory, self.packet, self._cells = memory, run.packet, run.cells
-        self.has_old_rules, self.is_tracing = run.has_old_rules, entry.type.is_tracing
+        self.has_old_rules = run.has_old_rules
+        self.has_kernel_structs = entry.type.is_tracing and not run.has_old_rules
         self.program, self.function, self.type = entry
 
     def configure(self, fields: Mapping[str, Any], mem: bytes | None) -> None:

@@ -69,7 +69,7 @@ def from_memory(
 def from_skb(
     run: Invocation, memory: Memory, structs: KernelStructs, ctx: int, flags: int, into: int
 ) -> int:
-    if run.context.is_tracing:
+    if run.context.has_kernel_structs:
         size = min(structs.skb_length(ctx), _MOST_BYTES)
         dynptr = structs.skb_data(ctx), _LOCAL | _READ_ONLY, size, 0
         return _make(memory, into, dynptr, -EINVAL if flags else 0)

@@ -111,8 +111,12 @@ class _Sockets:
 
     def at(self, address: int) -> _Socket:
         context, read = self.run.context, self._structs.read
-        if not context.is_tracing:
-            if not isinstance(context, SocketContext) or address != context.socket.address:
+        if not context.has_kernel_structs:
+            if (
+                not isinstance(context, SocketContext)
+                or address != context.socket.address
+                or context.has_old_rules
+            ):
                 context = self.run.context_at(address, SocketContext)
             return _Socket(context.socket, context.options)
         if address not in self._traced:
@@ -145,7 +149,7 @@ def set_option(
         error = _set_name(socket, option, data, is_checked=is_checked)
     else:
         error = _set_integer(socket, option, data, is_checked=is_checked)
-    if not error and sockets.run.context.is_tracing:
+    if not error and sockets.run.context.has_kernel_structs:
         output.record("setsockopt", level=option[0], name=option[1], value=socket.options[option])
     return error
 

@@ -3,6 +3,7 @@
 from emu.ebpf.contexts.sock import SocketContext
 from emu.ebpf.helpers.net.sockets import SocketFinder, cookie
 from emu.ebpf.helpers.registry import Helpers, helper
+from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.storage import CgroupStorage, LocalStorage
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.maps.targets import CgroupArray
@@ -56,23 +57,31 @@ def cgroup_storage(maps: MapTable, handle: int, flags: int) -> int:
 
 
 @helper("bpf_current_task_under_cgroup")
+@compiled
 def task_under_cgroup(maps: MapTable, helpers: Helpers, handle: int, index: int) -> int:
-    return _under_cgroup(maps, helpers, handle, index, "bpf_get_current_cgroup_id")
+    return _under_cgroup(maps, helpers, handle, index, "bpf_get_current_cgroup_id", 0)
 
 
 @helper("bpf_skb_under_cgroup")
+@compiled
 def skb_under_cgroup(maps: MapTable, helpers: Helpers, skb: int, handle: int, index: int) -> int:
     return _under_cgroup(maps, helpers, handle, index, "bpf_skb_cgroup_id", skb)
 
 
+@compiled(inline=True)
 def _under_cgroup(
-    maps: MapTable, helpers: Helpers, handle: int, index: int, source: str, *args: int
+    maps: MapTable, helpers: Helpers, handle: int, index: int, source: str, owner: int
 ) -> int:
     """Every cgroup lies just below the root. The helper `source` tells which one is meant."""
     cgroups = maps.at(handle, CgroupArray)
-    if index & 0xFFFFFFFF >= cgroups.max_entries:
+    if index & U32 >= cgroups.max_entries:
         return -E2BIG
     if (cgroup := cgroups.number_in(index)) < 0:
         return -EAGAIN
+    return int(cgroup in (ROOT_CGROUP, _cgroup_of(helpers, source, owner)))
+
+
+def _cgroup_of(helpers: Helpers, source: str, owner: int) -> int:
+    """A mock of that helper counts too."""
     model = helpers.model(source)
-    return int(cgroup in (ROOT_CGROUP, model.function(*args[: model.arguments]) & 0xFFFFFFFF))
+    return model.function(*[owner][: model.arguments]) & U32

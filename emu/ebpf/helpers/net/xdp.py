@@ -76,7 +76,7 @@ def pull_data(run: Invocation, ctx: int, wanted: int) -> int:
 @helper("bpf_xdp_get_buff_len")
 @compiled
 def buffer_length(run: Invocation, structs: KernelStructs, ctx: int) -> int:
-    if run.context.is_tracing:
+    if run.context.has_kernel_structs:
         return structs.xdp_length(ctx)
     return len(run.context_at(ctx, Xdp).data())
 

@@ -1,13 +1,12 @@
 """Linux's format strings for eBPF, which are a narrow part of printf's."""
 
-import zlib
-
+from emu.ebpf.contexts.flows import crc32
 from emu.ebpf.isa.integers import U32, WORD
 from emu.ebpf.model.memory import OF_EITHER, OF_KERNEL, OF_USER, KernelMemory, string_in
 from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.runtime.errno import EINVAL, ENOSPC
 from emu.ebpf.runtime.memory import Bytes
-from emu.jit import Record, compiled, find, grown, load, u8, u64
+from emu.jit import Record, compiled, find, grown, load, store, u8, u64
 
 MAX_FORMAT_BYTES = 1 << 16
 
@@ -19,11 +18,13 @@ _PERCENT, _ZERO, _BLANK, _LONG, _POINTER, _STRING, _CHARACTER, _HEX, _UPPER_HEX 
 _U, _BACKTRACE, _SYMBOL, _PUNCTUATED, _VERSION_4 = b"uBSI4"
 
 
+@compiled
 def hashed_pointer(address: int) -> int:
     """What `%p` shows. Linux's key is secret, so any stable 32 bits will do."""
     if address == 0 or address >= _FIRST_ERROR_POINTER:
         return address
-    return zlib.crc32(address.to_bytes(8, "little"))
+    store(word := memoryview(bytearray(8)), 0, 8, address)
+    return crc32(word)
 
 
 @compiled

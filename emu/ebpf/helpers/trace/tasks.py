@@ -12,7 +12,7 @@ from emu.ebpf.runtime.errno import EFAULT, EINVAL, ENOENT, EOPNOTSUPP
 from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.output import Output
 from emu.errors import Fault
-from emu.jit import Array, compiled, u64
+from emu.jit import Array, compiled, store, u64
 
 _SKIP, _USER_STACK, _FAST_COMPARE, _REUSE, _BUILD_ID = 0xFF, 1 << 8, 1 << 9, 1 << 10, 1 << 11
 _DEEPEST_STACK = 127
@@ -70,15 +70,15 @@ def ancestor_cgroup_id(tasks: Tasks, level: int) -> int:
 
 
 @helper("bpf_get_ns_current_pid_tgid")
+@compiled
 def ids_in_namespace(
     memory: Memory, tasks: Tasks, device: int, inode: int, into: int, size: int
 ) -> int:
     out = memory.view(into, size & U32, write=True)
-    facts = tasks.current.facts
-    if len(out) != 8 or (device, inode) != (facts["ns_dev"], facts["pid_ns"]):
+    if len(out) != 8 or device != tasks.current.ns_dev or inode != tasks.current.pid_ns:
         out[:] = bytes(len(out))
         return -EINVAL
-    out[:] = pid_tgid(tasks).to_bytes(8, "little")
+    store(out, 0, 8, pid_tgid(tasks))
     return 0
 
 
