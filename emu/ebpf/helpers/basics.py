@@ -9,6 +9,7 @@ from emu.ebpf.runtime.data import KCONFIG
 from emu.errors import Fault
 from emu.jit import Array, Record, compiled, u32
 
+_TICK = 10**9 // KCONFIG["CONFIG_HZ"]
 _DRAWN_AT_ONCE = 1024
 
 
@@ -21,8 +22,9 @@ def ktime(clock: Clock) -> int:
 
 
 @helper("bpf_jiffies64")
+@compiled
 def jiffies(clock: Clock) -> int:
-    return clock.now * KCONFIG["CONFIG_HZ"] // 10**9
+    return clock.now // _TICK
 
 
 class _Draws(Record):

@@ -29,8 +29,9 @@ def _sum(data: Bytes) -> int:
     return total + int.from_bytes(data[whole:], "little") if whole < len(data) else total
 
 
-def checksum(data: bytes) -> bytes:
-    return (fold(_sum(data)) ^ 0xFFFF).to_bytes(2, "little")
+@compiled
+def checksum(data: Bytes) -> int:
+    return fold(_sum(data)) ^ 0xFFFF
 
 
 @helper("bpf_csum_diff")

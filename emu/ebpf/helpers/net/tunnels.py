@@ -101,6 +101,7 @@ def get_options(run: Invocation, memory: Memory, ctx: int, buffer: int, size: in
 
 
 @helper("bpf_skb_get_xfrm_state")
+@compiled
 def get_ipsec_state(
     run: Invocation, memory: Memory, ctx: int, index: int, buffer: int, size: int
 ) -> int:
@@ -109,12 +110,14 @@ def get_ipsec_state(
 
 
 @helper("bpf_skb_get_xfrm_info")
+@compiled
 def get_ipsec_interface(run: Invocation, ctx: int) -> int:
     run.context_at(ctx, Skb)
     return -EINVAL
 
 
 @helper("bpf_lwt_push_encap")
+@compiled
 def encapsulate(
     run: Invocation, memory: Memory, ctx: int, kind: int, source: int, size: int
 ) -> int:
@@ -122,7 +125,8 @@ def encapsulate(
     skb, size = run.context_at(ctx, Skb), size & U32
     if kind & U32 != _ENCAPSULATE_IN_IP or not IPV4_BYTES <= size <= _MAX_OUTER_HEADERS:
         return -EINVAL
-    outer = bytearray(memory.read(source, size))
+    outer = memoryview(bytearray(_MAX_OUTER_HEADERS))[:size]
+    outer[:] = memory.view(source, size)
     version = outer[0] >> 4
     if version == 4:
         protocol, length, inner = IPV4, 4 * (outer[0] & 15), outer[9]
@@ -130,8 +134,8 @@ def encapsulate(
         protocol, length, inner = IPV6, IPV6_BYTES, outer[6]
     if version not in (4, 6) or size < length + _UDP_HEADER_BYTES * (inner == UDP):
         return -EINVAL
-    if protocol == IPV4 and not any(outer[10:12]):
-        outer[10:12] = checksum(bytes(outer[:length]))
+    if protocol == IPV4 and not load(outer, 10, 2):
+        store(outer, 10, 2, checksum(outer[:length]))
     if not skb.splice(0, 0, size):
         return -ENOMEM
     skb.data()[:size] = outer

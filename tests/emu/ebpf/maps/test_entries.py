@@ -29,3 +29,14 @@ def test_it_is_a_dict(make, size, random):
             expected[key] = value
     assert [(key, value) for value, key, _ in table] == list(expected.items())
     assert table.size == len(expected)
+
+
+def test_rows_keep_their_numbers_while_the_table_is_walked():
+    table = Entries(1)
+    table.walkers = 1
+    for key in range(100):
+        table.add(bytes([key]), 1 + key)
+        if key % 4:
+            table.remove(bytes([key]))
+    assert [table.row(n)[0] for n in range(100)] == [0 if n % 4 else 1 + n for n in range(100)]
+    assert [table.address(bytes([n])) for n in (0, 1, 96)] == [1, 0, 97]

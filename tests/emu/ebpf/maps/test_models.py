@@ -2,6 +2,7 @@
 
 import random
 from array import array
+from collections import deque
 
 import kernel_cases
 import map_scripts
@@ -141,3 +142,16 @@ def test_a_trie_agrees_with_trying_every_prefix(prefixes, address):
         trie.update(bytes([length, 0, 0, 0, bits]), bytes([length]), 0)
     matches = [n for n, bits in prefixes if f"{bits:08b}"[:n] == f"{address:08b}"[:n]]
     assert trie.value(bytes([8, 0, 0, 0, address])) == (bytes([max(matches)]) if matches else None)
+
+
+@given(st.sampled_from(["queue", "stack"]), st.lists(st.none() | st.binary(min_size=3, max_size=3)))
+def test_a_queue_or_stack_is_a_bounded_deque(kind, steps):
+    made, wanted = create(kind, 0, 3, 5), deque(maxlen=5)
+    for value in steps:
+        if value:
+            assert made.push(value, 2) == 0  # BPF_EXIST
+            wanted.append(value)
+        else:
+            take = wanted.pop if kind == "stack" else wanted.popleft
+            assert made.pop() == (take() if wanted else None)
+    assert list(made) == list(wanted)[:: -1 if kind == "stack" else 1]
