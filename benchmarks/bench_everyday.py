@@ -6,10 +6,11 @@ import statistics
 import struct
 import subprocess
 import sysconfig
+import time
 from pathlib import Path
 
 from bench_engine import GATEWAY, kernel_run
-from harness import EMU, Figure, Unavailable, best_time, process, scratch
+from harness import EMU, Figure, Unavailable, process, scratch
 
 import emu
 
@@ -43,12 +44,15 @@ def built(name):
 
 
 def emu_nanoseconds(program, name):
-    """For a packet, with reading the capture. Each run has empty maps, and compiles first."""
+    """CPU time for a packet, with reading the capture. Each run has new maps and ready code."""
+    capture = flows(_PACKETS)
 
     def once():
         with emu.Session(program, ["inscount"], engine="llvm") as session:
             session.run_job(name, pcap=flows(100))
-            return best_time(lambda: session.run_job(name, pcap=flows(_PACKETS)), runs=1)
+            start = time.process_time()
+            session.run_job(name, pcap=capture)
+            return time.process_time() - start
 
     return min(once() for _ in range(3)) / _PACKETS * 1e9
 
