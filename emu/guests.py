@@ -1,6 +1,7 @@
 """Finding the guest that a file belongs to."""
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
@@ -44,12 +45,20 @@ def load(source: StrPath | bytes, isa: str | None = None, name: str | None = Non
     )
 
 
+def load_together(sources: Sequence[StrPath | bytes | Program], isa: str | None = None) -> Program:
+    if not sources:
+        raise UsageError("there is no file to load")
+    first, *others = (each if isinstance(each, Program) else load(each, isa) for each in sources)
+    return first.joined([*first.others, *others]) if others else first
+
+
 def load_saved(saved: "SavedProgram") -> Program:
     """The program in a trace, whichever release wrote it."""
     if saved.revision == 0 and saved.isa in ("apple9", "apple9-mesa"):
         upgrade = import_module("emu.agx.old_traces").load
         return cast(Program, upgrade(saved.data, saved.name, saved.isa))
-    program = load(saved.data, saved.isa, saved.name)
+    files = ((saved.name, saved.data), *saved.others)
+    program = load_together([load(data, saved.isa, name) for name, data in files])
     program.revision = saved.revision
     return program
 

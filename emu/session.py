@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from emu.ebpf.surface import BpfSurface
 from emu.errors import BAD_INPUT, FAULTED, INTERRUPTED, CutShort, Fault, UsageError, unknown_name
 from emu.files import StrPath, announced_outputs, check_distinct, check_output, protecting, sparing
-from emu.guests import load
+from emu.guests import load_together
 from emu.instrument.events import EventCallback, EventSink
 from emu.instrument.guest import ENGINES, Host, Program
 from emu.instrument.instrumentation import Instrumentation, Wiring
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
         """What `run` takes, for one guest or another."""
 
 
+Source = StrPath | bytes | Program
+
+
 class Snapshot:
     """A guest's state, for `restore` on the session that took it."""
 
@@ -40,13 +43,13 @@ class Snapshot:
 class Session(BpfSurface):
     """Runs a program under tools. State carries on from one `run` to the next.
 
-    `settings` are the guest's: `seed`, `max_instructions`, `btf` and so on. With `trace`, the
-    session is saved to that file, which is complete once it has finished.
+    `source` may be a list of eBPF objects. `settings` are the guest's: `seed`, `btf` and so
+    on. With `trace`, the session is saved to that file, which is complete once it has finished.
     """
 
     def __init__(
         self,
-        source: StrPath | bytes | Program,
+        source: Source | Sequence[Source],
         tools: Iterable[ToolSpec] | ToolSpec = (),
         engine: str = "auto",
         *,
@@ -58,7 +61,7 @@ class Session(BpfSurface):
     ) -> None:
         if engine not in ENGINES:
             raise UsageError(unknown_name("engine", engine, ENGINES))
-        self.program = source if isinstance(source, Program) else load(source, isa)
+        self.program = load_together(source if isinstance(source, list | tuple) else [source], isa)  # type: ignore[list-item]
         self.image = self.program.image
         self._check_settings(settings)
         with announced_outputs() as announced:
@@ -202,7 +205,7 @@ class Session(BpfSurface):
         from emu.recording.recorder import Recorder
 
         if not isinstance(trace, TraceFile):
-            with protecting([self.image.name]):
+            with protecting(each.image.name for each in (self.program, *self.program.others)):
                 trace = TraceFile(trace)
             self._own_trace = trace
         self._recorder = Recorder(trace, self.program, wiring)

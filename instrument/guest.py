@@ -47,6 +47,7 @@ class Program(ABC):
     isa: str | None = None
     revision = 1  # of the rules that it runs by; 0 for one from a trace of 0.1.0
     entry_points: Sequence[str]
+    others: Sequence[Program] = ()  # files that are loaded beside it
     notes: Sequence[str] = ()  # choices made while loading, for the user to see
     listing_header: Sequence[str] = ()  # directives that let the assembler read a listing back
 
@@ -69,6 +70,10 @@ class Program(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Plain data for `emu info`. A list of dicts with equal keys prints as a table."""
+
+    def joined(self, others: Sequence[Program]) -> Program:
+        """A program that starts them all in one machine. Its entry points are this one's."""
+        raise UsageError(f"{self.image.name}: is {self.kind}, which runs alone")
 
     def analyses(self) -> dict[str, dict[str, Any]]:
         """Plain data that `emu analyze` adds for this ISA, by routine name."""

@@ -119,7 +119,10 @@ def test_files(file):
             ["dis", "--isa=ebpf", file("00 " * 6 * MIB)],
         ),
         "loaders.hex.dumps.MAX_DUMP_BYTES": ("64 MiB", [*run, "--packet", dump]),
-        "ebpf.api.state_file.MAX_MAPS_FILE_BYTES": ("256 MiB", [*run, "--maps", file(size=GIB)]),
+        "ebpf.api.maps.syntax.MAX_MAPS_FILE_BYTES": (
+            "256 MiB",
+            [*run, "--maps", file(size=GIB)],
+        ),
         "ebpf.runtime.values.MAX_JSON_NESTING": ("150 levels", [*run, "--maps", file(deep)]),
         "the same in a flag": ("150 levels", [*run, f"--ctx=rx_queue_index={deep}"]),
         "loaders.capture.source.MAX_RECORD_BYTES": ("1 MiB", [*run, "--pcap", file(bomb)]),

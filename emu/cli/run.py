@@ -61,20 +61,31 @@ def command(
       emu run -t inscount firewall.o --pcap traffic.pcap
       emu run -t taken.py:top=3 firewall.o --prog filter --packet "02 00 00 ..."
       emu run -t itrace -o run.trace firewall.o --pcap traffic.pcap
+      emu run root.o balancer.o --maps chain.json --pcap traffic.pcap
       emu run -t reglife --isa m4 shader.bin
       emu run -t inscount -- /bin/ls -l
     """
     flags = {name: value for name, value in guest_flags.items() if value not in (None, ())}
     typed, file = file, _on_path(file)
     program = guests.load(file, isa)
-    if (words := flags.get(ARGUMENTS.name)) and ARGUMENTS not in program.options:
-        raise UsageError(f"unexpected argument {words[0]!r}: {program.kind} takes none")
+    others = () if ARGUMENTS in program.options else flags.pop(ARGUMENTS.name, ())
+    for word in others:
+        if not os.path.exists(word):
+            raise UsageError(
+                f"unexpected argument {word!r}: it is no file, and {program.kind} takes none"
+            )
+    program = guests.load_together([program, *others], isa)
     if CALLED_AS in program.options:
         flags[CALLED_AS.name] = typed
     if READER in program.options:
         flags[READER.name] = True
     entry_points = _entry_points(program, prog, flags)
-    inputs = [file, *_paths(program, flags, "input"), *(split_spec(tool)[0] for tool in tools)]
+    inputs = [
+        file,
+        *others,
+        *_paths(program, flags, "input"),
+        *(split_spec(tool)[0] for tool in tools),
+    ]
     outputs = [report, output, *_paths(program, flags, "output")]
     settings = {name: flags.pop(name) for name in program.setting_names & flags.keys()}
 

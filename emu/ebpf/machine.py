@@ -1,9 +1,9 @@
-"""A kernel with one object loaded, and the steps that change it."""
+"""A kernel with a session's objects loaded, and the steps that change it."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from emu.ebpf.api import inputs, job, steps
 from emu.ebpf.api.globals import Globals
 from emu.ebpf.api.mocks import Mocks
+from emu.ebpf.api.names import Names
+from emu.ebpf.api.objects import Objects
 from emu.ebpf.kernel.kernel import DEFAULT_BUDGET, Kernel
-from emu.ebpf.kernel.objects import load_object
 from emu.ebpf.kernel.runner import Inputs
 from emu.ebpf.maps.buffers import RingBuffer
 from emu.ebpf.runtime.code import Code
@@ -23,11 +24,10 @@ from emu.files import StrPath, read_bytes, sparing
 from emu.instrument.guest import Host, Machine
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
-from emu.loaders.bpf.specs import Function
 
 if TYPE_CHECKING:
     from emu.ebpf.api.kernel import KernelView
-    from emu.ebpf.api.maps import Maps
+    from emu.ebpf.api.maps.mapping import Maps
     from emu.ebpf.kernel.history import History, Saved
     from emu.loaders.btf.reader import Btf
 
@@ -37,11 +37,13 @@ class BpfMachine(Machine):
 
     def __init__(
         self,
-        code: Code,
+        codes: Mapping[str, Code],
+        functions: Names,
         find_entry_point: Callable[[str], str],
         host: Host,
         type: str | None = None,
         btf: StrPath | bytes | None = None,
+        share: str | Sequence[str] = (),
         seed: int = 0,
         max_instructions: int = DEFAULT_BUDGET,
     ) -> None:
@@ -59,18 +61,22 @@ class BpfMachine(Machine):
             "seed": seed,
             "max_instructions": max_instructions,
         }
+        if not isinstance(share, str | list | tuple):
+            raise UsageError("share is a map's name, or a list of them")
+        if share := list(map(str, job.listed(share))):
+            self.settings = {**self.settings, "share": share}
         self.kernel = kernel = Kernel(host, seed=seed, budget=max_instructions, btf=_types(btf))
-        self.program = load_object(kernel, code, type_named(type) if type else None)
-        self.notes, self.globals = kernel.output.notes, Globals(self.program, self.do)
+        of_type = type_named(type) if type else None
+        self.objects = Objects(kernel, codes, functions, find_entry_point, of_type, share)
+        self.notes, self.globals = kernel.output.notes, Globals(self.objects.programs, self.do)
         self.mocks = kernel.parts.add(kernel.parts.make(Mocks, host.journal, self.do))
-        self._find_entry_point = find_entry_point
         self._padded = 0
 
     @cached_property
     def maps(self) -> Maps:
-        from emu.ebpf.api.maps import Maps
+        from emu.ebpf.api.maps.mapping import Maps
 
-        return Maps(self.kernel.maps, self.kernel.programs, self._function, self.globals, self.do)
+        return Maps(self.kernel.maps, self.objects, self.globals, self.do, self.host.journal.active)
 
     @cached_property
     def model(self) -> KernelView:
@@ -84,7 +90,7 @@ class BpfMachine(Machine):
         return kernel.invocation.reported_index if kernel.runner.is_running else super().invocation
 
     def context_for(self, name: str) -> ProgramContext:
-        return self.kernel.context_for(self.program, name)
+        return self.kernel.context_for(*self.objects.find(name))
 
     def run(self, entry_point: str, **given: Any) -> Run:
         if unknown := given.keys() - {"packet", "mem", "ctx", "repeat", "time"}:
@@ -92,7 +98,7 @@ class BpfMachine(Machine):
                 f"run takes packet, mem, ctx, repeat and time, not {', '.join(unknown)}"
             )
         step = inputs.one_input(self.context_for(entry_point), self.kernel.clock, self.do, **given)
-        step.keep = True
+        step.program, step.keep = entry_point, True
         run: Run = self.do(step)
         return run
 
@@ -110,6 +116,7 @@ class BpfMachine(Machine):
             cut = None
             try:
                 for step in job.run_steps(context, clock, self.do, flags):
+                    step.program = entry_point
                     if (last := self.do(step)) and last.stopped:
                         break
             except CutShort as error:
@@ -128,7 +135,8 @@ class BpfMachine(Machine):
         return adopt(step, original.kernel, self.kernel)
 
     def return_names(self, entry_point: str) -> Mapping[int, str]:
-        found = self.program.known_type(entry_point)
+        program, name = self.objects.find(entry_point)
+        found = program.known_type(name)
         return RETURN_NAMES.get(found.name, {}) if found else {}
 
     def summary(self) -> dict[str, Any]:
@@ -168,7 +176,7 @@ class BpfMachine(Machine):
                 self.mocks.perform(step)
                 self.kernel.relink()
             case steps.SetGlobal():
-                if self.program.data.store(step.name, step.value):
+                if self.globals.perform(step):
                     self.kernel.relink()
             case steps.Write():
                 self.kernel.memory.write(step.address, step.data)
@@ -180,7 +188,7 @@ class BpfMachine(Machine):
 
     def _run(self, step: steps.RunBatch) -> Run | None:
         kernel, repeat, owed = self.kernel, step.repeat, step.owed or 0
-        context = self.context_for(self._find_entry_point(step.program))
+        context = self.context_for(step.program)
         if not isinstance(repeat, int) or not 0 < repeat < 1 << 63:
             raise UsageError(f"repeat must be 1 to 2^63, not {repeat}")
         if not (0 <= owed < repeat and 0 <= step.short < (repeat if step.packets else 1)):
@@ -215,9 +223,6 @@ class BpfMachine(Machine):
             self.globals[name] = value
         for name, value in job.assignments(flags.get("mock", ()), "--mock HELPER=VALUE").items():
             self.mocks.set(name, value)
-
-    def _function(self, name: str) -> Function:
-        return self.program.code.functions[self._find_entry_point(name)]
 
     @cached_property
     def _history(self) -> History:

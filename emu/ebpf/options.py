@@ -15,6 +15,13 @@ OPTIONS = (
     Option("set", "Set a global variable.", metavar="GLOBAL=VALUE", repeats=True),
     Option("mock", "Fix a helper's result.", metavar="HELPER=VALUE", repeats=True),
     Option("btf", "Kernel types for CO-RE, raw or ELF.", "input", is_setting=True),
+    Option(
+        "share",
+        "Make several objects' maps of this name one map.",
+        metavar="MAP",
+        repeats=True,
+        is_setting=True,
+    ),
     Option("maps_out", "Write the maps' end state.", "output"),
     Option("results", "Write each input's return value and packet.", "output"),
     Option("pcap_out", "Write the output packets.", "output"),

@@ -11,7 +11,7 @@ from emu.instrument.guest import Machine, Program
 if TYPE_CHECKING:
     from emu.ebpf.api.globals import Globals
     from emu.ebpf.api.kernel import KernelView
-    from emu.ebpf.api.maps import Maps
+    from emu.ebpf.api.maps.mapping import Maps
     from emu.ebpf.api.mocks import Mock
     from emu.ebpf.contexts.skb import Tunnel
     from emu.ebpf.contexts.structs import Redirect

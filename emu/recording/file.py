@@ -40,7 +40,10 @@ class TraceFile:
     def start_run(self, program: Program, tools: list[str]) -> None:
         if program is not self._program:
             self._program = program
-            saved = SavedProgram(program.image.name, program.isa, program.data, program.revision)
+            others = [(other.image.name, other.data) for other in program.others]
+            saved = SavedProgram(
+                program.image.name, program.isa, program.data, program.revision, others
+            )
             self.writer.write("program", saved._asdict())
         self.writer.write("start", {"tools": tools})
 

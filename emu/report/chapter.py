@@ -96,7 +96,7 @@ def _flame(run: Measured) -> list[Data]:
             **{key: tree[n][key] for key in ("pc", "calls", "self", "inclusive")},
             "name": one_line(tree[n]["name"]),
             "parent": places.get(tree[n]["parent"]),
-            "inLibrary": run.image.routine_at(tree[n]["pc"]) is None,
+            "inLibrary": run.own_routine_at(tree[n]["pc"]) is None,
         }
         for n in kept
     ]

@@ -28,9 +28,9 @@ def find(run: Measured, idle: list[Routine]) -> dict[str, Findings]:
     """The program's own code comes before that of its libraries."""
 
     def own_first(sites: Iterable[Data]) -> list[Data]:
-        return sorted(sites, key=lambda site: run.image.routine_at(site["pc"]) is None)
+        return sorted(sites, key=lambda site: run.own_routine_at(site["pc"]) is None)
 
-    routines = [routine for routine in (*run.ran, *idle) if routine.image is run.image]
+    routines = [routine for routine in (*run.ran, *idle) if routine.image.is_main]
     images = {routine.image for routine in run.ran}
     one_way = [s for s in run.rows("branches", "sites") if not (s["taken"] and s["not_taken"])]
     return {

@@ -26,7 +26,8 @@ class Measured:
         self.program: str = self.report["program"] or ""
         self.is_named = session.saved.report is not None  # else `--prog` cannot choose it
         self.kind = session.program.kind
-        self.image = next((image for image in census.images if image.is_main), session.image)
+        self._own = [image for image in census.images if image.is_main] or [session.image]
+        self.image = self._own[0]
         self.fault: Data | None = self.report.get("fault_details")
         by_place = {(image.name, r.pc): r for image in census.images for r in image.routines}
         # The profile's entry for each routine that ran, hottest first.
@@ -36,9 +37,13 @@ class Measured:
         }
         self._by_pc: dict[tuple[str, str, str], dict[int, list[Data]]] = {}
 
+    def own_routine_at(self, pc: int) -> Routine | None:
+        """None in a library."""
+        return next(filter(None, (image.routine_at(pc) for image in self._own)), None)
+
     def idle(self, is_alone: bool) -> list[Routine]:
         """The file's routines that never ran; beside other runs, only those within reach."""
-        idle = [routine for routine in self.image.routines if routine not in self.ran]
+        idle = [r for image in self._own for r in image.routines if r not in self.ran]
         if is_alone:
             return idle
         unreached, pending = {routine.name: routine for routine in idle}, list(self.ran)

@@ -49,18 +49,19 @@ class FlowCounter(Tool):
 def total(
     counters: Iterable[FlowCounter], image: Image | None = None, is_main: bool = True
 ) -> Counts:
-    """The counts for the main image, or else for the library of `image`'s name, at its pcs.
+    """The counts for the first main image, or else for that of `image`'s name, at its pcs.
 
     With no image, those of all images, where they were loaded.
     """
     executed, taken = Counter[int](), Counter[int]()
     for counter in counters:
+        main = next((each for each in counter.images if each.is_main), None)
         for by_pc, counts in ((executed, counter.executed), (taken, counter.taken)):
             for ins, count in counts.totals().items():
                 home = ins.routine.image
                 if image is None:
                     by_pc[ins.pc] += count
-                elif home.is_main == is_main and (is_main or _name(home) == _name(image)):
+                elif home is main if is_main else _name(home) == _name(image):
                     by_pc[ins.pc - home.base + image.base] += count
     return Counts(executed, taken)
 

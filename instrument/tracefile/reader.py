@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,7 @@ class SavedProgram(NamedTuple):
     isa: str | None
     data: bytes
     revision: int = 1  # of the rules that read `data`; 0 in a record that names none
+    others: Sequence[tuple[str, bytes]] = ()  # the name and data of each file loaded beside it
 
 
 class Site(NamedTuple):
@@ -203,7 +204,9 @@ class _Scan:
             self._charge(record)
         match record.type, value:
             case "program", {"name": str(name), "isa": str() | None as isa, "data": bytes(data)}:
-                self._program = SavedProgram(name, isa, data, value.get("revision", 0))
+                if not _are_files(others := value.get("others", [])):
+                    raise record.malformed()
+                self._program = SavedProgram(name, isa, data, value.get("revision", 0), others)
             case "start", {"tools": list(tools)} if self._program and _all_text(tools):
                 self.runs.append(SavedRun(len(self.runs), self._program, tools))
                 self.runs[-1].settings = self._settings
@@ -240,6 +243,12 @@ class _Scan:
         which = f" of run {len(self.runs)}" if run.index else ""
         count = f"{run.invocations:,} whole invocation{'' if run.invocations == 1 else 's'}"
         return f", after {count}{which}"
+
+
+def _are_files(files: Any) -> bool:
+    return isinstance(files, list) and all(
+        isinstance(file, list) and list(map(type, file)) == [str, bytes] for file in files
+    )
 
 
 def _all_text(values: Any) -> bool:

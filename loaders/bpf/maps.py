@@ -13,6 +13,7 @@ _PROGRAM_ARRAY, _ARRAY_OF_MAPS, _HASH_OF_MAPS = 3, 12, 13
 _NUMBERS = ("type", "key_size", "value_size", "max_entries", "map_flags", "map_extra")
 _FIELDS = (*_NUMBERS, "key", "value", "values")
 _TC_DEFINITION_SIZE = 36
+_TC_GLOBAL_PIN = 2  # below it, a pin is for one object alone
 _NO_SLOT = 0xFFFF, 0xFFFFFFFF  # as tc's inner_idx
 
 
@@ -34,7 +35,9 @@ def btf_map(btf: Btf | None, variable: Variable, pointers: Mapping[int, Referenc
         if values is None or offset < values.offset or reference.referent is not wanted:
             raise InputError(f"map {spec.name!r} cannot be initialised with {reference.symbol!r}")
         initial.append(((offset - values.offset) // 8, reference))
-    return spec._replace(initial=tuple(initial))
+    pinning = btf.member(variable.type_id, "pinning")
+    is_pinned = pinning is not None and _number(btf, spec.name, pinning) != 0
+    return spec._replace(initial=tuple(initial), is_pinned=is_pinned)
 
 
 def _definition(btf: Btf, name: str, type_id: int, *, outer: bool) -> MapSpec:
@@ -97,10 +100,10 @@ def legacy_map(btf: Btf | None, name: str, definition: memoryview, order: str) -
     if len(definition) < 16:
         raise InputError(f"map {name!r}: a definition needs a type, two sizes and a capacity")
     padded = bytes(definition[:_TC_DEFINITION_SIZE]).ljust(_TC_DEFINITION_SIZE, b"\0")
-    kind, key, value, entries, flags, tc_id, inner_id, slot = struct.unpack_from(
-        order + "6I4x2I", padded
+    kind, key, value, entries, flags, tc_id, pinning, inner_id, slot = struct.unpack_from(
+        order + "9I", padded
     )
-    spec = MapSpec(name, kind, key, value, entries, flags)
+    spec = MapSpec(name, kind, key, value, entries, flags, is_pinned=pinning >= _TC_GLOBAL_PIN)
     # BPF_ANNOTATE_KV_PAIR gives the types.
     if btf and (pair := btf.find(f"____btf_map_{name}", Kind.STRUCT)):
         types = [member.type_id for member in pair.members]

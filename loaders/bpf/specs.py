@@ -80,6 +80,7 @@ class MapSpec(NamedTuple):
     value_type_id: int = 0
     inner: MapSpec | None = None  # the template of a map of maps
     initial: Sequence[tuple[int, Reference]] = ()  # slots that hold a map or a program
+    is_pinned: bool = False  # by its name, so that other objects find it
 
 
 class Extern(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from _socket import AF_INET, AF_INET6, inet_pton  # `socket` takes 5 ms to import
 
 from emu.errors import InputError, unknown_name
 from emu.loaders.btf.types import ENUMS, Kind, Type
@@ -57,16 +58,14 @@ def spelled_out(value: object) -> object:
 
 def address_bytes(text: str) -> bytes | None:
     """An IPv4, IPv6 or MAC address in network order, or None if `text` is none of these."""
+    try:
+        return inet_pton(AF_INET6 if ":" in text else AF_INET, text)
+    except (OSError, ValueError):
+        pass
     if re.fullmatch(r"[0-9a-fA-F]{1,2}(?:[:-][0-9a-fA-F]{1,2}){5}", text):
         return bytes(int(part, 16) for part in re.split("[:-]", text))
-    if text.count(".") != 3 and ":" not in text:
-        return None
-    import ipaddress
-
-    try:
-        return ipaddress.ip_address(text).packed
-    except ValueError:
-        return None
+    host, _, zone = text.partition("%")
+    return address_bytes(host) if zone and ":" in host else None
 
 
 def text_value(data: bytes, *, exact: bool) -> str | None:

@@ -22,6 +22,15 @@ import needs
 import pytest
 
 FOLDER = needs.FIXTURES / "kernel"
+DUMPED_TYPES = (
+    "hash",
+    "array",
+    "percpu_hash",
+    "percpu_array",
+    "lru_hash",
+    "lru_percpu_hash",
+    "lpm_trie",
+)
 DEFAULT_PACKET = "020000000001020000000002080045000032000140004006" + "00" * 40
 CANNOT_LOAD = 77
 
@@ -66,7 +75,14 @@ def emu_answer(program, case, engine):
     import emu
 
     with emu.Session(program, engine=engine) as session:
-        return answer(case, lambda **flags: session.run_job(case["prog"], **flags))
+        found = answer(case, lambda **flags: session.run_job(case["prog"], **flags))
+        return found | {"maps_out": as_dumped(found["maps_out"], session)}
+
+
+def as_dumped(saved, session):
+    """Without what emu saves and the oracle cannot: globals, CPU 1, other types of map."""
+    names = [name for name in saved if name not in (".globals", ".other_cpus")]
+    return {name: saved[name] for name in names if session.maps[name].type in DUMPED_TYPES}
 
 
 def kernel_answers(object_path, some_cases):

@@ -24,6 +24,13 @@ def perform(table: MapTable, step: steps.MapStep) -> Any:
             return _update(keyed, step)
         case steps.Delete() if isinstance(keyed, KeyedMap) and len(step.key) == keyed.key_size:
             return keyed.delete(step.key)
+        case steps.UpdateOnCpu() if isinstance(map_, KeyedMap) and step.cpu > 0:
+            if (len(step.key), len(step.value)) == (map_.key_size, map_.value_size):
+                return map_.set_on_cpu(step.key, step.cpu, step.value)
+        case steps.SetBits() if isinstance(map_, BloomFilter) and len(step.bits) == len(map_.bits):
+            both = int.from_bytes(map_.bits) | int.from_bytes(step.bits)
+            map_.bits[:] = both.to_bytes(len(step.bits))
+            return None
         case steps.Clear() if isinstance(keyed, KeyedMap):
             return keyed.clear()
         case steps.Create() if isinstance(map_, MapOfMaps) and map_.spec.inner:
@@ -47,14 +54,10 @@ def perform(table: MapTable, step: steps.MapStep) -> Any:
 
 
 def _update(map_: KeyedMap, step: steps.Update) -> tuple[int, int] | None:
-    keys, values, flags = step.keys, step.values, step.flags & WORD
-    k, v = map_.key_size, map_.value_size
-    count, odd = divmod(len(keys), k)
-    if odd or len(values) != count * v:
+    count, odd = divmod(len(step.keys), map_.key_size)
+    if odd or len(step.values) != count * map_.value_size:
         raise _damaged()
-    return _first_refusal(
-        map_.update(keys[n * k : n * k + k], values[n * v : n * v + v], flags) for n in range(count)
-    )
+    return map_.update_all(step.keys, step.values, step.flags & WORD)
 
 
 def _first_refusal(results: Iterable[int]) -> tuple[int, int] | None:

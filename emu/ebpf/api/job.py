@@ -8,14 +8,13 @@ from contextlib import ExitStack
 from typing import Any
 
 from emu.ebpf.api import inputs
-from emu.ebpf.api.steps import Do
+from emu.ebpf.api.steps import Do, RunBatch
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.invocation import ProgramContext
 from emu.ebpf.runtime.values import shallow
 from emu.errors import InputError, UsageError
 from emu.files import open_output, read_bytes
 from emu.instrument.runs import Run
-from emu.instrument.steps import Step
 
 
 def open_outputs(
@@ -43,7 +42,7 @@ def open_outputs(
 
 def run_steps(
     context: ProgramContext, clock: Clock, do: Do, flags: Mapping[str, Any]
-) -> Iterator[Step]:
+) -> Iterator[RunBatch]:
     mem = read_bytes(flags["mem"]) if "mem" in flags else None
     ctx = assignments(flags.get("ctx", ()), "--ctx FIELD=VALUE")
     repeat = flags.get("repeat", 1)

@@ -2,47 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMapping, ValuesView
+from itertools import chain, islice, repeat
 from typing import Any
 
 from emu.ebpf.api import steps
 from emu.ebpf.api.codecs import MapCodec
+from emu.ebpf.api.objects import Objects
 from emu.ebpf.api.steps import Do
 from emu.ebpf.api.view import MapView, update_flags
-from emu.ebpf.maps.base import ANY, KeyedMap, index_of, key_at
+from emu.ebpf.maps.base import ANY, KeyedMap, index_of, key_at, split
 from emu.ebpf.maps.references import MapOfMaps, id_of
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.runtime.errno import E2BIG, EINVAL, ENOENT
 from emu.ebpf.runtime.memory import SPACE_SHIFT
-from emu.ebpf.runtime.programs import Programs
 from emu.ebpf.runtime.values import Missing
-from emu.errors import UsageError, unknown_name
-from emu.loaders.bpf.specs import Function
+from emu.errors import UsageError
+
+_AT_ONCE = 1 << 14
 
 
 class KeyedView(MapView[KeyedMap], MutableMapping[Any, Any]):
     """Keys and values are typed by BTF; bytes always do too. What is read is a copy.
 
     An array has a value at every index, but lists only those that are not all zeros.
+    A slice of indexes, or a NumPy array of keys, stands for many entries.
     """
 
-    def __init__(self, map_: KeyedMap, do: Do, *, typed: bool = True) -> None:
+    def __init__(
+        self, map_: KeyedMap, do: Do, *, typed: bool = True, is_recorded: bool = True
+    ) -> None:
         super().__init__(map_, do)
-        self._typed = typed
+        self._typed, self._is_recorded = typed, is_recorded
         self.key_codec = MapCodec(map_, "key", map_.spec.key_type_id, map_.key_size)
         self.value_codec = MapCodec(map_, "value", map_.spec.value_type_id, map_.value_size)
+        self._read, self._update = map_.read_some, map_.update_some
+        self._decode = self.value_codec.decode if typed else bytes
 
     @property
     def raw(self) -> KeyedView:
         """The same map, whose keys and values are read as bytes."""
-        return KeyedView(self._map, self._do, typed=False)
+        return KeyedView(self._map, self._do, typed=False, is_recorded=self._is_recorded)
 
-    def __getitem__(self, key: object) -> Any:
-        data = self._stored(key)
-        return self._decode(data) if self._typed else data
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is slice:
+            return list(self._decode_all(self._stored_all(self._indexes(key))))
+        if type(key) is not int and getattr(key, "dtype", None) and key.ndim:
+            from emu.ebpf.api import arrays
 
-    def __setitem__(self, key: object, value: object) -> None:
-        self.put(key, value)
+            values = self._stored_all(arrays.packed(key, self.key_codec))
+            return arrays.unpacked(values, self.value_codec)
+        return self._decode(self._stored(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is slice:
+            self._store_column(self._indexes(key), value)
+        elif type(key) is not int and getattr(key, "dtype", None) and key.ndim:
+            from emu.ebpf.api import arrays
+
+            self._store_column(arrays.packed(key, self.key_codec), value)
+        else:
+            self.put(key, value)
 
     def __delitem__(self, key: object) -> None:
         error = self._do(steps.Delete(name=self.name, key=self.key_codec.encode(key)))
@@ -54,22 +74,48 @@ class KeyedView(MapView[KeyedMap], MutableMapping[Any, Any]):
             raise self._refused(f"to delete {key!r}", error, reason)
 
     def __contains__(self, key: object) -> bool:
-        return self._map.value(self.key_codec.encode(key)) is not None
+        return self._read(self.key_codec.encode(key), self._new_value()) == 1
 
     def __iter__(self) -> Iterator[Any]:
-        keys = self._map.keys()
-        return map(self.key_codec.decode_key, keys) if self._typed else iter(keys)
+        return self._decode_keys(self._map.dump()[0])
 
     def __len__(self) -> int:
         return len(self._map)
 
+    def items(self) -> ItemsView[Any, Any]:
+        return _Items(self)
+
+    def values(self) -> ValuesView[Any]:
+        return _Values(self)
+
+    def arrays(self) -> tuple[Any, Any]:
+        """The keys and the values, as two NumPy arrays."""
+        from emu.ebpf.api.arrays import unpacked
+
+        keys, values = self._map.dump()
+        return unpacked(keys, self.key_codec), unpacked(values, self.value_codec)
+
     def put(self, key: object, value: object, flags: int | str = ANY) -> None:
         """An update with Linux's flags: "any", "noexist" or "exist"."""
-        self._store([(key, value)], update_flags(flags))
+        data, number = self.key_codec.encode(key), update_flags(flags) if flags != ANY else ANY
+        if self._is_recorded:
+            self.store(data, self._encode(data, [value]), number)
+        elif error := self._update(data, self.value_codec.encode(value), number)[1]:
+            raise self._refused_key(data, error)
 
     def update(self, other: Any = (), /, **more: Any) -> None:
-        pairs = other.items() if isinstance(other, Mapping) else other
-        self._store([*pairs, *more.items()], ANY)
+        pairs = chain(other.items() if isinstance(other, Mapping) else other, more.items())
+        keys, values = bytearray(), bytearray()
+        while some := list(islice(pairs, _AT_ONCE)):
+            keys += (packed := self.key_codec.encode_all([key for key, _ in some]))
+            values += self._encode(packed, [value for _, value in some])
+        self.store(bytes(keys), bytes(values))
+
+    def store(self, keys: bytes, values: bytes, flags: int = ANY) -> None:
+        """An update of keys and values whose bytes are laid end to end."""
+        if refusal := self._do(steps.Update(name=self.name, keys=keys, values=values, flags=flags)):
+            start = refusal[0] * (size := self.key_codec.size)
+            raise self._refused_key(keys[start : start + size], refusal[1])
 
     def set_fields(self, key: object, /, **fields: object) -> None:
         """Change some fields of an entry's value, and keep the rest."""
@@ -85,30 +131,61 @@ class KeyedView(MapView[KeyedMap], MutableMapping[Any, Any]):
         key_of = self.key_codec.shown
         return [{"key": key_of(k), "value": self._show(v)} for k, v in self._map.entries()]
 
+    def _new_value(self) -> memoryview:
+        return memoryview(bytearray(self.value_codec.size))
+
     def _stored(self, key: object) -> bytes:
-        if (data := self._map.value(self.key_codec.encode(key))) is None:
+        if not self._read(self.key_codec.encode(key), value := self._new_value()):
             raise self._missing(key)
-        return data
+        return value.tobytes()
 
-    def _store(self, pairs: Iterable[tuple[object, object]], flags: int) -> None:
-        keys, values = [], []
-        for key, value in pairs:
-            keys.append(self.key_codec.encode(key))
-            values.append(self._encode(keys[-1], value))
-        step = steps.Update(
-            name=self.name, keys=b"".join(keys), values=b"".join(values), flags=flags
-        )
-        if refusal := self._do(step):
-            key, error = keys[refusal[0]], refusal[1]
-            past_end = error == -E2BIG and "hash" not in self.type
-            reason = f"its indexes are 0 to {self.max_entries - 1:,}" if past_end else None
-            raise self._refused(f"the key {self.key_codec.decode(key)!r}", error, reason)
+    def _stored_all(self, keys: bytes) -> bytes:
+        values, size = self._map.read_all(keys), self.key_codec.size
+        if (end := len(values) // self.value_codec.size * size) < len(keys):
+            raise self._missing(self.key_codec.decode(keys[end : end + size]))
+        return values
 
-    def _encode(self, key: bytes, value: object) -> bytes:
-        return self.value_codec.encode(value)
+    def _indexes(self, part: slice) -> bytes:
+        if "array" not in self.type and part.stop is None:
+            raise UsageError(f"map {self.name} is no array, so a slice of its keys needs an end")
+        indexes = range(self.max_entries if "array" in self.type else part.stop)[part]
+        pieces = (indexes[n : n + _AT_ONCE] for n in range(0, len(indexes), _AT_ONCE))
+        return b"".join(map(self.key_codec.encode_all, pieces))
 
-    def _decode(self, data: bytes) -> Any:
-        return self.value_codec.decode(data)
+    def _store_column(self, keys: bytes, given: Any) -> None:
+        """`given` has a value for each key, or is the one value for them all."""
+        count, size = len(keys) // self.key_codec.size, self.value_codec.size
+        if getattr(given, "dtype", None) and given.ndim:
+            from emu.ebpf.api.arrays import packed
+
+            values = packed(given, self.value_codec)
+        elif isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
+            rest = iter(given)
+            values = b"".join(
+                self._encode(b"", some) for some in iter(lambda: list(islice(rest, _AT_ONCE)), [])
+            )
+        else:
+            values = self._encode(keys, [given]) * count
+        if len(values) != count * size:
+            raise UsageError(f"map {self.name}: {len(values) // size:,} values for {count:,} keys")
+        self.store(keys, values)
+
+    def _encode(self, keys: bytes, values: list[Any]) -> bytes:
+        return self.value_codec.encode_all(values)
+
+    def _decode_keys(self, keys: bytes) -> Iterator[Any]:
+        codec = self.key_codec
+        return codec.decode_all(keys, as_keys=True) if self._typed else split(keys, codec.size)
+
+    def _decode_all(self, values: bytes) -> Iterator[Any]:
+        if self._decode is self.value_codec.decode:
+            return self.value_codec.decode_all(values)
+        return map(self._decode, split(values, self.value_codec.size))
+
+    def _refused_key(self, key: bytes, error: int) -> UsageError:
+        past_end = error == -E2BIG and "hash" not in self.type
+        reason = f"its indexes are 0 to {self.max_entries - 1:,}" if past_end else None
+        return self._refused(f"the key {self.key_codec.decode(key)!r}", error, reason)
 
     def _show(self, data: bytes) -> Any:
         return self.value_codec.shown(data)
@@ -117,24 +194,38 @@ class KeyedView(MapView[KeyedMap], MutableMapping[Any, Any]):
         return Missing(f"map {self.name} has no entry for {key!r}")
 
 
+class _Items(ItemsView[Any, Any]):
+    _mapping: KeyedView
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        keys, values = (view := self._mapping)._map.dump()
+        return zip(view._decode_keys(keys), view._decode_all(values), strict=True)
+
+
+class _Values(ValuesView[Any]):
+    _mapping: KeyedView
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._mapping._decode_all(self._mapping._map.dump()[1])
+
+
 class ProgramsView(KeyedView):
     """Values are programs' names."""
 
-    def __init__(
-        self, map_: KeyedMap, do: Do, programs: Programs, find: Callable[[str], Function]
-    ) -> None:
+    def __init__(self, map_: KeyedMap, do: Do, objects: Objects) -> None:
         super().__init__(map_, do)
-        self._routines, self._find = programs.routines, find
+        self._objects, self._decode = objects, self._show
 
-    def _encode(self, key: bytes, value: object) -> bytes:
-        if not isinstance(value, str):
-            raise UsageError(f"map {self.name} holds programs; give one's name, not {value!r:.40}")
-        return key_at(self._find(value).pc)
+    def _encode(self, keys: bytes, values: list[Any]) -> bytes:
+        for value in values:
+            if not isinstance(value, str):
+                raise UsageError(
+                    f"map {self.name} holds programs; give one's name, not {value!r:.40}"
+                )
+        return b"".join(key_at(self._objects.pc_of(name)) for name in values)
 
-    def _decode(self, data: bytes) -> Any:
-        return self._routines[index_of(data)].name
-
-    _show = _decode
+    def _show(self, data: bytes) -> Any:
+        return self._objects.name_at(index_of(data))
 
 
 class InnerMapsView(KeyedView):
@@ -145,6 +236,7 @@ class InnerMapsView(KeyedView):
     def __init__(self, map_: MapOfMaps, do: Do, table: MapTable, views: Mapping[str, Any]) -> None:
         super().__init__(map_, do)
         self._table, self._views = table, views
+        self._decode = lambda data: views[self._show(data)]
 
     def create(self, key: object, max_entries: int | None = None) -> Any:
         """Put a new, empty map at `key`, and return it."""
@@ -164,8 +256,11 @@ class InnerMapsView(KeyedView):
         )
         return self._views[name]
 
-    def _encode(self, key: bytes, value: Any) -> bytes:
-        table = self._table
+    def _encode(self, keys: bytes, values: list[Any]) -> bytes:
+        own_keys = chain(split(keys, self.key_codec.size), repeat(b""))
+        return b"".join(map(self._id, own_keys, values))
+
+    def _id(self, key: bytes, value: Any) -> bytes:
         if isinstance(value, dict):
             entries, value = value, self._new_map(key)
             if entries:
@@ -175,14 +270,10 @@ class InnerMapsView(KeyedView):
             raise UsageError(
                 f"map {self.name} holds maps; give one, its name, or a dict of its entries"
             )
-        if name not in table.by_name:
-            raise UsageError(unknown_name("map", name, table.by_name))
-        if reason := self._map.mismatch(table.by_name[name]):
+        inner = self._table.by_name[self._views[name].name]
+        if reason := self._map.mismatch(inner):
             raise self._refused(f"to hold {name}", -EINVAL, reason)
-        return key_at(id_of(table.by_name[name]))
-
-    def _decode(self, data: bytes) -> Any:
-        return self._views[self._show(data)]
+        return key_at(id_of(inner))
 
     def _show(self, data: bytes) -> Any:
         return self._table.by_handle[index_of(data) << SPACE_SHIFT].name

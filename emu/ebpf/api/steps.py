@@ -91,6 +91,18 @@ class Update(MapStep, action="update"):
     flags: int
 
 
+class UpdateOnCpu(MapStep, action="cpu"):
+    key: bytes
+    cpu: int
+    value: bytes
+
+
+class SetBits(MapStep, action="bits"):
+    """Of a bloom filter, beside those that it has."""
+
+    bits: bytes
+
+
 class Delete(MapStep, action="delete"):
     key: bytes
 

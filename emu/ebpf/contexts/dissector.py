@@ -23,7 +23,7 @@ _FLOW_KEYS = Shape(Layout(_KEYS.name, (*_KEYS.fields.values(), *_IPV4_KEYS)), _K
 class FlowDissector(PacketContext):
     shape = Shape(SK_BUFF, SK_BUFF.size)
     defaults: ClassVar = {"flow_keys.nhoff": ETHERNET_BYTES, "flow_keys.thoff": ETHERNET_BYTES}
-    pointers = ("data", "data_end")
+    pointers, derived = ("data", "data_end"), ("flow_keys.n_proto",)
     is_bare = True
     _keys: GuestStruct
 

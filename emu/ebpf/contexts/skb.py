@@ -76,6 +76,16 @@ class Skb(sock.SocketContext, PacketContext):
     mirrors: ClassVar = sock.END_MIRRORS
     pointers = ("data", "data_end")
     narrow = ("queue_mapping", "vlan_tci", "tc_index", "tc_classid")
+    derived = (
+        "len",
+        "pkt_type",
+        "protocol",
+        "family",
+        "local_ip4",
+        "remote_ip4",
+        "local_ip6",
+        "remote_ip6",
+    )
     skipped_bytes: int = ETHERNET_BYTES  # of the frame, ahead of `data`
     takes_frames: bool = True
 

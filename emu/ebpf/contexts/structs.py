@@ -9,6 +9,7 @@ from emu.ebpf.maps.base import Map
 from emu.ebpf.runtime.fields import Field, Fields, Layout
 from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
 from emu.ebpf.runtime.memory import ROW, SIZE, WRITABLE, Bytes, Memory
+from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
 from emu.errors import InputError, UsageError
 from emu.jit import Array, Record, array, compiled, grown, u8, u32, u64
 from emu.jit.language.raw import address_of, record_at
@@ -78,6 +79,7 @@ class StructContext(ProgramContext):
     mirrors: ClassVar[Mapping[str, str]] = {}  # a field, and the attached one that it shows
     pointers: ClassVar[tuple[str, ...]] = ()  # the fields that follow from the input
     narrow: ClassVar[tuple[str, ...]] = ()  # the 32-bit fields of which Linux keeps 16
+    derived: ClassVar[tuple[str, ...]] = ()  # others that do, unless they are set
     writes_packets: bool
     metadata: u32  # the bytes of the packet's window that lie ahead of `data`
     is_bare: bool  # its packet is in no socket buffer, so no helper loads from it
@@ -133,7 +135,7 @@ class StructContext(ProgramContext):
         self.set_arguments(self.address)
         if fields or fields != self._configured:
             self._configured = dict(fields)
-            self.make_templates(fields)
+            self.make_templates(self._passed_on(fields) if self._is_whole(fields) else fields)
 
     @compiled
     def load(self, frame: Bytes) -> None:
@@ -176,6 +178,19 @@ class StructContext(ProgramContext):
             source, copy = (own, attached) if self.is_given(own) else (attached, own)
             struct, field = self._locate(source)
             self._set(copy, field.read(struct.template), is_given=self.is_given(source))
+
+    def _is_whole(self, fields: Mapping[str, Any]) -> bool:
+        return fields.keys() >= self.struct.layout.fields.keys()
+
+    def _passed_on(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """From the program that left them, but for what belongs to its input and its structs."""
+        stale = {*self.pointers, *self.derived, *self._structs}
+        stale.update(self.mirrors[name] for name in stale & self.mirrors.keys())
+        kept = {name: value for name, value in fields.items() if name not in stale}
+        data, metadata = fields.get("data"), fields.get("data_meta")
+        if isinstance(data, int) and isinstance(metadata, int):
+            kept["data_meta"] = data - metadata if metadata > MAX_PACKET_BYTES else metadata
+        return kept
 
     def _set(self, path: str, value: object, *, is_given: bool = False) -> None:
         struct, field = self._locate(path)

@@ -13,13 +13,22 @@ from emu.loaders.bpf.specs import MapSpec, Referent
 
 
 def load_object(
-    kernel: Kernel, code: Code, type: ProgramType | None = None, shared: Mapping[str, Map] = {}
+    kernel: Kernel,
+    code: Code,
+    type: ProgramType | None = None,
+    shared: Mapping[str, Map] = {},
+    names: Mapping[str, str] = {},
 ) -> LoadedProgram:
-    """`shared` has maps that exist already, by the names that this code has for them."""
+    """`shared` has maps that exist already, by the names that this code has for them.
+
+    `names` has what the kernel is to call the others, if not the same.
+    """
     program = kernel.add_program(code, type)
     code = program.code  # at its own pcs
     made = {
-        spec.name: kernel.maps.create(spec, program.btf, code)
+        spec.name: kernel.maps.create(
+            spec._replace(name=names.get(spec.name, spec.name)), program.btf, code
+        )
         for spec in code.source.maps
         if spec.name not in shared
     }

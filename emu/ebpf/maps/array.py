@@ -1,8 +1,19 @@
 """Arrays."""
 
+from array import array
 from collections.abc import Iterator
 
-from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, Definition, KeyedMap, index_of, key_at
+from emu.ebpf.maps.base import (
+    ABSENT,
+    EXIST,
+    LOCK,
+    NOEXIST,
+    Definition,
+    KeyedMap,
+    index_of,
+    key_at,
+    split,
+)
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL
 from emu.ebpf.runtime.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Bytes, Memory, Space
@@ -67,18 +78,28 @@ class Array(KeyedMap):
     def delete(self, key: Bytes) -> int:
         return -EINVAL
 
-    def value(self, key: Bytes) -> bytes | None:
-        if index_of(key) >= self.max_entries:
-            return None
-        if self._dense or self._touched.address(key):
-            return self._read(self.lookup(key))
-        return bytes(self.value_size)
+    @compiled
+    def find(self, key: Bytes) -> int:
+        if load(key, 0, 4) >= self.max_entries:
+            return ABSENT
+        return self._touched.address(key) if self._dense is None else self.lookup(key)
 
     def keys(self) -> list[bytes]:
-        zeros = bytes(self.value_size)
+        return list(split(self.dump()[0], 4))
+
+    def packed_keys(self) -> bytes:
         touched = sorted(index_of(key) for _, key, _ in self._touched)
-        indexes = _maybe_written(self._dense) if self._dense else touched
-        return [key for key in map(key_at, indexes) if self.value(key) != zeros]
+        return array("I", _maybe_written(self._dense) if self._dense else touched).tobytes()
+
+    def dump(self) -> tuple[bytes, bytes]:
+        keys, values = super().dump()
+        size, zeros = self.value_size, bytes(self.value_size)
+        kept, nonzero = array("I"), bytearray()
+        for index, value in zip(memoryview(keys).cast("I"), split(values, size), strict=True):
+            if value != zeros:
+                kept.append(index)
+                nonzero += value
+        return kept.tobytes(), bytes(nonzero)
 
     def clear(self) -> None:
         for key in self.keys():

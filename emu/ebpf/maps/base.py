@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import cached_property
+from itertools import islice
+from operator import itemgetter
+from struct import iter_unpack
 from typing import TYPE_CHECKING, NamedTuple
 
 from emu.ebpf.maps.entries import Entries
@@ -12,7 +16,7 @@ from emu.ebpf.maps.slab import Slab
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.errors import Fault
-from emu.jit import Array, Record, array, compiled, store, u8, u32, u64, virtual
+from emu.jit import Array, Record, array, compiled, store, u8, u32, u64, virtual, when_hot
 from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
@@ -22,7 +26,10 @@ if TYPE_CHECKING:
 ANY, NOEXIST, EXIST, LOCK = 0, 1, 2, 4  # the flags of an update
 LOOKUP, UPDATE, DELETE = 1, 2, 4  # the three general helpers
 
+ABSENT = -1  # from `find`
+
 _BYTES_TO_TRACK_AN_ENTRY = 256
+_RUN = 256  # entries at a time, so that long work soon turns to native code
 
 
 class MapKind(NamedTuple):
@@ -128,13 +135,58 @@ class KeyedMap(Map):
     def delete(self, key: Bytes) -> int:
         raise NotImplementedError
 
-    def value(self, key: Bytes) -> bytes | None:
-        """What the user gets. It changes nothing."""
+    @virtual
+    def find(self, key: Bytes) -> int:
+        """A value's address, 0 for zeros that lie nowhere, or ABSENT. It changes nothing."""
         raise NotImplementedError
+
+    def value(self, key: Bytes) -> bytes | None:
+        into = memoryview(bytearray(self.value_size))
+        return into.tobytes() if self._read_some(key, into) else None
 
     def keys(self) -> list[bytes]:
         """Without those of an array's all-zero values."""
         raise NotImplementedError
+
+    def packed_keys(self) -> bytes:
+        """End to end. An array's may include those of zeros."""
+        packed, keys = bytearray(), iter(self.keys())
+        while some := b"".join(islice(keys, 1 << 14)):  # joining takes 80 bytes for each
+            packed += some
+        return bytes(packed)
+
+    def dump(self) -> tuple[bytes, bytes]:
+        """The keys end to end, and their values."""
+        keys = self.packed_keys()
+        return keys, self.read_all(keys)
+
+    def read_all(self, keys: bytes) -> bytes:
+        """The values of keys that are laid end to end, up to the first that has none."""
+        k, v = self.key_size, self.value_size
+        values = memoryview(bytearray((count := len(keys) // k) * v))
+        for n in range(0, count, _RUN):
+            into = values[n * v : (n + _RUN) * v]
+            if (found := self.read_some(keys[n * k : (n + _RUN) * k], into)) * v < len(into):
+                return values[: (n + found) * v].tobytes()
+        return values.tobytes()
+
+    def update_all(self, keys: bytes, values: bytes, flags: int) -> tuple[int, int] | None:
+        """The index and the error of the first refusal. Nothing after it is tried."""
+        k, v = self.key_size, self.value_size
+        for n in range(0, len(keys) // k, _RUN):
+            some = keys[n * k : (n + _RUN) * k], values[n * v : (n + _RUN) * v]
+            index, error = self.update_some(*some, flags)
+            if error:
+                return n + index, error
+        return None
+
+    @cached_property
+    def read_some(self) -> Callable[[Bytes, memoryview], int]:
+        return when_hot(self._read_some)
+
+    @cached_property
+    def update_some(self) -> Callable[[Bytes, Bytes, int], tuple[int, int]]:
+        return when_hot(self._update_some)
 
     def __len__(self) -> int:
         return len(self.keys())
@@ -149,7 +201,8 @@ class KeyedMap(Map):
         return self.update(key, self._memory.view(pointer, self.value_size), flags)
 
     def entries(self) -> Iterator[tuple[bytes, bytes]]:
-        return ((key, self.value(key) or b"") for key in self.keys())
+        keys, values = self.dump()
+        return zip(split(keys, self.key_size), split(values, self.value_size), strict=True)
 
     def clear(self) -> None:
         for key in self.keys():
@@ -173,11 +226,44 @@ class KeyedMap(Map):
             self._memory.backing(copy)[:] = bytes(self.value_size)
         return copy
 
-    def _read(self, address: int) -> bytes:
-        value = self._memory.backing(address)
-        if self.opaque:
-            self._blank_opaque(value := memoryview(bytearray(value)))
-        return value.tobytes()
+    def on_other_cpus(self) -> Iterator[tuple[bytes, int, bytes]]:
+        """The key, CPU and value of each that is not all zeros."""
+        copies = [(index_of(place), copy) for copy, place, _ in self._on_other_cpus]
+        listed = split(self.packed_keys(), self.key_size) if copies else ()
+        keys = {self.find(key): key for key in listed}
+        for place, copy in copies:
+            cpu = place % POSSIBLE_CPUS
+            key = keys.get(place - cpu) or self.key_of(place - cpu)
+            if key and any(value := self._memory.backing(copy)):
+                yield key, cpu, value.tobytes()
+
+    def set_on_cpu(self, key: bytes, cpu: int, value: bytes) -> bool:
+        if address := self.lookup_on_cpu(key, cpu):
+            self._memory.backing(address)[:] = value
+        return address != 0
+
+    @compiled
+    def _read_some(self, keys: Bytes, values: memoryview) -> int:
+        k, v = self.key_size, self.value_size
+        for n in range(len(keys) // k):
+            address, into = self.find(keys[n * k : n * k + k]), values[n * v : n * v + v]
+            if address == ABSENT:
+                return n
+            if address:
+                into[:] = self._memory.backing(address)
+            else:
+                into[:] = bytes(v)
+            if self._opaque_spans:
+                self._blank_opaque(into)
+        return len(keys) // k
+
+    @compiled
+    def _update_some(self, keys: Bytes, values: Bytes, flags: int) -> tuple[int, int]:
+        k, v = self.key_size, self.value_size
+        for n in range(len(keys) // k):
+            if error := self.update(keys[n * k : n * k + k], values[n * v : n * v + v], flags):
+                return n, error
+        return 0, 0
 
     @compiled
     def _write(self, address: int, key: Bytes, value: Bytes) -> None:
@@ -231,6 +317,10 @@ class Handles(dict[int, Map]):
 @compiled
 def index_of(key: Bytes) -> int:
     return int.from_bytes(key, "little")
+
+
+def split(packed: bytes, size: int) -> Iterator[bytes]:
+    return map(itemgetter(0), iter_unpack(f"{size}s", packed))
 
 
 def key_at(index: int) -> bytes:

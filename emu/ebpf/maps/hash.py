@@ -1,8 +1,6 @@
 """Hash maps, and the base of every map whose entries come and go."""
 
-from collections.abc import Iterator
-
-from emu.ebpf.maps.base import EXIST, LOCK, NOEXIST, Definition, KeyedMap
+from emu.ebpf.maps.base import ABSENT, EXIST, LOCK, NOEXIST, Definition, KeyedMap
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.flags import NO_PREALLOC
 from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL, ENOENT
@@ -58,15 +56,12 @@ class Hash(KeyedMap):
         self._slab.free(address)
         return 0
 
-    def value(self, key: Bytes) -> bytes | None:
-        address = self._entries.address(key)
-        return self._read(address) if address else None
+    @compiled
+    def find(self, key: Bytes) -> int:
+        return self._entries.address(key) or ABSENT
 
     def keys(self) -> list[bytes]:
         return [key for _, key, _ in self._entries]
-
-    def entries(self) -> Iterator[tuple[bytes, bytes]]:
-        return ((key, self._read(address)) for address, key, _ in self._entries)
 
     def key_of(self, address: int) -> bytes | None:
         return super().key_of(address) or self._entries.key_at(address)

@@ -1,8 +1,6 @@
 """Longest-prefix match."""
 
-from collections.abc import Iterator
-
-from emu.ebpf.maps.base import EXIST, Definition
+from emu.ebpf.maps.base import ABSENT, EXIST, Definition
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.hash import Hash
 from emu.ebpf.runtime.errno import EINVAL, ENOSPC
@@ -64,14 +62,12 @@ class LpmTrie(Hash):
             self._count(length, -1)
         return refusal
 
-    def value(self, key: Bytes) -> bytes | None:
-        return self._read(address) if (address := self.lookup(key)) else None
+    @compiled
+    def find(self, key: Bytes) -> int:
+        return self.lookup(key) or ABSENT
 
     def keys(self) -> list[bytes]:
         return [key for _, _, key in self._entries]
-
-    def entries(self) -> Iterator[tuple[bytes, bytes]]:
-        return ((key, self._read(address)) for address, _, key in self._entries)
 
     @compiled
     def _prefix(self, key: Bytes, length: int) -> memoryview:

@@ -103,7 +103,7 @@ class BloomFilter(KeylessMap):
 
     _hashes: u64
     _mask: u64
-    _bits: memoryview
+    bits: memoryview
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
@@ -111,7 +111,7 @@ class BloomFilter(KeylessMap):
         wanted = self.max_entries * self._hashes // 5 * 7  # 7/5 stands for 1/ln 2
         self._mask = (1 << min(32, max(6, (wanted - 1).bit_length()))) - 1
         memory.charge(self._mask // 8 + 1, f"map {self.name}")
-        self._bits = array(u8, self._mask // 8 + 1)
+        self.bits = array(u8, self._mask // 8 + 1)
 
     @compiled
     def push(self, value: Bytes, flags: int) -> int:
@@ -119,7 +119,7 @@ class BloomFilter(KeylessMap):
             return -EINVAL
         for seed in range(self._hashes):
             bit = jhash(value, seed) & self._mask
-            self._bits[bit >> 3] |= 1 << (bit & 7)
+            self.bits[bit >> 3] |= 1 << (bit & 7)
         return 0
 
     @compiled
@@ -130,6 +130,6 @@ class BloomFilter(KeylessMap):
     def may_hold(self, value: Bytes) -> bool:
         for seed in range(self._hashes):
             bit = jhash(value, seed) & self._mask
-            if not self._bits[bit >> 3] >> (bit & 7) & 1:
+            if not self.bits[bit >> 3] >> (bit & 7) & 1:
                 return False
         return True

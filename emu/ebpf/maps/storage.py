@@ -61,8 +61,8 @@ class CgroupStorage(Hash):
     def delete(self, key: Bytes) -> int:
         return -EINVAL
 
-    def value(self, key: Bytes) -> bytes | None:
-        return super().value(self._key)
+    def find(self, key: Bytes) -> int:
+        return super().find(self._key)
 
     def clear(self) -> None:
         self.update(self._key, bytes(self.value_size), ANY)

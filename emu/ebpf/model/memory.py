@@ -1,5 +1,6 @@
 """Kernel and user memory, and reads of them that fail without a fault."""
 
+from collections.abc import Iterator, Mapping
 from enum import Enum
 
 from emu.ebpf.isa.integers import WORD
@@ -23,6 +24,7 @@ PAGE = 4096
 SLACK = 256  # zeros behind each object, for a flexible array or a read of a fixed length
 
 _ALIGNMENT = 64
+_SHORT_OF_ROOM = 4 << 20
 _USER_END, _KERNEL_START = 1 << 47, -1 << 47 & WORD
 
 
@@ -55,6 +57,11 @@ def string_in(data: memoryview) -> memoryview:
     return data[:end] if end >= 0 else data
 
 
+def padded(size: int) -> int:
+    """The room that an object takes."""
+    return size + SLACK + -size % _ALIGNMENT
+
+
 class _Arena(Record):
     """A space of guest memory, so helpers, tools and stores reach it like any other."""
 
@@ -73,13 +80,32 @@ class _Arena(Record):
         memory.table[row + COUNT] = MAX_OBJECTS_IN_SPACE
         self.side, self.name, self.readers = side, name, _READERS[side]
         self.start, self.used = self.space.first | side.value << INDEX_SHIFT, PAGE
+        self.holes: list[tuple[int, int]] = []  # the offset and size of each, in order
 
     def allocate(self, size: int) -> int:
+        for n, (offset, room) in enumerate(self.holes):
+            if (left := room - padded(size)) >= 0:
+                self.holes[n : n + 1] = [(offset + padded(size), left)] * (left > 0)
+                return self.start + offset
         offset = self.used
         if offset + size + SLACK + PAGE > MAX_ARENA_BYTES:
             raise InputError(f"past the limit of {MAX_ARENA_BYTES >> 20} MiB of {self.name}")
-        self.used += size + SLACK + -size % _ALIGNMENT
+        self.used += padded(size)
         return self.start + offset
+
+    def among(self, sizes: Mapping[int, int]) -> list[tuple[int, int]]:
+        """The offset and size of the objects that lie here, in order."""
+        spans = ((address - self.start, size) for address, size in sizes.items())
+        return sorted(span for span in spans if 0 <= span[0] < self.used)
+
+    def free(self, spans: list[tuple[int, int]]) -> None:
+        holes: list[tuple[int, int]] = []
+        for offset, size in sorted(self.holes + spans):
+            self.space.storage[offset : offset + size] = bytes(size)
+            if holes and sum(holes[-1]) == offset:
+                offset, size = holes[-1][0], holes.pop()[1] + size
+            holes.append((offset, size))
+        self.holes = holes
 
 
 class KernelMemory(Record):
@@ -100,6 +126,26 @@ class KernelMemory(Record):
             arena = self._by_side[side] = _Arena(self._memory, side)
             arena.following, self._newest = self._newest, arena
         return self._by_side[side].allocate(size)
+
+    @property
+    def is_short_of_room(self) -> bool:
+        return any(
+            arena.used - sum(size for _, size in arena.holes) > MAX_ARENA_BYTES - _SHORT_OF_ROOM
+            for arena in self._by_side.values()
+        )
+
+    def free(self, sizes: Mapping[int, int]) -> None:
+        """Objects, by their addresses and the room that they take."""
+        for arena in self._by_side.values():
+            arena.free(arena.among(sizes))
+
+    def outside(self, sizes: Mapping[int, int]) -> Iterator[memoryview]:
+        """All memory in use but these objects."""
+        for arena in self._by_side.values():
+            start = PAGE
+            for offset, size in (*arena.among(sizes), (arena.used, 0)):
+                yield arena.space.storage[start:offset]
+                start = offset + size
 
     def side_of(self, address: int) -> Side | None:
         """None unless the address is in memory that `allocate` gave."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from emu.ebpf.model.memory import PAGE, SLACK, KernelMemory, Side
+from emu.ebpf.model.recycling import Recycler
 from emu.ebpf.model.types import Typed, Types, nested, steps_of
 from emu.ebpf.runtime import errno
 from emu.ebpf.runtime.memory import Memory
@@ -69,9 +70,16 @@ class Values:
         self, memory: Memory, kernel: KernelMemory, types: Types, tasks: TaskTable
     ) -> None:
         self._memory, self._kernel, self._types, self._tasks = memory, kernel, types, tasks
-        self._placed: dict[tuple[object, ...], int] = {}
+        self._recycler = Recycler(kernel)
+        self._placed_tasks: dict[tuple[str, str], int] = {}
         self.type_at: dict[int, Typed] = {}
         self._path_of_dentry: dict[int, str] = {}
+
+    def make_room(self) -> None:
+        """For a new context's objects."""
+        for address in self._recycler.collect():
+            self.type_at.pop(address, None)
+            self._path_of_dentry.pop(address, None)
 
     def word(self, of: Typed | None, value: object, origin: Origin, old: int = 0) -> int:
         """For a pointer or a register. Fields for a struct that `old` points at update that."""
@@ -223,9 +231,9 @@ class Values:
         key = origin.path, repr(fields)
         if not origin.reuse:
             return self._tasks.address_of(fields, origin)
-        if key not in self._placed:
-            self._placed[key] = self._tasks.address_of(fields, origin)
-        return self._placed[key]
+        if key not in self._placed_tasks:
+            self._placed_tasks[key] = self._tasks.address_of(fields, origin)
+        return self._placed_tasks[key]
 
     def _dentry(self, path: str, origin: Origin) -> int:
         """The last of a chain from the root, with the fields that the BTF has."""
@@ -235,14 +243,15 @@ class Values:
         of, parent, so_far = types.find("struct dentry"), 0, ""
         for name in ("/", *names):
             so_far = f"{so_far.rstrip('/')}/{name}" if parent else name
-            if not (address := self._placed.get((so_far,))):
-                address = self._kernel.allocate(of.size if of else PAGE, Side.KERNEL)
-                self._placed[so_far,], self._path_of_dentry[address] = address, so_far
+            size, lasts = of.size if of else PAGE, not origin.reuse
+            address, is_new = self._recycler.obtain(so_far, size, Side.KERNEL, lasts=lasts)
+            if is_new:
+                self._path_of_dentry[address] = so_far
                 fields = {"d_name": name, "d_parent": parent or address}
                 if of:
                     known = {key: part for key, part in fields.items() if types.has_path(of, key)}
                     self.type_at[address] = of
-                    self.update(address, of, known, Origin(origin.path))
+                    self.update(address, of, known, Origin(so_far, reuse=True))
             parent = address
         return parent
 
@@ -250,14 +259,11 @@ class Values:
         return max(self._types.room_for(of), PAGE if of.name in _HEADS else 0)
 
     def _allocate(self, size: int, side: Side, origin: Origin, value: object) -> int:
-        """A context's objects outlive the run, as programs keep pointers to them in maps."""
         if not origin.reuse:
             return self._kernel.allocate(size, side)
-        key = origin.path, side, size, repr(value)
-        if key not in self._placed:
-            self._placed[key] = self._kernel.allocate(size, side)
-        self._memory.write(self._placed[key], bytes(size + SLACK))
-        return self._placed[key]
+        address, _ = self._recycler.obtain((origin.path, side, size, repr(value)), size, side)
+        self._memory.write(address, bytes(size + SLACK))
+        return address
 
 
 def _put(out: memoryview, data: bytes, origin: Origin) -> None:

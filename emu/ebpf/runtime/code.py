@@ -31,6 +31,7 @@ class Code:
         self.size = sum(len(section.data) for section in source.code)
         check_code_size(name, self.size)
         self.source, self.file, self.is_raw = source, file, is_raw
+        self._moved: dict[int, Code] = {}
         self.image = build_image(name, source, b"" if is_raw else file)
         self.functions = {function.name: function for function in source.functions}
         # A library has no programs, but its functions are still worth testing.
@@ -93,6 +94,8 @@ class Code:
 
     def moved(self, by: int) -> "Code":
         """The same code, with `by` added to every pc."""
+        if by in self._moved:
+            return self._moved[by]
 
         def placed(items: Iterable[Any]) -> list[Any]:
             return [item._replace(pc=item.pc + by) for item in items]
@@ -113,4 +116,6 @@ class Code:
             data=[section._replace(pointers=aimed(section.pointers)) for section in old.data],
             maps=[spec._replace(initial=aimed(spec.initial)) for spec in old.maps],
         )
-        return Code(self.image.name, source, self.file, is_raw=self.is_raw)
+        self._moved[by] = code = Code(self.image.name, source, self.file, is_raw=self.is_raw)
+        code.image.base, code.image.read_declarations = by, self.image.read_declarations
+        return code

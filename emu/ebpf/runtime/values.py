@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from emu.errors import Error, InputError, UsageError
@@ -37,10 +38,10 @@ def parse_integer(text: str, what: str) -> int:
 
 def shallow(value: Any) -> Any:
     """What `json.loads` gave, or a ValueError if it nests too deeply."""
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(MAX_JSON_NESTING + 1):
-        inside = (outer.values() if isinstance(outer, dict) else outer for outer in level)
-        level = [item for items in inside for item in items if type(item) in (list, dict)]
+        inside = (outer.values() if isinstance(outer, Mapping) else outer for outer in level)
+        level = [item for items in inside for item in items if isinstance(item, list | Mapping)]
         if not level:
             return value
     raise ValueError(f"it nests past the limit of {MAX_JSON_NESTING} levels")

@@ -65,6 +65,7 @@ class TracingContext(ProgramContext):
 
     def configure(self, fields: Mapping[str, Any], mem: bytes | None) -> None:
         tree = nested(fields)
+        self.tasks.values.make_room()
         if len(mem or b"") > self.room:
             raise InputError(f"a {self.type.name} context has at most {self.room} bytes")
         self.template[:] = (mem or b"").ljust(self.room, b"\0")

@@ -133,3 +133,24 @@ def test_any_json_loads_or_is_refused(load, content):
         assert "state.json: " in str(error)
     else:
         assert RULES in session.maps.shown()["maps"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"ports": [{"key": "8080", "value": True}]},
+        {"ports": [{"key": "8080", "value": "10.0.0.1"}]},
+        {"ports": [{"key": "8080", "value": "01000000"}], "counts": {"1": 2}},
+        {"counts": [{"key": 1, "value": 2}], "ports": [{"key": "8080", "value": "01000000"}]},
+        {"ports": {"80": "12345678"}},
+        {"waiting": ["12345678"]},
+    ],
+)
+def test_digits_that_may_be_hex_or_a_number(load, content):
+    advice = r'write (8080|12345678) without quotes for the number, or "0x(80|12) 0x.*" for the'
+    with pytest.raises(emu.InputError, match=advice):
+        load(content)
+
+
+def test_digits_are_hex_in_a_saved_file(load):
+    assert load({"ports": [{"key": "8080", "value": "10000000"}]}).maps["ports"] == {0x8080: 16}

@@ -23,7 +23,7 @@ def test_a_bulk_run_ends_as_the_kernels_does(path, case, tmp_path):
     with emu.Session(path, engine="llvm") as session:
         session.run_job(case["prog"], pcap=capture, maps_out=maps_out, repeat=case.get("repeat", 1))
         assert session.context.output().hex() == case["results"][-1]["packet"]
-    assert json.loads(maps_out.read_text()) == case["maps_out"]
+    assert kernel_cases.as_dumped(json.loads(maps_out.read_text()), session) == case["maps_out"]
 
 
 def test_fields_that_the_user_sets_win_in_a_bulk_run():

@@ -95,7 +95,7 @@ def test_typed_objects_read_back(session):
 )
 def test_files(session, file, value, text):
     assert session.run("opened", ctx={"file": file}).value == value
-    assert bytes(session.machine.program.data.variables["text"].storage).startswith(text)
+    assert bytes(session.globals.find("text")[0]).startswith(text)
 
 
 def test_effects_on_the_system(session):

@@ -1,0 +1,1 @@
+"""`session.maps`, and the files of `--maps` and `--maps-out`."""
