@@ -48,6 +48,7 @@ class ArgKind(Enum):
     # For emu's own analyses, at a routine's entry or exit, where `Architecture.counts_blocks`.
     CLOCK = auto()  # the process's instructions so far
     PREVIOUS_PC = auto()
+    ENTRY_SP = auto()
 
     __hash__ = object.__hash__  # Enum's own is Python code
 

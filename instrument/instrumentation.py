@@ -60,6 +60,7 @@ class Instrumentation:
         self.listeners: list[Callable[[Runs], object]] = []
         self.invocations = 0
         self.thread: Thread | None = None  # that is running, in a guest that has threads
+        self._coroutines: dict[Thread | None, object] = {}
         self._on_start = [tool.on_start for tool in self._overriding("on_start")]
         self._on_end = self._overriding("on_end")
         self._on_runs = [tool.on_runs for tool in self._overriding("on_runs")]
@@ -159,6 +160,16 @@ class Instrumentation:
         if thread is not self.thread:
             self.tell("on_thread_switch", thread)
             self.thread = thread
+            self.tell("on_stack_switch", self.stack)
+
+    @property
+    def stack(self) -> object:
+        """The running thread, or the coroutine that it has switched to."""
+        return self._coroutines.get(self.thread, self.thread)
+
+    def switch_stack(self, stack: object) -> None:
+        self._coroutines[self.thread] = stack
+        self.tell("on_stack_switch", stack)
 
     def end(self, run: Run) -> None:
         if run.value is None:

@@ -15,6 +15,7 @@ Rows: TypeAlias = "NDArray[Any]"
 
 DEFAULT_CAPACITY = 1 << 14
 MAX_CAPACITY = 1 << 24
+SPARE_WORDS = 3  # after a buffer's last row, so that a writer may always write four
 
 
 class Counter:
@@ -82,7 +83,7 @@ class Buffer:
             )
         if not self.limit:
             self.limit = self.capacity * len(self.fields)
-            self.words.frombytes(bytes(8 * self.limit))
+            self.words.frombytes(bytes(8 * (self.limit + SPARE_WORDS)))
 
     def append(self, *row: int) -> None:
         words = self.words

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import update_wrapper
-from typing import Any
+from typing import Any, TypeVar
 
 from emu.errors import ToolError
 from emu.instrument.tool import Tool
 
 _HOOKS = [*(name for name in vars(Tool) if name.startswith("on_")), "finish"]
+Shared = TypeVar("Shared", bound="Analysis")
 
 
 class Analysis:
@@ -22,6 +23,11 @@ class Analysis:
                 if not isinstance(hook := getattr(tool, name), _SharedHook):
                     setattr(tool, name, hook := _SharedHook(hook))
                 hook.before.append(getattr(self, name))
+
+
+def shared(kind: type[Shared], tool: Tool) -> Shared:
+    """The tool's one analysis of this class, which takes the tool alone."""
+    return next((a for a in tool._emu.analyses if isinstance(a, kind)), None) or kind(tool)
 
 
 class _SharedHook:

@@ -6,15 +6,13 @@ from functools import cache
 from itertools import groupby
 
 from emu import jit
-from emu.instrument.args import Arg, ArgKind
 from emu.instrument.image import Block, Image, Inlined, Instruction, Routine, Trace
-from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.analysis import Analysis, shared
+from emu.instrument.paths.entries import Entries
 from emu.instrument.paths.frames import NO_SITE, Arc, Calls, Stack, Visits
 from emu.instrument.paths.table import slices
 from emu.instrument.paths.tokens import (
     BLOCK,
-    ENTRY,
-    EXIT,
     Lane,
     PathRecorder,
     cut_token,
@@ -22,12 +20,10 @@ from emu.instrument.paths.tokens import (
 )
 from emu.instrument.probes import IPoint
 from emu.instrument.runs import Runs
-from emu.instrument.storage import WordBuffer
 from emu.instrument.threads import Signal
 from emu.instrument.tool import Tool
 
 _MOST_NODES = 1 << 17  # past this, new chains are charged to their callers
-_CLOCK, _PREVIOUS_PC = Arg(ArgKind.CLOCK), Arg(ArgKind.PREVIOUS_PC)
 
 
 class CallNode:
@@ -76,6 +72,7 @@ class CallTree(Analysis):
 
     def __init__(self, tool: Tool, inlined: bool = False) -> None:
         self._path = PathRecorder(tool, self._follow_path, for_calls=True)
+        self._entries, self._calls = shared(Entries, tool), Calls(self)
         super().__init__(tool)
         self.root = CallNode(None, None)
         self.entries: Counter[Routine] = Counter()
@@ -83,10 +80,9 @@ class CallTree(Analysis):
         self.calls: Counter[tuple[Instruction, Routine]] = Counter()
         self.call_costs: Counter[tuple[Instruction, Routine]] = Counter()
         self._inlined, self._binding, self._has_clock = inlined, tool._emu, False
-        self._calls, self._rows = Calls(self), WordBuffer(tool._emu.buffers, self._follow_rows, 3)
         self._take_tokens = jit.when_hot(self._calls.follow_tokens)
-        self._take_rows = jit.when_hot(self._calls.follow_rows)
-        self._routines, self._blocks = self._path.routines, self._path.blocks
+        self._entries.add_follower(self._calls.follow_rows)
+        self._blocks = self._path.blocks
         self._known_blocks, self._parts = 0, dict[tuple[int, int], int]()
         self._instructions: defaultdict[Image, dict[int, Instruction]] = defaultdict(dict)
         self._nodes, self._numbers = [self.root], {self.root: 0}
@@ -103,19 +99,13 @@ class CallTree(Analysis):
 
     def on_trace(self, trace: Trace) -> None:
         for block in trace.blocks:
-            self._instructions[block.routine.image][block.instructions[-1].pc] = block.instructions[
-                -1
-            ]
+            last = block.instructions[-1]
+            self._instructions[last.routine.image][last.pc] = last
             if self._has_clock and self._has_inlined_code(block):
-                block.insert_record(IPoint.BEFORE, self._rows, BLOCK + len(self._blocks), 0, 0)
+                block.insert_record(
+                    IPoint.BEFORE, self._entries.rows, BLOCK + len(self._blocks), 0, 0, 0
+                )
                 self._blocks.append(block)
-
-    def on_routine(self, routine: Routine) -> None:
-        if self._has_clock:
-            entry = ENTRY + len(self._routines)
-            routine.insert_record(IPoint.BEFORE, self._rows, entry, _PREVIOUS_PC, _CLOCK)
-            routine.insert_record(IPoint.AFTER, self._rows, EXIT, NO_SITE, _CLOCK)
-            self._routines.append(routine)
 
     def on_stack_switch(self, stack: object) -> None:
         now = self._binding.answers.clock()
@@ -130,7 +120,7 @@ class CallTree(Analysis):
 
     def on_runs(self, runs: Runs) -> None:
         if self._has_clock:
-            self._rows.drain()
+            self._entries.rows.drain()
             if runs.cut_short and runs.cut_short.fault and self._calls.newest_visits:
                 self._take_back(cut_token(runs.cut_short.fault))
             self._stacks.clear()
@@ -156,7 +146,8 @@ class CallTree(Analysis):
         self._move_inlined_costs()
 
     def link(self, arc: Arc, routine: int, is_replacing: bool) -> None:
-        caller, callee = self._nodes[arc.caller], self._routines[routine]
+        routines = self._entries.routines or self._path.routines
+        caller, callee = self._nodes[arc.caller], routines[routine]
         call = self._instruction_at(arc.site, caller, callee)
         is_tail_call = is_replacing or not (call is None or call.is_call)
         node = self._extend(caller, call, callee, is_tail_call)
@@ -178,10 +169,6 @@ class CallTree(Analysis):
         self._describe_blocks()
         for part in slices(tokens):
             self._take_tokens(part, times)
-
-    def _follow_rows(self, words: memoryview) -> None:
-        for part in slices(words, 3):
-            self._take_rows(part)
 
     def _describe_blocks(self) -> None:
         for block in self._blocks[self._known_blocks :]:

@@ -5,10 +5,11 @@ from typing import Protocol
 
 from emu import jit
 from emu.instrument.args import WORD_MASK
+from emu.instrument.paths.entries import WIDTH, Row
 from emu.instrument.paths.table import Table
 from emu.instrument.paths.tokens import BLOCK, END, ENTRY, EXIT, KIND
 from emu.jit import i64, u64
-from emu.jit.language.raw import Struct, address_of
+from emu.jit.language.raw import Struct, address_of, peek, poke
 
 NO_SITE = WORD_MASK
 _REPLACING = 1 << 32  # added to the routine that a tail call enters
@@ -31,10 +32,15 @@ class Arc(Struct):
     node: u64
     depth: u64  # what it adds
     openings: Openings
+    first: u64  # the arcs that were last entered first in it, and next after it
+    next: u64
     calls: u64
     own: u64
     cost: u64
     outermost_cost: u64  # of the calls that were not inside another to the routine
+
+
+_FIRST, _NEXT = (Arc._layout_[name].offset for name in ("first", "next"))
 
 
 class Visits(Struct):
@@ -46,6 +52,7 @@ class Visits(Struct):
 
 class Frame(Struct):
     arc: Arc
+    likely: u64  # the address of a guess at its next call's arc
     start: u64
     depth: u64
     site: u64  # the newest instruction that it left by
@@ -71,7 +78,9 @@ class Stack:
     """A thread's or coroutine's. Its time stands still while it does not run."""
 
     def __init__(self, root: Arc) -> None:
-        self.frames = array("Q", (address_of(root), 0, 0, NO_SITE, 0)) * 8
+        self.frames = (
+            array("Q", (address_of(root), address_of(root) + _FIRST, 0, 0, NO_SITE, 0)) * 8
+        )
         self.depth = self.now = 0
 
 
@@ -128,16 +137,15 @@ class Calls(jit.Record):
 
     @jit.compiled
     def follow_rows(self, rows: jit.Array[u64]) -> None:
-        """Each is a token, the instruction before, and the clock. Few blocks have one."""
-        for at in range(0, len(rows), 3):
-            token = rows[at]
-            if token < ENTRY:
-                self._visit(token - BLOCK, 1)
+        for at in range(0, len(rows), WIDTH):
+            row = Row.at(address_of(rows) + 8 * at)
+            if row.token < ENTRY:
+                self._visit(row.token - BLOCK, 1)
             else:
-                if rows[at + 2] != self.clock:
-                    self.spend(rows[at + 2] - self.clock & WORD_MASK, rows[at + 1], 1)
-                    self.clock = rows[at + 2]
-                self.mark(token, 1)
+                if row.clock != self.clock:
+                    self.spend(row.clock - self.clock & WORD_MASK, row.previous_pc, 1)
+                    self.clock = row.clock
+                self.mark(row.token, 1)
 
     @jit.compiled(inline=True)
     def spend(self, instructions: u64, last: u64, times: u64) -> None:
@@ -163,16 +171,26 @@ class Calls(jit.Record):
         outer = Frame.at(self._top)
         site = NO_SITE if self.is_unprompted or self._top == self._bottom else outer.site
         callee = routine + _REPLACING * outer.is_replaced & WORD_MASK
-        arc = Arc.at(self.arcs.find(outer.arc.node, site, callee))
-        if arc.openings is None:
-            self._link(address_of(arc))
+        arc, caller = Arc.at(peek(outer.likely)), outer.arc.node
+        if arc is None or arc.site != site or arc.callee != callee or arc.caller != caller:
+            arc = self._find_arc(caller, site, callee)
+            poke(outer.likely, address_of(arc))
+        outer.likely = address_of(arc) + _NEXT
         arc.calls += times
         arc.openings.count += 1
         self._top += Frame.SIZE
         frame = Frame.at(self._top)
         frame.arc, frame.start, frame.depth = arc, self._now, outer.depth + arc.depth
+        frame.likely = address_of(arc) + _FIRST
         frame.site, frame.is_replaced, self.is_unprompted = NO_SITE, False, False
         self.max_depth = max(self.max_depth, frame.depth)
+
+    @jit.compiled(inline=False)
+    def _find_arc(self, caller: u64, site: u64, callee: u64) -> Arc:
+        arc = Arc.at(self.arcs.find(caller, site, callee))
+        if arc.openings is None:
+            self._link(address_of(arc))
+        return arc
 
     @jit.compiled(inline=True)
     def _leave(self, times: u64) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from emu import jit
 from emu.instrument.args import WORD_MASK
 from emu.instrument.image import Instruction
-from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.effects import Shape, slots_in
 from emu.instrument.paths.steps import Steps
 from emu.instrument.paths.table import Table, slices
@@ -116,7 +116,8 @@ class Lifetimes(Analysis):
     """How long the value of each write to a register lived, and what read it."""
 
     def __init__(self, tool: Tool) -> None:
-        self._path = Steps.of(tool, self._follow)
+        self._path = shared(Steps, tool)
+        self._path.followers.append(self._follow)
         super().__init__(tool)
         self._follower = _Follower()
         self._follower.edges, self._run = Table(_Edge), jit.when_hot(self._follower.follow)

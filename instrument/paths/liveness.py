@@ -9,7 +9,7 @@ from typing import NamedTuple
 from emu import jit
 from emu.instrument.args import WORD_MASK
 from emu.instrument.image import Image, Instruction
-from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.backwards import Backwards, Masks, Tally, Waiting
 from emu.instrument.paths.effects import Effects, Shape, slots_in
 from emu.instrument.paths.steps import Steps
@@ -22,7 +22,8 @@ _PRESSURE, _EVER_LIVE = range(2)
 
 class _Liveness(Analysis):
     def __init__(self, tool: Tool) -> None:
-        self._path = Steps.of(tool, self._follow)
+        self._path = shared(Steps, tool)
+        self._path.followers.append(self._follow)
         super().__init__(tool)
         self._waiting: defaultdict[Lane, Waiting] = defaultdict(Waiting)
 

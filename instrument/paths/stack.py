@@ -1,16 +1,16 @@
 """How many bytes of stack a run used."""
 
-from collections.abc import Callable
-
 from emu import jit
 from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Image, Instruction, Routine
-from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.analysis import Analysis, shared
+from emu.instrument.paths.entries import WIDTH, Entries, Row
 from emu.instrument.paths.table import slices
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
 from emu.instrument.tool import Tool
 from emu.jit import u64
+from emu.jit.language.raw import address_of
 
 
 class _Extremes(jit.Record):
@@ -24,9 +24,12 @@ class _Extremes(jit.Record):
             self.depths[rows[at]] = max(self.depths[rows[at]], rows[at + 1])
 
     @jit.compiled
-    def take_pointers(self, pointers: jit.Array[u64]) -> None:
-        for pointer in pointers:
-            self.lowest, self.highest = min(self.lowest, pointer), max(self.highest, pointer)
+    def take_pointers(self, rows: jit.Array[u64]) -> None:
+        below, highest = self.lowest - 1, self.highest  # rows with no pointer have 0
+        for at in range(0, len(rows), WIDTH):
+            pointer = Row.at(address_of(rows) + 8 * at).stack_pointer
+            below, highest = min(below & WORD_MASK, pointer - 1 & WORD_MASK), max(highest, pointer)
+        self.lowest, self.highest = below + 1, highest
 
 
 class StackUse(Analysis):
@@ -34,10 +37,11 @@ class StackUse(Analysis):
     stores to or passes a pointer to. On a shared stack, the pointer is noted at each entry."""
 
     def __init__(self, tool: Tool) -> None:
-        super().__init__(tool)
         self._seen, self._numbers = _Extremes(), dict[Routine, int]()
-        self._depths = _buffer(tool, self._seen.take_depths, 2)
-        self._entries = _buffer(tool, self._seen.take_pointers, 1)
+        shared(Entries, tool).add_follower(self._seen.take_pointers)
+        super().__init__(tool)
+        take = jit.when_hot(self._seen.take_depths)
+        self._depths = WordBuffer(tool._emu.buffers, lambda rows: [*map(take, slices(rows, 2))], 2)
         self._stack: object = None
         self._ranges: dict[object, tuple[int, int]] = {}  # of the stacks that are not running
         self._top: Arg | None = None
@@ -45,14 +49,10 @@ class StackUse(Analysis):
 
     def on_image(self, image: Image) -> None:
         architecture = image.architecture
-        if architecture.has_values and architecture.stack_pointer:
+        if architecture.frame_size and architecture.stack_pointer:
             self._top = Arg.reg(architecture.stack_pointer)
             self._frame_size = architecture.frame_size
-            for routine in image.routines:
-                if self._frame_size:
-                    self._numbers[routine] = len(self._numbers)
-                else:
-                    routine.insert_record(IPoint.BEFORE, self._entries, self._top)
+            self._numbers |= {r: n for n, r in enumerate(image.routines, len(self._numbers))}
             self._seen.depths = jit.grown(self._seen.depths, u64, len(self._numbers))
 
     def on_stack_switch(self, stack: object) -> None:
@@ -61,7 +61,7 @@ class StackUse(Analysis):
         seen.lowest, seen.highest = self._ranges.pop(stack, (WORD_MASK, 0))
 
     def on_ins(self, ins: Instruction) -> None:
-        if self._top is None or not self._frame_size:
+        if self._top is None:
             return
         pointers = [Arg.MEM_ADDRESS] if ins.is_store else []
         if ins.is_call:
@@ -80,8 +80,3 @@ class StackUse(Analysis):
         """Of the stack that got deepest."""
         ranges = (*self._ranges.values(), (self._seen.lowest, self._seen.highest))
         return max((high - low for low, high in ranges if low <= high), default=None)
-
-
-def _buffer(tool: Tool, take: Callable[[memoryview], None], width: int) -> WordBuffer:
-    quick = jit.when_hot(take)
-    return WordBuffer(tool._emu.buffers, lambda words: [*map(quick, slices(words, width))], width)

@@ -60,14 +60,7 @@ class Steps(Analysis):
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
         self._recorder = PathRecorder(tool, self._follow)
-        self._followers: list[Follower] = []
-
-    @classmethod
-    def of(cls, tool: Tool, follow: Follower) -> "Steps":
-        """`follow` gets each piece of a lane, and how many times it ran."""
-        steps = next((a for a in tool._emu.analyses if isinstance(a, cls)), None) or cls(tool)
-        steps._followers.append(follow)
-        return steps
+        self.followers: list[Follower] = []  # each gets a lane's next piece, and how often it ran
 
     def on_image(self, image: Image) -> None:
         if not hasattr(self, "effects"):
@@ -93,5 +86,5 @@ class Steps(Analysis):
         for part, its_steps in zip(slices(tokens), slices(steps), strict=True):
             self._walk(part, its_steps, times)
         lane.states[self] = walker.frames, walker.block
-        for follow in self._followers:
+        for follow in self.followers:
             follow(steps, times, lane)

@@ -70,6 +70,7 @@ class NativeOperation(Operation, ABC):
     # these when there is a hook on every instruction, and around the next ones always.
     starts_stepped_block = False
     starts_block = False
+    loads_stack_pointer = False  # from anywhere but itself or the frame pointer
 
     reads, writes = _effect("reads"), _effect("writes")
     kills, clobbers = _effect("kills"), _effect("clobbers")

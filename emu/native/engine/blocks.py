@@ -57,8 +57,9 @@ class BlockBuilder:
     ) -> None:
         self._isa, self._arena, self._probes, self._context = isa, arena, probes, context
         self._on_change = on_change
-        self._left_pc, self._clock = (
-            Cell(address_of(state) + state._layout_[name].offset) for name in ("left_pc", "clock")
+        self._left_pc, self._clock, self._sp = (
+            Cell(address_of(state) + state._layout_[name].offset)
+            for name in ("left_pc", "clock", "sp")
         )
         self._new = partial(Program, arena, isa)
         self._nothing = arena.store([0])
@@ -76,6 +77,8 @@ class BlockBuilder:
         before, after = self._probes.before, self._probes.after
         for begun, (ins, own) in enumerate(code[:count], 1):
             pc, operation = ins.pc, ins.operation
+            if operation.loads_stack_pointer:
+                kind |= layout.LOADS_SP
             is_entry = pc == ins.routine.pc or pc in self._implemented
             is_probed = pc in before or pc in after or pc in own.before or pc in own.after
             is_refused = operation.refusal or operation.refused_when is not None
@@ -261,6 +264,8 @@ class BlockBuilder:
                 return self._left_pc if place is Place.EXIT else (site.routine or ins).pc
             case ArgKind.CLOCK:
                 return self._clock
+            case ArgKind.ENTRY_SP:
+                return self._sp
             case ArgKind.PREVIOUS_PC:
                 return site.previous_pc or self._left_pc
             case ArgKind.RETURN_VALUE:

@@ -14,6 +14,7 @@ from emu.instrument.probes import Place
 from emu.native.arch.cpu import Hook
 from emu.native.engine.catalogue import Catalogue
 from emu.native.engine.context import NativeContext, Request, Site
+from emu.native.engine.coroutines import Coroutines
 from emu.native.engine.hooks.base import on_tlb_fill
 from emu.native.engine.hooks.blocks import on_block, on_translation
 from emu.native.engine.hooks.layout import EXECUTE, Block
@@ -54,6 +55,8 @@ class Engine:
         state, keep = processor.state, processor.arena.keep
         state.find_block, state.poll = keep(self._find_block), keep(self._poll)
         state.store_restarted = keep(self._store_restarted)
+        self._coroutines = Coroutines(processor, tools)
+        state.leap = keep(self._coroutines.leap)
         state.vet_page = keep(self._stops.vet_page)
         processor.add_hook(Hook.TLB_FILL, on_tlb_fill)
         processor.add_hook(Hook.TRANSLATION, on_translation)
@@ -61,6 +64,7 @@ class Engine:
         processor.images.on_removal = self._catalogue.forget
         if tools:
             tools.on_attach = self._catalogue.note_probe
+            tools.answers.clock = lambda: processor.instructions
 
     def close(self) -> None:
         self._processor.images.on_removal = None
@@ -90,6 +94,7 @@ class Engine:
         self._state.halted = 0
         if self._catalogue.watching:
             self._processor.call_hook(unwind, self._state, WORD_MASK)
+            self._coroutines.close()
 
     def _obey(self, site: Site, request: Request) -> None:
         if self._has_ended:

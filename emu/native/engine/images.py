@@ -176,6 +176,10 @@ class Images:
         self._instrumentation.add_image(image, whole=False)
         return image.routines[0]
 
+    def starts_routine(self, pc: int) -> bool:
+        routine = self._file_routine(pc)
+        return routine is not None and routine.pc == pc
+
     def note_unmapping(self, addresses: range) -> None:
         for image in list(self._files):
             if image.addresses.start in addresses and image.addresses[-1] in addresses:

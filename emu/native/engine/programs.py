@@ -96,7 +96,16 @@ class Program:
 
     def finish(self) -> int:
         """Its address, or 0 if it is empty."""
-        return self._arena.store([*self.words, op.END]) if self.words else 0
+        words = self.words
+        start = 6 if words and words[0] == op.ENTER else 0
+        count = len(words) - start - 5
+        if 0 < count <= op.JOT_WORDS and words[start] == op.RECORD and words[start + 3] == count:
+            if not start or words[start - 1] == 8 * (len(words) - start):
+                padding = [words[-1]] * (op.JOT_WORDS - count)
+                return self._arena.store(
+                    [op.ENTER_AND_JOT if start else op.JOT, *words[1:], *padding]
+                )
+        return self._arena.store([*words, op.END]) if words else 0
 
     def probe(self, probe: Probe, meaning: Meaning, context: object) -> None:
         if probe.when is None:
@@ -164,7 +173,7 @@ class Program:
             buffer = probe.buffer
             values = [self._lower(arg, meaning, depth) for depth, arg in enumerate(probe.args)]
             words, drain = word_address(buffer.words), self._arena.keep(buffer.drain)
-            self._emit(op.RECORD, words, buffer.limit, len(values), *values, drain)
+            self._emit(op.RECORD, words, buffer.limit, len(values), drain, *values)
 
     def _lower(self, value: object, meaning: Meaning, depth: int) -> int:
         """The address that will hold `value`. Temporaries below `depth` are left alone."""

@@ -38,6 +38,7 @@ _JUMPS = (
     (0xFFFF0000, 0xD65F0000, Flow.RETURN, RETURNS, None),
     (0xFFE0001F, 0xD4000001, Flow.SYSCALL, 0, None),
 )
+_ADD_TO_SP = 0x9100001F  # of an immediate, as in `mov sp, x0`
 _WAIT_FOR_INTERRUPT = 0xD503207F
 _HALF_PRECISION = partial(faults.unsupported, "half-precision vector arithmetic")
 _SELECTS = {"csel", "csinc", "csinv", "csneg", "cinc", "cinv", "cneg", "fcsel"}
@@ -99,6 +100,8 @@ class AArch64Operation(NativeOperation):
             self.target = pc + distance & WORD_MASK
         if self.refusal in (faults.illegal, faults.breakpoint_trap):
             self.flow = Flow.HALT
+        if self._word & 0xFF80001F == _ADD_TO_SP and field(self._word, 5, 5) not in (29, 31):
+            self.loads_stack_pointer = True
 
     @cached_property
     def _spelling(self) -> tuple[str, str] | None:

@@ -53,6 +53,7 @@ _DOES_NOTHING = _named(Mnemonic, "RDSSPD RDSSPQ")  # without a shadow stack
 _IMPRECISE = _named(Mnemonic, "F2XM1 FYL2X FYL2XP1 FPTAN FPATAN FSIN FCOS FSINCOS FPREM FPREM1")
 _HORIZONTAL = _named(Mnemonic, "PHADDW PHADDD PHADDSW PHSUBW PHSUBD PHSUBSW")
 _WRONG_FOR_SOME = _HORIZONTAL | _named(Mnemonic, "PCMPESTRI PCMPESTRM PCMPESTRI64 PCMPESTRM64")
+_LOADS = _named(Mnemonic, "MOV LEA XCHG POP")
 _FAR = _named(Mnemonic, "RETF IRET IRETD IRETQ LSS LFS LGS")
 _SAVES_FLAGS_EARLY = _named(Mnemonic, "SYSCALL CPUID RDTSC RDTSCP PUSHF PUSHFQ")
 _SHIFTS = _named(Mnemonic, "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD")
@@ -181,6 +182,9 @@ class X86Operation(NativeOperation):
                 self.target = ins.near_branch_target
         elif _repeats(ins):
             self.kind, self.starts_stepped_block = REPEATS, True
+        elif ins.op0_register == Register.RSP and ins.mnemonic in _LOADS:
+            source = ins.memory_base if ins.mnemonic == Mnemonic.LEA else ins.op1_register
+            self.loads_stack_pointer = source not in (Register.RSP, Register.RBP)
 
     def _refuse_wrong_cases(self) -> None:
         ins = self._ins

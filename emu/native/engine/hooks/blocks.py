@@ -7,11 +7,13 @@ from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, REPEATS, RETURNS
 from emu.native.engine.hooks.base import ask, register
 from emu.native.engine.hooks.layout import (
     HAS_EDGE_PROBES,
+    LOADS_SP,
     MAX_ADDRESS,
     SLOT_MASK,
     WATCHED,
     WRITABLE,
     Block,
+    Frame,
     State,
 )
 from emu.native.engine.hooks.programs import close_frame, outer, push, run, unwind
@@ -45,7 +47,9 @@ def on_block(uc: u64, pc: u64, size: u32, state: State) -> None:
         _begin(state, pc, size)
     elif kind & ~WATCHED == CALLS:
         _call_and_begin(state, pc, size)
-    elif kind == RETURNS and _returns_to(state, pc):
+    elif kind == WATCHED | RETURNS and not state.has_loaded_sp:
+        _return_and_begin(state, pc, size)
+    elif kind == RETURNS and _returns_to(state.top, pc):
         state.top = outer(state.top)
         _begin(state, pc, size)
     else:
@@ -88,6 +92,14 @@ def _call_and_begin(state: State, pc: u64, size: u64) -> None:
 
 
 @compiled(inline=False)
+def _return_and_begin(state: State, pc: u64, size: u64) -> None:
+    block, state.current = state.current, state.idle
+    _note_edge(state, block, pc)
+    _return(state, pc)
+    _begin(state, pc, size)
+
+
+@compiled(inline=False)
 def _leave_and_begin(state: State, pc: u64, size: u64) -> None:
     """Unicorn also reports a block for each turn of a `rep`, and when it starts again a store into
     the running block. Neither is a new instruction."""
@@ -116,13 +128,42 @@ def leave(state: State, pc: u64) -> None:
         program = block.on_fall if block.end == pc else block.on_jump
         if program:
             run(state, program)
+    if kind & LOADS_SP:
+        state.has_loaded_sp = 1
+    if kind & (RETURNS | JUMPS_INDIRECTLY) and state.has_loaded_sp:
+        _leap(state, pc, 0 if kind & RETURNS else state.call_push)
     if kind & CALLS:
         _push_call(state, block)
-    elif kind & RETURNS and _returns_to(state, pc):
-        close_frame(state, 0)
-    elif kind & (RETURNS | JUMPS_INDIRECTLY):  # perhaps a longjmp
-        above = 1 if kind & RETURNS else state.call_push
-        unwind(state, register(state, state.sp_register) + above & WORD_MASK)
+    elif kind & RETURNS:
+        _return(state, pc)
+    elif kind & JUMPS_INDIRECTLY:  # perhaps a longjmp
+        unwind(state, register(state, state.sp_register) + state.call_push & WORD_MASK)
+
+
+@compiled(inline=True)
+def _return(state: State, pc: u64) -> None:
+    call = state.top
+    while call.open_routine:
+        call = outer(call)
+    if _returns_to(call, pc):
+        while state.top != call:
+            close_frame(state, 0)
+        state.top = outer(call)
+    else:
+        _unwind_to(state, register(state, state.sp_register))
+
+
+@compiled(inline=False)
+def _unwind_to(state: State, sp: u64) -> None:
+    unwind(state, sp + 1 & WORD_MASK)
+
+
+@compiled(inline=False)
+def _leap(state: State, pc: u64, pushed: u64) -> None:
+    """It may be to another stack, unless the pointer is where a return or a tail jump leaves it."""
+    state.has_loaded_sp, sp = 0, register(state, state.sp_register)
+    if sp + pushed != state.top.caller_sp:
+        ask(state, state.leap, pc, sp)
 
 
 @compiled(inline=True)
@@ -135,12 +176,14 @@ def _note_edge(state: State, block: Block, pc: u64) -> None:
 @compiled(inline=True)
 def _push_call(state: State, block: Block) -> None:
     state.came_from = 0
-    sp = register(state, state.sp_register) + state.call_push & WORD_MASK
-    unwind(state, sp + 1 & WORD_MASK)
+    state.sp = register(state, state.sp_register)
+    sp = state.sp + state.call_push & WORD_MASK
+    if state.top.caller_sp <= sp:
+        _unwind_to(state, sp)
     push(state, sp, block.end, block.last, 0, 0)
 
 
 @compiled(inline=True)
-def _returns_to(state: State, pc: u64) -> bool:
+def _returns_to(frame: Frame, pc: u64) -> bool:
     """Frames that are not a call's have a return_pc that no code can be at."""
-    return state.top.return_pc == pc and pc < MAX_ADDRESS
+    return frame.return_pc == pc and pc < MAX_ADDRESS

@@ -15,7 +15,7 @@ READ, WRITE, EXECUTE, MAPPED, VETTED = (1 << n for n in range(5))  # bits of a p
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
 
 # Bits of a block's kind, after those of its ending. One with none needs no work when it is left.
-WATCHED, WRITABLE, HAS_EDGE_PROBES = 16, 32, 64
+WATCHED, WRITABLE, HAS_EDGE_PROBES, LOADS_SP = 16, 32, 64, 128
 
 
 class Block(Struct):
@@ -61,6 +61,8 @@ class State(Struct):
     came_from: u64  # the routine that the previous block was in, unless it ended in a call
     left_pc: u64  # the previous block's last instruction
     clock: u64  # instructions so far, at a routine's entry or exit
+    sp: u64  # at a routine's entry
+    has_loaded_sp: u64  # since the last return or indirect jump
     steps_taken: u64  # calls of the hook on each instruction
     turns: u64  # of `rep` instructions, since the start
     halted: u64  # a Python exception is pending
@@ -76,6 +78,7 @@ class State(Struct):
     store_restarted: u64
     vet_page: u64
     poll: u64
+    leap: u64
 
 
 def reserve(size: int) -> mmap.mmap:

@@ -1,6 +1,7 @@
 """The small machine that runs probes, and the frames whose opening and closing runs them."""
 
 from emu.instrument.args import WORD_MASK
+from emu.instrument.storage import SPARE_WORDS
 from emu.jit import compiled, u64
 from emu.jit.language.raw import Struct, address_of, call, peek, poke, view_at
 from emu.jit.language.runtime import call_with_words, pending
@@ -11,15 +12,19 @@ from emu.native.engine.hooks.layout import MAX_ADDRESS, Frame, State
 END = 0
 CALL = 1  # [Python function] [room for n words, then a byte each: 1 for a number] [n] n arguments
 CALL_NATIVE = 2  # [entry] [room for MAX_NATIVE_WORDS] [n] n arguments
-RECORD = 3  # buffer [limit] [n] n values [drain]
+RECORD = 3  # buffer [limit] [n] [drain] n values
 REGISTER = 4  # result [register]
 UNLESS = 5  # condition [bytes to skip if it is 0]
 ENTER = 6  # [routine] [routine whose own jumps do not count] [exit program]
 # [instructions of the block that are still to come] [bytes to skip if it is not entered]
 RESTART = 7  # [pc]
 LOAD, ADD, SUB, AND, OR, XOR, SHL, SHR, EQ, NE, LT, LE = range(8, 20)  # result a b
+# The commonest programs start with one of these, and need no `run`.
+JOT = 20  # a lone RECORD, with 4 values whatever n is
+ENTER_AND_JOT = 21  # an ENTER, and then that
 
 MAX_NATIVE_WORDS = 12
+JOT_WORDS = 1 + SPARE_WORDS
 
 
 class Operation(Struct):
@@ -31,8 +36,19 @@ class Operation(Struct):
     e: u64
 
 
-@compiled(inline=False)
+@compiled(inline=True)
 def run(state: State, at: u64) -> None:
+    operation = Operation.at(at)
+    if operation.code == JOT:
+        _jot(state, operation)
+    elif operation.code == ENTER_AND_JOT:
+        _enter_and_jot(state, operation)
+    else:
+        _interpret(state, at)
+
+
+@compiled(inline=False)
+def _interpret(state: State, at: u64) -> None:
     try:
         while True:
             operation = Operation.at(at)
@@ -41,10 +57,9 @@ def run(state: State, at: u64) -> None:
                 return
             if code == RECORD:
                 at += 40 + 8 * operation.c
-                _record(state, operation, peek(at - 8))
+                _record(state, operation, operation.c)
             elif code == ENTER:
-                entered = _enter(state, operation.a, operation.b, operation.c, operation.d)
-                at += 48 if entered else 48 + operation.e
+                at += 48 if _enter(state, operation) else 48 + operation.e
             elif code == REGISTER:
                 poke(operation.a, register(state, operation.b))
                 at += 24
@@ -79,9 +94,9 @@ def _compute(state: State, code: u64, a: u64, b: u64) -> int:
 
 
 @compiled(inline=True)
-def _gather(operation: Operation, row: u64) -> None:
-    for n in range(operation.c):
-        poke(row + 8 * n, peek(peek(address_of(operation) + 32 + 8 * n)))
+def _gather(operands: u64, count: u64, row: u64) -> None:
+    for n in range(count):
+        poke(row + 8 * n, peek(peek(operands + 8 * n)))
 
 
 @compiled(inline=True)
@@ -89,7 +104,7 @@ def _call(state: State, operation: Operation) -> None:
     if state.halted:
         pending()
     at = operation.b
-    _gather(operation, at)
+    _gather(address_of(operation) + 32, operation.c, at)
     if operation.code == CALL:
         call_with_words(operation.a, at, operation.c, at + 8 * operation.c, False)
     else:
@@ -98,31 +113,63 @@ def _call(state: State, operation: Operation) -> None:
 
 
 @compiled(inline=True)
-def _record(state: State, operation: Operation, drain: u64) -> None:
+def _record(state: State, operation: Operation, words: u64) -> None:
     """The buffer's first word is the number of words in use, and the rows follow."""
-    used = peek(operation.a)
-    _gather(operation, operation.a + 8 + 8 * used)
-    poke(operation.a, used + operation.c)
-    if used + operation.c >= operation.b:
-        if state.halted:
-            pending()
-        call_with_words(drain, 0, 0, 0, False)
+    buffer = operation.a
+    used = peek(buffer)
+    now_used = used + operation.c & WORD_MASK
+    poke(buffer, now_used)
+    _gather(address_of(operation) + 40, words, buffer + 8 + 8 * used)
+    if now_used >= operation.b:
+        _drain(state, operation.d)
 
 
 @compiled(inline=True)
-def _enter(state: State, routine: u64, itself: u64, on_exit: u64, ahead: u64) -> bool:
+def _jot(state: State, operation: Operation) -> None:
+    _record(state, operation, JOT_WORDS)
+
+
+@compiled(inline=False)
+def _drain(state: State, drain: u64) -> None:
+    try:
+        if state.halted:
+            pending()
+        call_with_words(drain, 0, 0, 0, False)
+    except BaseException:
+        halt(state)
+        raise
+
+
+@compiled(inline=False)
+def _enter_and_jot(state: State, operation: Operation) -> None:
+    if _enter(state, operation):
+        _jot(state, Operation.at(address_of(operation) + 48))
+
+
+@compiled(inline=True)
+def _enter(state: State, operation: Operation) -> bool:
     """Control is at a routine's first instruction. One that a jump reached nests in the routine
     that jumped, and both close at the return; a cycle of such jumps closes the earlier round."""
+    routine, itself, on_exit, ahead = operation.a, operation.b, operation.c, operation.d
     if state.came_from == itself or state.top == state.last_frame:
         return False
-    frame, sp = state.top, min(state.top.caller_sp, WORD_MASK - 1)
+    sp = min(state.top.caller_sp, WORD_MASK - 1)
+    if state.top.open_routine:
+        _close_cycle(state, routine, ahead)
+    if state.came_from or itself != routine or not state.sp:  # else the call has just read it
+        state.sp = register(state, state.sp_register)
+    push(state, sp, WORD_MASK, 0, routine, on_exit)
+    state.clock = state.granted - state.fuel - ahead
+    return True
+
+
+@compiled(inline=False)
+def _close_cycle(state: State, routine: u64, ahead: u64) -> None:
+    frame = state.top
     while frame.open_routine and frame.open_routine != routine:
         frame = outer(frame)
     while frame.open_routine and address_of(state.top) >= address_of(frame):
         close_frame(state, ahead)
-    push(state, sp, WORD_MASK, 0, routine, on_exit)
-    state.clock = state.granted - state.fuel - ahead
-    return True
 
 
 @compiled(inline=True)
@@ -146,7 +193,10 @@ def close_frame(state: State, ahead: u64) -> None:
     try:
         if program:
             state.clock = state.granted - state.fuel - ahead
-            run(state, program)
+            if Operation.at(program).code == JOT:
+                _jot(state, Operation.at(program))
+            else:
+                _interpret(state, program)
     except BaseException:
         state.top = outer(frame)
         raise
