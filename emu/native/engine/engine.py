@@ -146,6 +146,8 @@ class Engine:
         address, count = self._catalogue.find(pc, size, left)
         if count > fuel:
             self._catalogue.stepping.check_cost()
+            if (state.granted // _SLICE).bit_count() <= 2:
+                self._processor.cpu.forget_permissions()  # only then does unicorn grow its TLB
             self._poll()
             state.fuel = min(left, _SLICE)
             state.granted += state.fuel - fuel
