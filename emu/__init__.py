@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from emu.instrument.instruction import Flow as Flow
     from emu.instrument.instruction import Operand as Operand
     from emu.instrument.paths.analysis import Analysis as Analysis
+    from emu.instrument.paths.calltree import CallNode as CallNode
     from emu.instrument.paths.calltree import CallTree as CallTree
     from emu.instrument.paths.counts import InstructionCounts as InstructionCounts
     from emu.instrument.paths.lifetimes import Lifetimes as Lifetimes
@@ -77,7 +78,7 @@ else:
         "instrument.image": "Architecture Block Image Instruction Routine SourceLine Trace Inlined",
         "instrument.instruction": "Flow Operand",
         "instrument.paths.analysis": "Analysis",
-        "instrument.paths.calltree": "CallTree",
+        "instrument.paths.calltree": "CallNode CallTree",
         "instrument.paths.counts": "InstructionCounts",
         "instrument.paths.lifetimes": "Lifetimes",
         "instrument.paths.liveness": "LiveRegisters RegisterWrites",

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from operator import itemgetter
+from typing import Literal
 
 from emu import (
+    CallNode,
     CallTree,
     Data,
     Image,
+    Inlined,
     Instruction,
     InstructionCounts,
     Routine,
@@ -19,7 +22,7 @@ from emu import (
     source_cell,
     top_table,
 )
-from emu.tools.formats.callgrind import Costs, write_callgrind
+from emu.tools.formats.callgrind import Chains, Costs, write_callgrind
 from emu.tools.formats.output import gathered
 
 
@@ -27,14 +30,24 @@ class Profile(Tool):
     """Count instructions by routine and by line, self and inclusive, and measure the stack.
 
     callgrind: write a file for callgrind_annotate or KCachegrind
+    inlined: tell inlined functions from their callers in the program, in all code, or in none
     top: rows in each table of the report; 0 for all
     """
 
-    def __init__(self, callgrind: str | None = None, top: int = 20) -> None:
+    def __init__(
+        self,
+        callgrind: str | None = None,
+        top: int = 20,
+        inlined: Literal["program", "all", "none"] = "program",
+    ) -> None:
         if callgrind:
             check_output(callgrind)
-        self.callgrind, self.top = callgrind, top
-        self.counts, self.tree, self.stack = InstructionCounts(self), CallTree(self), StackUse(self)
+        self.callgrind, self.top, self.inlined = callgrind, top, inlined
+        self.counts, self.stack = InstructionCounts(self), StackUse(self)
+        self.tree = CallTree(self, self.shows_inlined)
+
+    def shows_inlined(self, image: Image) -> bool:
+        return self.inlined == "all" or (self.inlined == "program" and image.is_main)
 
     def on_image(self, image: Image) -> None:
         if image.is_main:
@@ -42,10 +55,17 @@ class Profile(Tool):
 
     def finish(self) -> Data:
         tree, costs = self.tree, self.counts.totals()
+        chains = {
+            ins: chain
+            for ins in costs
+            if self.shows_inlined(ins.routine.image) and (chain := ins.inlined)
+        }
         if self.callgrind:
-            own = Costs(costs, tree.calls, tree.call_costs)
+            own = Costs(costs, tree.calls, tree.call_costs, chains)
             write_callgrind(gathered(self.main, self.callgrind, "callgrind", own), self.callgrind)
-        nodes = self.nodes()
+        order = self.nodes()
+        nodes = list(order.values())
+        routines = [*self.by_routine(costs, chains), *_by_inlined_function(costs, chains, order)]
         stacks = [node["stack_bytes"] for node in nodes if node["stack_bytes"] is not None]
         calls = [
             {
@@ -60,16 +80,18 @@ class Profile(Tool):
             "instructions": costs.total(),
             "max_depth": tree.max_depth,
             "stack_bytes": max(stacks, default=self.stack.shared_bytes),
-            "routines": self.by_routine(costs),
-            "lines": self.by_line(costs),
+            "routines": sorted(routines, key=lambda entry: (-entry["self"], entry["pc"])),
+            "lines": self.by_line(costs, chains),
             "calls": sorted(calls, key=itemgetter("pc", "callee")),
             "tree": nodes,
         }
 
-    def by_routine(self, costs: Counter[Instruction]) -> list[Data]:
-        own: Counter[Routine] = Counter()
+    def by_routine(self, costs: Counter[Instruction], chains: Chains) -> list[Data]:
+        own, inlined = Counter[Routine](), Counter[Routine]()
         for ins, cost in costs.items():
             own[ins.routine] += cost
+        for ins in chains:
+            inlined[ins.routine] += costs[ins]
         return [
             {
                 "name": routine.name,
@@ -77,53 +99,57 @@ class Profile(Tool):
                 "image": routine.image.name,
                 "source": str(routine.source) if routine.source else None,
                 "calls": self.tree.entries[routine],
-                "self": own[routine],
+                "self": own[routine] - inlined[routine],
                 # Code that is reached by a jump into its middle is never entered.
                 "inclusive": max(self.tree.inclusive[routine], own[routine]),
                 "frame_bytes": self.stack.frame_bytes(routine),
+                "inlined": False,
             }
-            for routine in sorted({*own, *self.tree.entries}, key=lambda r: (-own[r], r.pc))
+            for routine in own | self.tree.entries
         ]
 
-    def by_line(self, costs: Counter[Instruction]) -> list[Data]:
+    def by_line(self, costs: Counter[Instruction], chains: Chains) -> list[Data]:
         inclusive = costs.copy()
         for (ins, _), cost in self.tree.call_costs.items():
             inclusive[ins] += cost
         lines: dict[tuple[str, int], Data] = {}
         for ins, cost in inclusive.items():
-            if source := ins.source:
-                place = {"file": source.file, "line": source.line, "text": source.text.strip()}
-                line = lines.setdefault(source[:2], {**place, "self": 0, "inclusive": 0})
-                line["self"] += costs[ins]
-                line["inclusive"] += cost
+            own = ins.source
+            sources = {at[:2]: at for at in (*(c.call for c in chains.get(ins, ())), own) if at}
+            for key, source in sources.items():
+                if key not in lines:
+                    place = {"file": source.file, "line": source.line, "text": source.text.strip()}
+                    lines[key] = {**place, "self": 0, "inclusive": 0}
+                lines[key]["self"] += costs[ins] if source is own else 0
+                lines[key]["inclusive"] += cost
         return sorted(lines.values(), key=lambda line: (-line["self"], line["file"], line["line"]))
 
-    def nodes(self) -> list[Data]:
+    def nodes(self) -> dict[CallNode, Data]:
         """The call tree in preorder. It is flat, since readers of JSON limit nesting."""
-        nodes: list[Data] = []
-        pending = [(node, -1, 0) for node in reversed(self.tree.root.children())]
+        nodes: dict[CallNode, Data] = {}
+        pending: list[tuple[CallNode, int | None, int]]
+        pending = [(node, None, 0) for node in reversed(self.tree.root.children())]
         while pending:
             node, parent, below = pending.pop()
             assert node.routine
             frame = self.stack.frame_bytes(node.routine)
             for child in reversed(node.children()):
-                kept = 0 if child.is_tail_call else frame or 0
+                kept = 0 if child.is_tail_call or child.inlined else frame or 0
                 pending.append((child, len(nodes), below + kept))
-            nodes.append(
-                {
-                    "name": node.routine.name,
-                    "pc": node.routine.pc,
-                    "parent": parent if parent >= 0 else None,
-                    "tail_call": node.is_tail_call,
-                    "calls": node.calls,
-                    "self": node.cost,
-                    "inclusive": node.cost,
-                    "stack_bytes": None if frame is None else below + frame,
-                }
-            )
-        for entry in reversed(nodes):
-            if entry["parent"] is not None:
-                nodes[entry["parent"]]["inclusive"] += entry["inclusive"]
+            nodes[node] = {
+                "name": (node.inlined or node.routine).name,
+                "pc": node.pc,
+                "parent": parent,
+                "tail_call": node.is_tail_call,
+                "inlined": bool(node.inlined),
+                "calls": node.calls,
+                "self": node.cost,
+                "inclusive": node.cost,
+                "stack_bytes": None if frame is None else below + frame,
+            }
+        for node, entry in reversed(nodes.items()):
+            if node.parent in nodes:
+                nodes[node.parent]["inclusive"] += entry["inclusive"]
         return nodes
 
     def render(self, result: Data) -> str:
@@ -136,7 +162,7 @@ class Profile(Tool):
             ]
 
         routines = (
-            [*costs(r), r["calls"], r["name"], source_cell(r["source"] or r["image"])]
+            [*costs(r), r["calls"], _name(r), source_cell(r["source"] or r["image"])]
             for r in result["routines"]
         )
         lines = (
@@ -149,3 +175,47 @@ class Profile(Tool):
             top_table([*headings, "calls", "routine", "where"], routines, self.top),
             top_table([*headings, "line"], lines, self.top),
         )
+
+
+def _by_inlined_function(
+    costs: Counter[Instruction], chains: Chains, nodes: dict[CallNode, Data]
+) -> list[Data]:
+    """One entry for each function, wherever it was inlined."""
+    entries: dict[object, Data] = {}
+    for ins, calls in sorted(chains.items(), key=lambda item: item[0].pc):
+        callers = (*(call.name for call in calls[1:]), ins.routine.name)
+        for call, caller in zip(calls, callers, strict=True):
+            if (key := _function(call, ins.routine)) not in entries:
+                entries[key] = {
+                    "name": call.name,
+                    "pc": ins.pc,
+                    "image": ins.routine.image.name,
+                    "source": str(call.definition) if call.definition else None,
+                    **dict.fromkeys(("calls", "self", "inclusive"), 0),
+                    "frame_bytes": None,
+                    "inlined": True,
+                    "callers": [],
+                }
+            if caller not in entries[key]["callers"]:
+                entries[key]["callers"].append(caller)
+        entries[_function(calls[0], ins.routine)]["self"] += costs[ins]
+    for node, found in nodes.items():
+        if node.inlined and node.routine:
+            outer = [
+                _function(n.inlined, n.routine) for n in node.chain() if n.inlined and n.routine
+            ]
+            entry = entries[outer[0]]
+            entry["calls"] += node.calls
+            entry["inclusive"] += 0 if outer[0] in outer[1:] else found["inclusive"]
+    return [{**e, "inclusive": max(e["inclusive"], e["self"])} for e in entries.values()]
+
+
+def _function(call: Inlined, host: Routine) -> object:
+    return host.image, call.name, call.definition
+
+
+def _name(routine: Data) -> str:
+    if not routine["inlined"]:
+        return str(routine["name"])
+    first, *others = routine["callers"]
+    return f"{routine['name']}, inlined in {first}" + (f" and {len(others)} more" if others else "")

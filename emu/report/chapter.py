@@ -45,7 +45,11 @@ class Chapter:
         self.listed_lines = {source[:2] for source in in_listing if source}
         self.drawings = list(drawings.draw(listed, run.counts))
         unlisted = set(left_out)
-        self.routines = [{**entry, "is_listed": r not in unlisted} for r, entry in run.ran.items()]
+        no_code = {(routine.image.name, routine.pc) for routine in left_out}
+        self.routines = [
+            {**entry, "is_listed": (entry["image"], _start(entry, run)) not in no_code}
+            for entry in run.rows("profile", "routines")
+        ]
         described = [listing.describe(routine, run, sources) for routine in listed]
         clauses = [routine for routine in described if "clauses" in routine]
         self.clauses = sum(len(set(routine["clauses"])) for routine in clauses)
@@ -75,6 +79,12 @@ class Chapter:
         return shlex.join([*words, *self._which])
 
 
+def _start(entry: Data, run: Measured) -> int:
+    """The pc of a profile's routine, or of the one that holds an inlined function."""
+    holder = run.image.routine_at(entry["pc"]) if entry["inlined"] else None
+    return int(holder.pc if holder else entry["pc"])
+
+
 def _totals(result: Data) -> Data:
     return {key: value for key, value in result.items() if not isinstance(value, list)}
 
@@ -94,7 +104,7 @@ def _flame(run: Measured) -> list[Data]:
     return [
         {
             **{key: tree[n][key] for key in ("pc", "calls", "self", "inclusive")},
-            "name": one_line(tree[n]["name"]),
+            "name": one_line(tree[n]["name"]) + " (inlined)" * tree[n]["inlined"],
             "parent": places.get(tree[n]["parent"]),
             "inLibrary": run.own_routine_at(tree[n]["pc"]) is None,
         }

@@ -1,6 +1,6 @@
 """Replaying a trace under the tools that a report draws on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
@@ -30,11 +30,13 @@ class Measured:
         self.image = self._own[0]
         self.fault: Data | None = self.report.get("fault_details")
         by_place = {(image.name, r.pc): r for image in census.images for r in image.routines}
-        # The profile's entry for each routine that ran, hottest first.
-        self.ran: dict[Routine, Data] = {
-            by_place[entry["image"], entry["pc"]]: entry
-            for entry in self.results["profile"]["routines"]
-        }
+        own = Counter[Routine]()
+        for ins, times in census.executed.totals().items():
+            own[ins.routine] += times
+        entries = (entry for entry in self.results["profile"]["routines"] if not entry["inlined"])
+        ran = {by_place[entry["image"], entry["pc"]]: entry for entry in entries}
+        # The profile's entry for each routine that ran, hottest first, with what is inlined in it.
+        self.ran = {r: ran[r] for r in sorted(ran, key=lambda r: (-own[r], r.pc))}
         self._by_pc: dict[tuple[str, str, str], dict[int, list[Data]]] = {}
 
     def own_routine_at(self, pc: int) -> Routine | None:

@@ -1,7 +1,7 @@
 """Costs by call and by chain of calls, on the path that ran. The clock counts instructions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 
@@ -65,12 +65,13 @@ class CallNode:
 
 
 class CallTree(Analysis):
-    """Who called whom, how often, and at what cost. With `inlined`, inlined calls have nodes too.
+    """Who called whom, how often, and at what cost.
 
-    Where the engine has a clock, only entries and exits are recorded; elsewhere, the whole path.
+    Inlined calls have nodes too, in the images for which `inlined` is true. Where the engine
+    has a clock, only entries and exits are recorded; elsewhere, the whole path.
     """
 
-    def __init__(self, tool: Tool, inlined: bool = False) -> None:
+    def __init__(self, tool: Tool, inlined: Callable[[Image], bool] = lambda image: False) -> None:
         self._path = PathRecorder(tool, self._follow_path, for_calls=True)
         self._entries, self._calls = shared(Entries, tool), Calls(self)
         super().__init__(tool)
@@ -172,12 +173,12 @@ class CallTree(Analysis):
 
     def _describe_blocks(self) -> None:
         for block in self._blocks[self._known_blocks :]:
-            last, is_visited = block.instructions[-1], self._has_inlined_code(block)
+            last, is_visited = block.instructions[-1], self._inlined(block.routine.image)
             self._calls.add_block(len(block.instructions), last.pc, last.is_tail_call, is_visited)
         self._known_blocks = len(self._blocks)
 
     def _has_inlined_code(self, block: Block) -> bool:
-        return self._inlined and any(ins.inlined for ins in block.instructions)
+        return self._inlined(block.routine.image) and any(ins.inlined for ins in block.instructions)
 
     def _take_back(self, token: int) -> None:
         """The rest of a block that a fault cut short."""
@@ -195,7 +196,7 @@ class CallTree(Analysis):
         self, caller: CallNode, call: Instruction | None, routine: Routine, is_tail_call: bool
     ) -> CallNode:
         parent = caller
-        if self._inlined and call and call.routine is caller.routine:
+        if call and call.routine is caller.routine and self._inlined(call.routine.image):
             parent = caller.inside(call.inlined)
         if (key := (routine, is_tail_call)) not in parent.leads_to:
             node = next((n for n in caller.chain() if n.routine is routine and not n.inlined), None)

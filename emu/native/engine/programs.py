@@ -97,15 +97,14 @@ class Program:
     def finish(self) -> int:
         """Its address, or 0 if it is empty."""
         words = self.words
-        start = 6 if words and words[0] == op.ENTER else 0
-        count = len(words) - start - 5
-        if 0 < count <= op.JOT_WORDS and words[start] == op.RECORD and words[start + 3] == count:
-            if not start or words[start - 1] == 8 * (len(words) - start):
-                padding = [words[-1]] * (op.JOT_WORDS - count)
-                return self._arena.store(
-                    [op.ENTER_AND_JOT if start else op.JOT, *words[1:], *padding]
-                )
-        return self._arena.store([*words, op.END]) if words else 0
+        if not words:
+            return 0
+        enters = words[0] == op.ENTER and words[5] == 8 * (len(words) - 6)  # and nothing follows
+        rest = words[6:] if enters else words
+        if rest and rest[0] == op.RECORD and len(rest) - 5 == rest[3] <= op.JOT_WORDS:
+            padding = rest[-1:] * (op.JOT_WORDS - rest[3])
+            return self._arena.store([op.ENTER_AND_JOT if enters else op.JOT, *words[1:], *padding])
+        return self._arena.store([*words, op.END])
 
     def probe(self, probe: Probe, meaning: Meaning, context: object) -> None:
         if probe.when is None:
