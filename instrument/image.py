@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -340,6 +341,17 @@ class Routine(Probeable):
     @cached_property
     def instructions(self) -> Sequence[Instruction]:
         return ReadOnly(self._decode(self))
+
+    @contextmanager
+    def briefly(self) -> Iterator[Sequence[Instruction]]:
+        """Its instructions, which are not kept afterwards unless they were already."""
+        known = {*vars(self)}
+        try:
+            yield self.instructions
+        finally:
+            if "instructions" not in known:
+                for name in ("instructions", "blocks", "traces", "cfg"):
+                    vars(self).pop(name, None)
 
     @cached_property
     def jump_targets(self) -> frozenset[int]:

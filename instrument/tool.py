@@ -21,12 +21,16 @@ class Answers:
     """What tools can ask of the guest. An engine puts its own functions here."""
 
     def __init__(self) -> None:
-        self.locate: Callable[[int], Region | None] = lambda address: None
-        self.return_names: Callable[[str], Mapping[int, str]] = lambda program: {}
+        self.locate: Callable[[int], Region | None] = dict[int, Any]().get
+        self.return_names: Callable[[str], Mapping[int, str]] = _no_names
         # These two are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
         self.clock: Callable[[], int] = int
         # Instructions that run together, and the words and index where their runs are counted.
         self.block_runs: list[tuple[Sequence[Instruction], Sequence[int], int]] = []
+
+
+def _no_names(program: str) -> Mapping[int, str]:
+    return {}
 
 
 class Binding:

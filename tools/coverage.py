@@ -79,26 +79,27 @@ class Coverage(Tool):
         outcomes = {ins.pc: (taken[ins], not_taken[ins]) for ins in taken + not_taken}
         routines, files, ran, ways = list[Data](), list[Data](), list[int](), list[int]()
         for routine, entries in self.entries.items():
-            own = [counts.get(ins.pc, 0) for ins in routine.instructions]
-            calls = entries.value or int(any(own))  # it may have been entered in the middle
-            ran += own
-            for ins in routine.instructions:
-                ways += outcomes.get(ins.pc, (0, 0)) if ins.is_conditional else ()
-            files.append(routine_files(routine, calls, counts, outcomes, self.remapped))
-            routines.append(
-                {
-                    "name": routine.name,
-                    "pc": routine.pc,
-                    "calls": calls,
-                    "instructions": tally(own),
-                    "missed": list(_missed(routine.instructions, counts)),
-                }
-            )
+            with routine.briefly() as instructions:
+                own = [counts.get(ins.pc, 0) for ins in instructions]
+                calls = entries.value or int(any(own))  # it may have been entered in the middle
+                ran += own
+                for ins in instructions:
+                    ways += outcomes.get(ins.pc, (0, 0)) if ins.is_conditional else ()
+                files.append(routine_files(routine, calls, counts, outcomes, self.remapped))
+                routines.append(
+                    {
+                        "name": routine.name,
+                        "pc": routine.pc,
+                        "calls": calls,
+                        "instructions": tally(own),
+                        "missed": list(_missed(instructions, counts)),
+                    }
+                )
         by_source = merge(files)
-        instructions, lines, branches = tally(ran), by_source["lines"], tally(ways)
+        code, lines, branches = tally(ran), by_source["lines"], tally(ways)
         result = {
-            "percent": percent_covered(lines if lines["total"] else instructions, branches),
-            "instructions": instructions,
+            "percent": percent_covered(lines if lines["total"] else code, branches),
+            "instructions": code,
             "lines": lines,
             "functions": tally(_function_counts(routines, by_source["files"])),
             "branches": branches,

@@ -101,3 +101,11 @@ def test_operands_are_those_of_the_text(path):
             assert all(name[1:] in ins.text or name in ("fp", "lr") for name in names), ins
             assert operand.kind != "target" or operand.value == ins.target
     assert {"register", "immediate"} <= kinds
+
+
+def test_a_brief_look_keeps_only_what_was_kept():
+    kept, dropped, _ = emu.load(GATEWAY).image.routines
+    first = kept.instructions[0]
+    with kept.briefly() as same, dropped.briefly() as passing:
+        assert same[0] is first and passing[0] is dropped.instructions[0]
+    assert kept.instructions[0] is first and dropped.instructions[0] is not passing[0]
