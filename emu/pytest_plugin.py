@@ -130,8 +130,9 @@ class Sessions:
 
         if isinstance(source, str | os.PathLike):
             source = self.path(source)
-        if isinstance(settings.get("btf"), str | os.PathLike):
-            settings["btf"] = self.path(settings["btf"])
+        for name in ("btf", "kconfig"):
+            if isinstance(settings.get(name), str | os.PathLike):
+                settings[name] = self.path(settings[name])
         session = Session(source, tools, engine or self._engine, **settings)
         self._scopes.open[-1].at_end(session.finish)
         return session

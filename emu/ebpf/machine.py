@@ -18,6 +18,7 @@ from emu.ebpf.kernel.runner import Inputs
 from emu.ebpf.maps.buffers import RingBuffer
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.invocation import ProgramContext
+from emu.ebpf.runtime.linux import Linux, OldLinux
 from emu.ebpf.runtime.program_types import RETURN_NAMES, type_named
 from emu.errors import CutShort, InputError, UsageError, naming
 from emu.files import StrPath, read_bytes, sparing
@@ -41,23 +42,26 @@ class BpfMachine(Machine):
         functions: Names,
         find_entry_point: Callable[[str], str],
         host: Host,
+        has_old_rules: bool,
         type: str | None = None,
         btf: StrPath | bytes | None = None,
         share: str | Sequence[str] = (),
         seed: int = 0,
         max_instructions: int = DEFAULT_BUDGET,
+        kconfig: StrPath | bytes | None = None,
     ) -> None:
         super().__init__(host)
         if not isinstance(max_instructions, int) or not 0 < max_instructions < 1 << 63:
             raise UsageError(f"max_instructions must be 1 to 2^63, not {max_instructions!r}")
         if not isinstance(seed, int) or not isinstance(type, str | None):
             raise UsageError("seed must be an integer, and type a name")
-        if host.journal.replaying and not isinstance(btf, bytes | None):
-            raise InputError("a trace must hold its BTF, not name a file")
-        btf = btf if isinstance(btf, bytes | None) else read_bytes(btf)
+        if host.journal.replaying and not all(isinstance(f, bytes | None) for f in (btf, kconfig)):
+            raise InputError("a trace must hold its BTF and config, not name a file")
+        btf, kconfig = (f if isinstance(f, bytes | None) else read_bytes(f) for f in (btf, kconfig))
         self.settings = {
             "type": type,
             "btf": btf,
+            "kconfig": kconfig,
             "seed": seed,
             "max_instructions": max_instructions,
         }
@@ -65,7 +69,8 @@ class BpfMachine(Machine):
             raise UsageError("share is a map's name, or a list of them")
         if share := list(map(str, job.listed(share))):
             self.settings = {**self.settings, "share": share}
-        self.kernel = kernel = Kernel(host, seed=seed, budget=max_instructions, btf=_types(btf))
+        linux = OldLinux(_types(btf)) if has_old_rules else Linux(_types(btf), _options(kconfig))
+        self.kernel = kernel = Kernel(host, seed=seed, budget=max_instructions, linux=linux)
         of_type = type_named(type) if type else None
         self.objects = Objects(kernel, codes, functions, find_entry_point, of_type, share)
         self.notes, self.globals = kernel.output.notes, Globals(self.objects.programs, self.do)
@@ -201,6 +206,7 @@ class BpfMachine(Machine):
             kernel.enter(context, step.ctx, step.mem)
         elif kernel.runner.is_running or getattr(kernel.invocation, "context", None) is not context:
             raise InputError("a saved run goes on from one that was not made")
+        kernel.clock.shift = step.shift
         if not step.short:
             return kernel.run(Inputs(batch, repeat, owed), keep=step.keep)
         whole, last = step.cut(step.packets - 1)
@@ -238,3 +244,12 @@ def _types(btf: bytes | None) -> Btf | None:
 
     with naming("--btf"):
         return read_btf(btf)
+
+
+def _options(config: bytes | None) -> dict[str, str] | None:
+    if config is None:
+        return None
+    from emu.loaders.bpf.kconfig import read_config
+
+    with naming("--kconfig"):
+        return read_config(config)

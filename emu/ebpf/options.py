@@ -22,6 +22,8 @@ OPTIONS = (
         repeats=True,
         is_setting=True,
     ),
+    Option("kconfig", "A kernel's config, for __kconfig externs.", "input", is_setting=True),
+    Option("time", "The clock at the first input: nanoseconds, or 90s, 2h, 1d.", metavar="TIME"),
     Option("maps_out", "Write the maps' end state.", "output"),
     Option("results", "Write each input's return value and packet.", "output"),
     Option("pcap_out", "Write the output packets.", "output"),

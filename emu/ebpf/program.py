@@ -31,9 +31,8 @@ class BpfProgram(Program):
     def start(self, host: Host, **settings: Any) -> Machine:
         from emu.ebpf.machine import BpfMachine
 
-        machine = BpfMachine(self._codes, self._functions, self.find_entry_point, host, **settings)
-        machine.kernel.invocation.has_old_rules = self.revision == 0
-        return machine
+        parts = self._codes, self._functions, self.find_entry_point
+        return BpfMachine(*parts, host, self.revision == 0, **settings)
 
     def joined(self, others: Sequence[Program]) -> Program:
         codes = [self.code]

@@ -9,7 +9,7 @@ from emu.loaders.bpf.specs import Function, MapSpec, Reference, Referent, Variab
 from emu.loaders.btf.reader import Btf, Kind, Member
 from emu.loaders.btf.types import ENUMS
 
-_PROGRAM_ARRAY, _ARRAY_OF_MAPS, _HASH_OF_MAPS = 3, 12, 13
+_PROGRAM_ARRAY, _OF_MAPS = 3, (12, 13)
 _NUMBERS = ("type", "key_size", "value_size", "max_entries", "map_flags", "map_extra")
 _FIELDS = (*_NUMBERS, "key", "value", "values")
 _TC_DEFINITION_SIZE = 36
@@ -94,6 +94,7 @@ class LegacyMap(NamedTuple):
     id: int
     inner_id: int
     inner_slot: int
+    inner_index: int | None  # Linux's old sample loader names an inner map by its position
 
 
 def legacy_map(btf: Btf | None, name: str, definition: memoryview, order: str) -> LegacyMap:
@@ -109,7 +110,7 @@ def legacy_map(btf: Btf | None, name: str, definition: memoryview, order: str) -
         types = [member.type_id for member in pair.members]
         if [btf.size_of(each) for each in types] == [key, value]:
             spec = spec._replace(key_type_id=types[0], value_type_id=types[1])
-    return LegacyMap(spec, tc_id, inner_id, slot)
+    return LegacyMap(spec, tc_id, inner_id, slot, tc_id if len(definition) in (24, 28) else None)
 
 
 def link_legacy_maps(maps: Sequence[LegacyMap], functions: Sequence[Function]) -> list[MapSpec]:
@@ -121,13 +122,16 @@ def link_legacy_maps(maps: Sequence[LegacyMap], functions: Sequence[Function]) -
             reference = Reference(Referent.FUNCTION, function.name, function.pc, function.name)
             programs.setdefault(place[0], []).append((place[1], reference))
     specs = []
-    for spec, tc_id, inner_id, _ in maps:
+    for spec, tc_id, inner_id, _, index in maps:
         if spec.type == _PROGRAM_ARRAY and tc_id:
             spec = spec._replace(initial=tuple(programs.get(tc_id, ())))
-        elif spec.type in (_ARRAY_OF_MAPS, _HASH_OF_MAPS) and (inner := by_id.get(inner_id)):
+        elif spec.type in _OF_MAPS and (inner := by_id.get(inner_id)):
             reference = Reference(Referent.MAP, inner.spec.name, 0, inner.spec.name)
             initial = () if inner.inner_slot in _NO_SLOT else ((inner.inner_slot, reference),)
             spec = spec._replace(inner=inner.spec, initial=initial)
+        elif spec.type in _OF_MAPS and index in range(len(maps)):
+            leaf = maps[index or 0].spec
+            spec = spec if leaf.type in (*_OF_MAPS, _PROGRAM_ARRAY) else spec._replace(inner=leaf)
         specs.append(spec)
     return specs
 

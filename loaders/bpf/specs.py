@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from emu.loaders.btf.reader import Btf
     from emu.loaders.core.relocations import CoreRelocation
 
+PAGE, ARENA_MAP = 4096, 33
+ARENA_SECTIONS = (".addr_space.1", ".arena.1")  # hold the globals that live in an arena
 JUMP_TABLES = ".jumptables"  # the data section that `gotox` takes its targets from
 
 

@@ -12,8 +12,10 @@ from functools import cached_property
 from emu.errors import InputError
 from emu.loaders.btf.types import (
     COMPOSITES,
+    COUNT_MASK,
     ENUMS,
     EXTRA_WORDS,
+    KIND_MASK,
     MODIFIERS,
     Kind,
     Member,
@@ -50,6 +52,15 @@ def check_nesting(depth: int) -> None:
         raise InputError(f"BTF types form a cycle or nest more than {MAX_BTF_NESTING} deep")
 
 
+def _declared_sizes(data: bytes, order: str, header: int) -> Iterator[tuple[int, tuple[int, int]]]:
+    """A longer header points at a table with each kind's extra bytes, so that it can be skipped."""
+    if 32 <= header <= len(data):
+        start, size = struct.unpack_from(order + "2I", data, 24)
+        table = data[header + start :][: min(size, 4 * (KIND_MASK + 1))]
+        for kind in range(1, len(table) // 4):
+            yield kind, (table[4 * kind] // 4, table[4 * kind + 1] // 4)
+
+
 class Btf:
     """A table of types. `btf[id]` is one of them, and 0 is void."""
 
@@ -70,6 +81,7 @@ class Btf:
             raise InputError("this is split BTF, as of a kernel module; give the kernel's own")
         self.little_endian = order == "<"
         self.strings: Mapping[int, str] = StringTable(strings, "BTF")
+        self._extra_words = {**dict(_declared_sizes(data, order, header)), **EXTRA_WORDS}
         self._words = array("I")
         self._words.frombytes(types)
         if self.little_endian != (sys.byteorder == "little"):
@@ -97,7 +109,7 @@ class Btf:
 
     def of_kind(self, *kinds: Kind) -> Iterator[Type]:
         for type_id, start in enumerate(self._starts[1:-1], 1):
-            if self._words[start + 1] >> 24 & 31 in kinds:
+            if self._words[start + 1] >> 24 & KIND_MASK in kinds:
                 yield self[type_id]
 
     @cached_property
@@ -180,10 +192,12 @@ class Btf:
         while at + 3 <= end and len(starts) <= MAX_BTF_TYPES:
             starts.append(at)
             info = words[at + 1]
-            extra = EXTRA_WORDS.get(info >> 24 & 31)
+            extra = self._extra_words.get(info >> 24 & KIND_MASK)
             if extra is None:
-                raise InputError(f"BTF type {len(starts) - 1} is of unknown kind {info >> 24 & 31}")
-            at += 3 + extra[0] + extra[1] * (info & 0xFFFF)
+                raise InputError(
+                    f"BTF type {len(starts) - 1} is of unknown kind {info >> 24 & KIND_MASK}"
+                )
+            at += 3 + extra[0] + extra[1] * (info & COUNT_MASK)
         if at + 3 <= end:
             raise InputError(f"the BTF has more than the limit of {MAX_BTF_TYPES:,} types")
         if at != end:

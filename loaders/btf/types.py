@@ -26,9 +26,14 @@ class Kind(IntEnum):
     DECL_TAG = 17
     TYPE_TAG = 18
     ENUM64 = 19
+    LOC_PARAM = 20  # these three say where inlined functions have their parameters
+    LOC_PROTO = 21
+    LOCSEC = 22
+    UNKNOWN = 127  # a newer kind, whose size the header tells
 
 
-_KINDS = tuple(Kind)
+KIND_MASK, COUNT_MASK = 0x7F, 0xFFFFFF  # of the top byte of a type's second word, and of the rest
+_KINDS = {kind.value: kind for kind in Kind}
 COMPOSITES = (Kind.STRUCT, Kind.UNION)
 ENUMS = (Kind.ENUM, Kind.ENUM64)
 MODIFIERS = (Kind.VOLATILE, Kind.CONST, Kind.RESTRICT, Kind.TYPE_TAG)
@@ -47,6 +52,9 @@ EXTRA_WORDS: Mapping[int, tuple[int, int]] = {
     Kind.DATASEC: (0, 3),
     Kind.DECL_TAG: (1, 0),
     Kind.ENUM64: (0, 3),
+    Kind.LOC_PARAM: (1, 1),
+    Kind.LOC_PROTO: (0, 1),
+    Kind.LOCSEC: (0, 3),
 }
 
 
@@ -86,10 +94,12 @@ class Type(NamedTuple):
 def decode_type(type_id: int, words: Sequence[int], strings: Mapping[int, str]) -> Type:
     """The type whose record is `words`."""
     name_offset, info, third, *rest = words
-    kind, flag = _KINDS[info >> 24 & 31], bool(info >> 31)
+    kind, flag = _KINDS.get(info >> 24 & KIND_MASK, Kind.UNKNOWN), bool(info >> 31)
     head = type_id, kind, strings[name_offset]
     if kind is Kind.VAR:  # the commonest in a large object
         return Type(*head, 0, third, linkage=rest[0])
+    if kind >= Kind.LOC_PARAM:
+        return Type(*head)
     stride = EXTRA_WORDS[kind][1]
     items = list(zip(*[iter(rest)] * stride, strict=True))
     match kind:

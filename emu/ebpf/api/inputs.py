@@ -5,12 +5,10 @@ from typing import Any
 
 from emu.ebpf.api import steps
 from emu.ebpf.api.steps import Do
-from emu.ebpf.runtime.clock import Clock
+from emu.ebpf.runtime.clock import Clock, nanoseconds
 from emu.ebpf.runtime.invocation import ProgramContext
 from emu.errors import UsageError, naming
 from emu.loaders.capture.packets import PacketBatch
-
-_LATEST_TIME = (1 << 32) * 10**9
 
 
 def run_step(
@@ -50,7 +48,7 @@ def one_input(
     mem: bytes | str | None = None,
     ctx: Mapping[str, Any] | None = None,
     repeat: int = 1,
-    time: float | None = None,
+    time: float | str | None = None,
 ) -> steps.RunBatch:
     """The step for one packet or block of memory, or for the type's default input."""
     if packet is None:
@@ -60,11 +58,9 @@ def one_input(
     else:
         check_takes_packets(context)
         frame = _as_bytes(packet, "the packet")
-    if time is not None and not 0 <= time < _LATEST_TIME:
-        raise UsageError(f"time is in nanoseconds, from 0 to {_LATEST_TIME:.1e}, not {time}")
     if not isinstance(ctx, Mapping | None):
         raise UsageError("ctx is a dict of fields; a context's raw bytes go in mem")
-    now = clock.next_time % _LATEST_TIME if time is None else int(time)
+    now = clock.next_time if time is None else nanoseconds(time)
     memory = None if mem is None else _as_bytes(mem, "mem")
     return run_step(context, PacketBatch.of_frame(frame, now), repeat, ctx, memory)
 

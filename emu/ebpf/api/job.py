@@ -9,7 +9,7 @@ from typing import Any
 
 from emu.ebpf.api import inputs
 from emu.ebpf.api.steps import Do, RunBatch
-from emu.ebpf.runtime.clock import Clock
+from emu.ebpf.runtime.clock import Clock, capture_shift
 from emu.ebpf.runtime.invocation import ProgramContext
 from emu.ebpf.runtime.values import shallow
 from emu.errors import InputError, UsageError
@@ -35,7 +35,7 @@ def open_outputs(
         if results:
             results.write(f'{{"return": {run.value}, "packet": "{packet.hex()}"}}\n')
         if capture:
-            capture.write(clock.now, packet)
+            capture.write(clock.input_time, packet)
 
     return write if results or capture else None
 
@@ -45,9 +45,9 @@ def run_steps(
 ) -> Iterator[RunBatch]:
     mem = read_bytes(flags["mem"]) if "mem" in flags else None
     ctx = assignments(flags.get("ctx", ()), "--ctx FIELD=VALUE")
-    repeat = flags.get("repeat", 1)
+    repeat, time, shift = flags.get("repeat", 1), flags.get("time"), None
     if "pcap" not in flags:
-        yield inputs.one_input(context, clock, do, flags.get("packet"), mem, ctx, repeat)
+        yield inputs.one_input(context, clock, do, flags.get("packet"), mem, ctx, repeat, time)
         return
     from emu.loaders.capture.pcap import read_capture
 
@@ -57,7 +57,11 @@ def run_steps(
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             for batch in read_capture(file):
-                yield inputs.run_step(context, batch, repeat, ctx, mem)
+                step = inputs.run_step(context, batch, repeat, ctx, mem)
+                if shift is None and batch.packets:
+                    shift = capture_shift(next(batch.frames())[0], time)
+                step.shift = shift or 0
+                yield step
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
     except InputError as error:

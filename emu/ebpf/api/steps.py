@@ -20,6 +20,7 @@ class RunBatch(Step, do="run"):
     ctx: Mapping[Any, Any]
     mem: bytes | None = None
     keep: bool = False
+    shift: int = 0  # from the packets' times to the kernel's clock
     # For the pieces of a split step, as the repeats of a packet share one loading of it.
     owed: int | None = None  # it goes on from the piece before, whose packet runs so often more
     short: int = 0  # the last packet's repeats that are left to the next piece

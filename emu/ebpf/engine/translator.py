@@ -10,8 +10,9 @@ from emu.ebpf.engine.probing import Access, Moment, Prober
 from emu.ebpf.helpers.calls import MAX_LOOPS
 from emu.ebpf.isa.decoder import REGISTERS, Decoded
 from emu.ebpf.isa.image import section_start
-from emu.ebpf.isa.integers import WORD
-from emu.ebpf.isa.table import STACK_ARGUMENTS, Kind
+from emu.ebpf.isa.integers import U32, WORD
+from emu.ebpf.isa.table import INTO_ARENA, STACK_ARGUMENTS, Kind
+from emu.ebpf.maps.arena import Arena
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import ARGUMENT_1, Phase
 from emu.ebpf.runtime.invocation import NARROW_OFFSETS
@@ -114,7 +115,18 @@ class Translator:
         self._after(ins)
 
     def _arena_cast(self, ins: Instruction, op: Decoded) -> None:
-        self._calls.fault(ins, "addr_space_cast needs an arena map", "instruction")
+        """To the 32 bits that an access uses, or back to the address that user space has."""
+        emit, arena = self._emit, self._guest.calls.arena_of(self._program)
+        if arena is None:
+            self._calls.fault(ins, "addr_space_cast needs a map of type arena", "instruction")
+            return
+        self._before(ins)
+        value = emit.hold(emit.alu("mov", 32, "0", self._source(op)))
+        if op.imm != INTO_ARENA:
+            whole = emit.alu("or", 64, value, str(arena.high_bits))
+            value = emit.select(emit.test("==", 64, value, "0"), "0", whole)
+        emit.set(REGISTERS[op.dst], value)
+        self._after(ins)
 
     def _argument(self, ins: Instruction, op: Decoded) -> None:
         emit, first = self._emit, cells.ARGUMENTS + abs(op.offset) // 8 - 1
@@ -128,8 +140,32 @@ class Translator:
 
     # An instruction that touches memory opens with `_begin_access` and closes with `_end_access`.
 
-    def _address(self, register: str, offset: int) -> Value:
-        return self._emit.alu("add", 64, self._emit.get(register), str(offset & WORD))
+    def _arena(self, ins: Instruction) -> Arena | None:
+        """The one that this access goes to, if any."""
+        is_inside = ins.pc in self._program.pointers.arena_accesses
+        return self._guest.calls.arena_of(self._program) if is_inside else None
+
+    def _address(self, ins: Instruction, register: str, offset: int) -> Value:
+        emit, arena = self._emit, self._arena(ins)
+        address = emit.alu("add", 32 if arena else 64, emit.get(register), str(offset & WORD))
+        return emit.alu("or", 64, address, str(arena.start & ~U32)) if arena else address
+
+    def _read(self, ins: Instruction, op: Decoded, base: str) -> Value:
+        emit, arena, bits = self._emit, self._arena(ins), op.form.bits
+        if not arena and ins.pc not in self._program.pointers.kernel_loads:
+            return emit.load(base, op.offset, bits, for_update=op.is_store)
+        emit.site = ins.pc | Phase.BEFORE
+        load = (arena or self._guest.kernel_memory).load
+        return emit.ask_host(load, [self._address(ins, base, op.offset), str(bits // 8)])
+
+    def _write(self, ins: Instruction, op: Decoded, value: Value) -> None:
+        emit, base, bits = self._emit, REGISTERS[op.dst], op.form.bits
+        if arena := self._arena(ins):
+            emit.site = ins.pc | Phase.BEFORE
+            where = self._address(ins, base, op.offset)
+            emit.call_host(arena.store, [where, str(bits // 8), value])
+        else:
+            emit.store(base, op.offset, bits, value)
 
     def _begin_access(self, ins: Instruction, bits: int, address: Callable[[], Value]) -> Value:
         """Returns the address, for the probes that follow, if there are any."""
@@ -155,13 +191,8 @@ class Translator:
 
     def _load(self, ins: Instruction, op: Decoded) -> None:
         emit, bits, base = self._emit, op.form.bits, REGISTERS[op.src]
-        address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
-        if ins.pc in self._program.pointers.kernel_loads:
-            emit.site = ins.pc | Phase.BEFORE
-            where = self._address(base, op.offset)
-            value = emit.ask_host(self._guest.kernel_memory.load, [where, str(bits // 8)])
-        else:
-            value = emit.load(base, op.offset, bits)
+        address = self._begin_access(ins, bits, lambda: self._address(ins, base, op.offset))
+        value = self._read(ins, op, base)
         if address:
             value = emit.hold(value)
         emit.set(REGISTERS[op.dst], emit.alu(op.form.op, 64, "0", value) if op.form.op else value)
@@ -169,11 +200,11 @@ class Translator:
 
     def _store(self, ins: Instruction, op: Decoded) -> None:
         emit, bits, base = self._emit, op.form.bits, REGISTERS[op.dst]
-        address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
+        address = self._begin_access(ins, bits, lambda: self._address(ins, base, op.offset))
         value = emit.hold(self._source(op)) if address else self._source(op)
         if bits == 32 and op.offset in NARROW_OFFSETS and base != "r10":
             value = self._narrowed(base, op.offset, value)
-        emit.store(base, op.offset, bits, value)
+        self._write(ins, op, value)
         self._end_access(ins, bits, address, "", value)
 
     def _narrowed(self, base: str, offset: int, value: Value) -> Value:
@@ -186,14 +217,14 @@ class Translator:
 
     def _atomic(self, ins: Instruction, op: Decoded) -> None:
         emit, bits, base = self._emit, op.form.bits, REGISTERS[op.dst]
-        address = self._begin_access(ins, bits, lambda: self._address(base, op.offset))
-        old = emit.hold(emit.load(base, op.offset, bits, for_update=True))
+        address = self._begin_access(ins, bits, lambda: self._address(ins, base, op.offset))
+        old = emit.hold(self._read(ins, op, base))
         if op.form.op == "cmpxchg":
             new = emit.select(emit.test("==", bits, old, emit.get("r0")), self._source(op), old)
         else:
             new = emit.alu(op.form.op, bits, old, self._source(op))
         new = emit.hold(new)
-        emit.store(base, op.offset, bits, new)
+        self._write(ins, op, new)
         for register in op.writes:
             emit.set(register, old)
         self._end_access(ins, bits, address, old, new)

@@ -5,11 +5,9 @@ from random import Random
 from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.runtime.clock import Clock
-from emu.ebpf.runtime.data import KCONFIG
 from emu.errors import Fault
 from emu.jit import Array, Record, compiled, u32
 
-_TICK = 10**9 // KCONFIG["CONFIG_HZ"]
 _DRAWN_AT_ONCE = 1024
 
 
@@ -24,7 +22,7 @@ def ktime(clock: Clock) -> int:
 @helper("bpf_jiffies64")
 @compiled
 def jiffies(clock: Clock) -> int:
-    return clock.now // _TICK
+    return clock.now * clock.hz // 10**9
 
 
 class _Draws(Record):

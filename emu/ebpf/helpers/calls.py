@@ -1,12 +1,13 @@
 """What generated code asks about calls, and how a helper calls back into the guest."""
 
 from emu.ebpf.isa.integers import WORD, signed
+from emu.ebpf.maps.arena import Arena
 from emu.ebpf.maps.references import ProgramArray
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.runtime import cells, errno
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.output import Output
-from emu.ebpf.runtime.programs import Programs
+from emu.ebpf.runtime.programs import LoadedProgram, Programs
 from emu.errors import Fault
 from emu.jit import Array, Record, array, compiled, u64
 
@@ -77,6 +78,9 @@ class HostCalls(Record):
     @compiled
     def check_loop(self, rounds: int, flags: int) -> int:
         return -errno.EINVAL if flags else -errno.E2BIG if rounds & 0xFFFFFFFF > MAX_LOOPS else 0
+
+    def arena_of(self, program: LoadedProgram) -> Arena | None:
+        return self._maps.arena_among(program.links.maps.values())
 
     def give_up_loop(self) -> None:
         self._note(f"may_goto ended a loop after {MAX_LOOPS:,} rounds; Linux goes by time instead")

@@ -4,10 +4,13 @@ from emu.ebpf.helpers.registry import helper
 from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.maps.queues import KeylessMap, Queue
 from emu.ebpf.maps.table import MapTable
+from emu.ebpf.runtime.errno import EDEADLK
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
 from emu.errors import Fault
 from emu.jit import Record, compiled, u64
+
+_COUNTED = ("hash", "percpu_hash", "lru_hash", "lru_percpu_hash", "hash_of_maps")
 
 
 @helper("bpf_map_lookup_percpu_elem")
@@ -73,3 +76,26 @@ def kptr_exchange(memory: Memory, field: int, pointer: int) -> int:
     old = memory.read_int(field, 8)
     memory.write_int(field, 8, pointer)
     return old
+
+
+@helper("bpf_res_spin_lock", "bpf_res_spin_lock_irqsave")
+@compiled
+def resilient_lock(memory: Memory, address: int) -> int:
+    """Only the program itself can be holding it."""
+    was_held = memory.read_int(address, 4)
+    memory.write_int(address, 4, 1)
+    return -EDEADLK if was_held else 0
+
+
+@helper("bpf_res_spin_unlock", "bpf_res_spin_unlock_irqrestore")
+@compiled
+def resilient_unlock(memory: Memory, address: int) -> int:
+    memory.write_int(address, 4, 0)
+    return 0
+
+
+@helper("bpf_map_sum_elem_count")
+def count_entries(maps: MapTable, handle: int) -> int:
+    """Only hashes keep a count."""
+    map_ = maps.by_handle.get(handle)
+    return len(map_) if isinstance(map_, KeyedMap) and map_.kind.name in _COUNTED else 0

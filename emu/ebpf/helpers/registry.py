@@ -51,6 +51,9 @@ class Helpers(Record):
     def has(self, name: str) -> bool:
         return name in self.mocks or self._find(name) is not None
 
+    def is_mocked(self, name: str) -> bool:
+        return name in self.mocks
+
     def _unmocked(self, name: str) -> Model | None:
         if name not in self._bound and (model := self._find(name)):
             parts = self._parts.wanted_by(model.function, model.arguments)

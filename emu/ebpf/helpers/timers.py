@@ -1,11 +1,12 @@
-"""`struct bpf_timer`."""
+"""Callbacks for later: timers, work queues and work for a task."""
 
 from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import helper
+from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.base import KeyedMap
-from emu.ebpf.maps.opaque import TIMER
+from emu.ebpf.maps.opaque import TASK_WORK, TIMER, WORK
 from emu.ebpf.maps.table import MapTable
-from emu.ebpf.maps.timers import Timers
+from emu.ebpf.maps.timers import AT_ONCE, Timers
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.errno import EBUSY, EDEADLK, EINVAL
 from emu.ebpf.runtime.memory import OFFSET_MASK
@@ -15,17 +16,20 @@ _CLOCKS = (0, 1, 7)  # real, monotonic and boot time
 _ABSOLUTE, _PINNED = 1, 2
 
 
-@helper("bpf_timer_init")
-def init(maps: MapTable, timers: Timers, address: int, handle: int, clock: int) -> int:
+def _create(maps: MapTable, timers: Timers, kind: str, address: int, handle: int) -> int:
     map_ = maps.at(handle, KeyedMap)
-    if not any((kind, start) == (TIMER, address & OFFSET_MASK) for kind, start, _ in map_.opaque):
-        raise Fault(f"this is not the timer in a value of map {map_.name}", kind="helper")
-    if clock not in _CLOCKS:
-        return -EINVAL
+    if not any(field[:2] == (kind, address & OFFSET_MASK) for field in map_.opaque):
+        what = "timer" if kind == TIMER else kind
+        raise Fault(f"this is not the {what} in a value of map {map_.name}", kind="helper")
     if timers.at(address):
         return -EBUSY
     timers.create(map_, address)
     return 0
+
+
+@helper("bpf_timer_init")
+def init(maps: MapTable, timers: Timers, address: int, handle: int, clock: int) -> int:
+    return _create(maps, timers, TIMER, address, handle) if clock in _CLOCKS else -EINVAL
 
 
 @helper("bpf_timer_set_callback")
@@ -54,3 +58,40 @@ def cancel(timers: Timers, address: int) -> int:
     was_pending = timer.start is not None
     timer.start = timer.callback = None
     return int(was_pending)
+
+
+@helper("bpf_wq_init")
+def work_init(maps: MapTable, timers: Timers, address: int, handle: int, flags: int) -> int:
+    return -EINVAL if flags & U32 else _create(maps, timers, WORK, address, handle)
+
+
+@helper("bpf_wq_set_callback", "bpf_wq_set_callback_impl")
+def work_callback(calls: HostCalls, timers: Timers, address: int, callback: int, flags: int) -> int:
+    return -EINVAL if flags & U32 else set_callback(calls, timers, address, callback)
+
+
+@helper("bpf_wq_start")
+def work_start(timers: Timers, address: int, flags: int) -> int:
+    work = timers.at(address)
+    if flags & U32 or work is None or work.callback is None:
+        return -EINVAL
+    if work.start is None:
+        timers.start(work, AT_ONCE)
+    return 0
+
+
+@helper("bpf_task_work_schedule_signal", "bpf_task_work_schedule_signal_impl")
+@helper("bpf_task_work_schedule_resume", "bpf_task_work_schedule_resume_impl")
+def task_work(
+    maps: MapTable,
+    calls: HostCalls,
+    timers: Timers,
+    task: int,
+    address: int,
+    handle: int,
+    callback: int,
+) -> int:
+    _create(maps, timers, TASK_WORK, address, handle)
+    if (work := timers.at(address)) and work.start is not None:
+        return -EBUSY
+    return set_callback(calls, timers, address, callback) or work_start(timers, address, 0)

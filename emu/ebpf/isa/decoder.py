@@ -12,6 +12,8 @@ from emu.ebpf.isa.table import (
     FLOWS,
     FORMS,
     FRAME_POINTER,
+    INTO_ARENA,
+    OUT_OF_ARENA,
     PLACEHOLDER_FIELDS,
     SLOT,
     STACK_ARGUMENTS,
@@ -178,7 +180,7 @@ def _operand_problem(form: Form, fields: tuple[int, int, int, int]) -> str:
             return f"no argument lies at r11{offset:+}"
     if form.opcode == WIDE_LOAD and src > _LAST_PSEUDO_KIND:
         return f"a wide load cannot have src {src}"
-    if form.kind is Kind.ARENA_CAST and imm not in (1, 1 << 16):
+    if form.kind is Kind.ARENA_CAST and imm not in (INTO_ARENA, OUT_OF_ARENA):
         return f"opcode {form.opcode:#04x} cannot have offset 1"
     number = imm if "i" in form.reads else max(dst, src)
     return "" if 0 <= number <= FRAME_POINTER else f"there is no register r{number}"

@@ -23,6 +23,7 @@ FRAME_POINTER = 10
 # Arguments past the fifth are passed through this register, which has no value of its own.
 ARGUMENT_POINTER, STACK_ARGUMENTS = 11, 7
 WIDE_LOAD = 0x18
+INTO_ARENA, OUT_OF_ARENA = 1, 1 << 16  # the immediates of addr_space_cast
 
 PLACEHOLDER_FIELDS = {
     **dict.fromkeys(("imm", "wide", "far", "i", "low", "high", "to", "from"), "imm"),

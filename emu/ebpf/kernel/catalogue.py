@@ -11,7 +11,8 @@ _HELPERS = (
     "basics maps net.xdp trace.text outputs containers iterators timers net.dynptrs net.skb "
     "net.redirects net.resizing net.sockets trace.tasks trace.memory net.storage net.cgroup "
     "net.messages net.options net.syncookies "
-    "net.header_options net.tunnels trace.strings trace.hooks trace.btf"
+    "net.header_options net.tunnels trace.strings trace.hooks trace.btf "
+    "objects bits cpumasks arenas"
 )
 
 
@@ -41,6 +42,10 @@ def context_class(of: ProgramType) -> type[ProgramContext]:
 
     if of.name in skb.CONTEXTS:
         return skb.CONTEXTS[of.name]
+    if of.name == "netfilter":
+        from emu.ebpf.contexts.netfilter import Netfilter
+
+        return Netfilter
     from emu.ebpf.contexts import cgroup, dissector, sockets
 
     if of.name == "flow_dissector":

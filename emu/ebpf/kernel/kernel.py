@@ -17,6 +17,7 @@ from emu.ebpf.maps.timers import Timers
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.invocation import Entry, Invocation, ProgramContext
+from emu.ebpf.runtime.linux import Linux
 from emu.ebpf.runtime.memory import Memory
 from emu.ebpf.runtime.output import Output
 from emu.ebpf.runtime.parts import Parts
@@ -29,40 +30,43 @@ from emu.instrument.runs import Run
 if TYPE_CHECKING:
     from emu.instrument.image import Declarations
     from emu.instrument.regions import Region
-    from emu.loaders.btf.reader import Btf
 
 
 DEFAULT_BUDGET = 100_000_000
 
 
 class Kernel:
-    """`btf` is what CO-RE relocates against, in place of each program's own types."""
-
     def __init__(
-        self, host: Host, *, seed: int = 0, budget: int = DEFAULT_BUDGET, btf: Btf | None = None
+        self, host: Host, *, seed: int = 0, budget: int = DEFAULT_BUDGET, linux: Linux | None = None
     ) -> None:
         self._watchers = host.instrumentation
         self.parts = parts = Parts()
+        self.linux = parts.made[Linux] = linux = linux or Linux()
         self.memory = memory = parts[Memory]
         self.invocation = run = parts.add(Invocation(memory, budget))
-        self.programs = parts.add(Programs(memory, btf))
-        self.clock = parts.add(Clock(run.cells))
+        run.max_frames, run.has_old_rules = linux.max_frames, linux.has_old_rules
+        self.programs = parts.add(Programs(memory, linux))
+        self.clock = parts.add(Clock(run.cells, linux.hz))
         self.output = parts.add(Output(run, host.instrumentation.events))
-        self.helpers = parts.add(Helpers(parts, find_model))
+        self.helpers = parts.add(Helpers(parts, lambda name: find_model(linux.model_name(name))))
         self.maps = parts[MapTable]
         parts.add(Random(seed))
         guest = Guest(*(parts[kind] for kind in Guest.__annotations__.values()))
         self.runner = Runner(guest, host, self.maps, parts[Timers], self.output)
         host.instrumentation.answers.locate = self.locate
         self.contexts: dict[int, ProgramContext] = {}  # by the program's pc
+        self._entered: set[int] = set()
         self.linking = object()  # stands for all that translation builds in
 
     def add_program(self, code: Code, type: ProgramType | None = None) -> LoadedProgram:
         """Give it pcs and data, so that maps can hold it. It runs once it has been linked."""
-        return self.programs.add(code, type, self.helpers.has)
+        return self.programs.add(code, type, self.helpers)
 
     def link(self, program: LoadedProgram, maps: Mapping[str, Map]) -> None:
         """Give a new program the maps that its code names, and show it to the tools."""
+        self.maps.show_fields_to(program)
+        if arena := self.maps.arena_among(map_.handle for map_ in maps.values()):
+            arena.hold_globals(program.data)
         program.links.bind({name: map_.handle for name, map_ in maps.items()})
         program.code.image.read_declarations = partial(_declarations, program.code, maps)
         self._watchers.add_image(program.code.image)
@@ -91,6 +95,10 @@ class Kernel:
         """Make its program the one that `run` runs."""
         self.check_idle("start a run")
         self.invocation.context = context
+        if context.function.pc not in self._entered:
+            self._entered.add(context.function.pc)
+            for sentence in context.program.assumptions(context.function.name):
+                self.output.note(sentence)
         if any(str(path).startswith("task") for path in fields):
             from emu.ebpf.model.tasks import Tasks
 

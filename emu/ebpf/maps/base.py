@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.flags import BASIC, POSSIBLE_CPUS, RDONLY_PROG
-from emu.ebpf.maps.opaque import SPIN_LOCK, opaque_fields
+from emu.ebpf.maps.opaque import OWNERS, SPIN_LOCK, opaque_fields
 from emu.ebpf.maps.slab import Slab
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.memory import Bytes, Memory
@@ -20,6 +20,7 @@ from emu.jit import Array, Record, array, compiled, store, u8, u32, u64, virtual
 from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
+    from emu.ebpf.maps.heap import Heap
     from emu.loaders.btf.reader import Btf
 
 
@@ -100,6 +101,7 @@ class KeyedMap(Map):
     _opaque_spans: Array[u32]  # the start and the end of each
     _has_lock: bool
     _keeps_keys: bool
+    _holds_objects: bool
     _keys_by_address: Entries  # in each row's spare bytes
 
     def __init__(self, memory: Memory, definition: Definition) -> None:
@@ -267,9 +269,12 @@ class KeyedMap(Map):
 
     @compiled
     def _write(self, address: int, key: Bytes, value: Bytes) -> None:
-        """This also cancels the old value's timer and lets go of its kernel pointers."""
+        """This also cancels the old value's timer. Its lists, trees and kernel pointers stay."""
         if self._keeps_keys:
             self._keep_key(address, key)
+        if self._holds_objects:
+            self._write_around_objects(address, value)
+            return
         target = self._memory.backing(address)
         target[:] = value
         if self._opaque_spans:
@@ -278,12 +283,26 @@ class KeyedMap(Map):
     @compiled
     def _retire(self, address: int) -> None:
         """The value has left the map, though a program may still read it."""
+        if self._holds_objects:
+            self._let_go(address)
         if self._opaque_spans:
             self._blank_opaque(self._memory.backing(address))
         if self._keeps_keys:
             self._forget_key(address)
         if self._on_other_cpus.size:
             self._free_copies(address)
+
+    def hold_objects_of(self, heap: Heap) -> None:
+        self._heap, self._holds_objects = heap, True
+
+    def _write_around_objects(self, address: int, value: Bytes) -> None:
+        target, new = self._memory.backing(address), bytearray(value)
+        for kind, start, end in self.opaque:
+            new[start:end] = target[start:end] if kind in OWNERS else bytes(end - start)
+        target[:] = new
+
+    def _let_go(self, address: int) -> None:
+        self._heap.let_go(address, self.opaque)
 
     @compiled(inline=False)
     def _blank_opaque(self, value: memoryview) -> None:

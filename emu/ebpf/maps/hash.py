@@ -20,8 +20,11 @@ class Hash(KeyedMap):
     def __init__(self, memory: Memory, definition: Definition) -> None:
         super().__init__(memory, definition)
         self._entries = Entries(self.key_size)
-        self._updates_in_place = self.is_per_cpu
-        self.is_walkable = self.kind.name.removeprefix("lru_").removeprefix("percpu_") == "hash"
+        self._updates_in_place = self.is_per_cpu or self.kind.name == "rhash"
+        self.is_walkable = self.kind.name.removeprefix("lru_").removeprefix("percpu_") in (
+            "hash",
+            "rhash",
+        )
 
     @property
     @compiled

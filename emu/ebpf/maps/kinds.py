@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from emu.ebpf.maps.arena import MAX_PAGES, Arena
 from emu.ebpf.maps.array import Array
 from emu.ebpf.maps.base import Map, MapKind
 from emu.ebpf.maps.buffers import PerfEventArray, RingBuffer, UserRingBuffer
@@ -13,11 +14,13 @@ from emu.ebpf.maps.flags import (
     MMAPABLE,
     NO_COMMON_LRU,
     NO_PREALLOC,
+    NO_USER_CONV,
     NUMA_NODE,
     POSSIBLE_CPUS,
     PRESERVE_ELEMS,
     RDONLY,
     RDONLY_PROG,
+    SEGV_ON_FAULT,
     STACK_BUILD_ID,
     WRONLY,
     WRONLY_PROG,
@@ -33,7 +36,7 @@ from emu.ebpf.maps.storage import CgroupStorage, LocalStorage
 from emu.ebpf.maps.targets import CgroupArray, CpuMap, DeviceMap, SocketMap, XskMap
 from emu.ebpf.runtime.memory import MAX_OBJECT_BYTES
 from emu.errors import InputError
-from emu.loaders.bpf.specs import MapSpec
+from emu.loaders.bpf.specs import PAGE, MapSpec
 
 _ACCESS = BASIC | RDONLY_PROG | WRONLY_PROG
 _HASH = _ACCESS | NO_PREALLOC | ZERO_SEED
@@ -47,7 +50,6 @@ _ALL = "lookup update delete"
 
 # Loaders commonly choose these at run time, and leave 0 in the object.
 _DEFAULT_ENTRIES, _DEFAULT_RING_BYTES, _DEFAULT_STACK_BYTES = 10240, 256 << 10, 127 * 8
-_PAGE_BYTES = 4096
 
 
 KINDS = {
@@ -83,8 +85,9 @@ KINDS = {
     30: MapKind("bloom_filter", BloomFilter, (0,), _SMALL, _ACCESS | ZERO_SEED),
     31: MapKind("user_ringbuf", UserRingBuffer, (0,), (0,), NUMA_NODE),
     32: MapKind("cgrp_storage", LocalStorage, (4,), _SMALL, _STORAGE),
-    33: MapKind("arena"),
+    33: MapKind("arena", Arena, (0,), (0,), MMAPABLE | SEGV_ON_FAULT | NO_USER_CONV),
     34: MapKind("insn_array"),
+    35: MapKind("rhash", Hash, _SMALL, _ANY, _ACCESS | NO_PREALLOC, _ALL),
 }
 
 
@@ -104,7 +107,7 @@ def completed(spec: MapSpec) -> MapSpec:
     """With what loaders fill in or round before they hand a definition to Linux."""
     name, entries = kind_of(spec).name, spec.max_entries
     if name.endswith("ringbuf"):
-        size = max(_PAGE_BYTES, 1 << ((entries or _DEFAULT_RING_BYTES) - 1).bit_length())
+        size = max(PAGE, 1 << ((entries or _DEFAULT_RING_BYTES) - 1).bit_length())
         return spec._replace(max_entries=size, value_size=0)  # a value type names the events
     if name == "perf_event_array":
         return spec._replace(
@@ -112,6 +115,8 @@ def completed(spec: MapSpec) -> MapSpec:
             value_size=4 if spec.value_type_id else spec.value_size or 4,
             max_entries=entries or POSSIBLE_CPUS,
         )
+    if name.endswith("_of_maps") or name == "prog_array":
+        spec = spec._replace(value_size=spec.value_size or 4)
     if name == "stack_trace":
         spec = spec._replace(value_size=spec.value_size or _DEFAULT_STACK_BYTES)
     if name.endswith("storage"):
@@ -136,7 +141,11 @@ def _size_problem(spec: MapSpec, kind: MapKind) -> str | None:
         return "max_entries does not fit 32 bits"
     if kind.name.endswith("storage") and spec.max_entries:
         return "max_entries must be 0"
-    if spec.extra > (15 if kind.name == "bloom_filter" else 0):
+    if kind.model is Arena:
+        last = spec.extra + spec.max_entries * PAGE - 1
+        fits = spec.max_entries <= MAX_PAGES and spec.extra >> 32 == last >> 32
+        return None if fits and not spec.extra % PAGE else "it must be whole pages within one 4 GiB"
+    if spec.extra > {"bloom_filter": 15, "rhash": spec.max_entries}.get(kind.name, 0):
         return f"map_extra cannot be {spec.extra}"
     return None
 
@@ -149,7 +158,9 @@ def _flag_problem(spec: MapSpec, kind: MapKind) -> str | None:
     for pair in (RDONLY | WRONLY, RDONLY_PROG | WRONLY_PROG):
         if spec.flags & pair == pair:
             return "it cannot be both read-only and write-only"
-    if kind.model in (LpmTrie, LocalStorage) and not spec.flags & NO_PREALLOC:
+    if (
+        kind.model in (LpmTrie, LocalStorage) or kind.name == "rhash"
+    ) and not spec.flags & NO_PREALLOC:
         return "it needs BPF_F_NO_PREALLOC in map_flags"
     return None
 

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 MAX_OPAQUE_FIELDS = 11  # as in Linux
 
 SPIN_LOCK, TIMER, KPTR = "bpf_spin_lock", "bpf_timer", "kptr"
-_STRUCTS = (
-    *(SPIN_LOCK, TIMER, "bpf_res_spin_lock", "bpf_wq", "bpf_task_work"),
-    *("bpf_list_head", "bpf_rb_root", "bpf_refcount"),
-)
+WORK, TASK_WORK = "bpf_wq", "bpf_task_work"
+LIST, TREE, REFCOUNT = "bpf_list_head", "bpf_rb_root", "bpf_refcount"
+DEFERRED = (TIMER, WORK, TASK_WORK)  # these hold a callback for later
+OWNERS = (KPTR, LIST, TREE)  # these may hold allocated objects
+_STRUCTS = (SPIN_LOCK, "bpf_res_spin_lock", *DEFERRED, LIST, TREE, REFCOUNT)
 _POINTER_TAGS = (KPTR, "kptr_ref", "kptr_untrusted", "percpu_kptr")
 
 

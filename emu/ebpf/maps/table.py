@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
-from emu.ebpf.maps import kinds
+from emu.ebpf.maps import fields, kinds
+from emu.ebpf.maps.arena import Arena
 from emu.ebpf.maps.base import LOOKUP, Definition, Handles, KeyedMap, Map
-from emu.ebpf.maps.opaque import TIMER
+from emu.ebpf.maps.opaque import DEFERRED, OWNERS
 from emu.ebpf.runtime.code import Code
+from emu.ebpf.runtime.linux import Linux
 from emu.ebpf.runtime.memory import SPACE_MASK, SPACE_SHIFT, Memory
 from emu.ebpf.runtime.output import Output
 from emu.ebpf.runtime.parts import Parts
-from emu.errors import Fault
+from emu.ebpf.runtime.programs import LoadedProgram
+from emu.errors import Fault, InputError
 from emu.jit import Array, Record, array, compiled, u64
 from emu.jit.language.raw import address_of, record_at
 from emu.loaders.bpf.specs import MapSpec
@@ -27,8 +31,11 @@ SomeMap = TypeVar("SomeMap", bound=Map)
 class MapTable(Record):
     _records: Array[u64]  # the address of each map, by the space of its handle
 
-    def __init__(self, parts: Parts, memory: Memory, output: Output, handles: Handles) -> None:
-        self._make, self._memory, self._output = parts.make, memory, output
+    def __init__(
+        self, parts: Parts, memory: Memory, output: Output, handles: Handles, linux: Linux
+    ) -> None:
+        self._parts, self._linux, self._layout = parts, linux, fields.LINUX_LAYOUT
+        self._memory, self._output = memory, output
         self.by_handle = handles
         self.by_name: dict[str, Map] = {}
         self.declared: list[Map] = []  # all but the inner maps that the user has made
@@ -52,14 +59,40 @@ class MapTable(Record):
             kinds.check(template.spec)
         if spec.max_entries and not given.max_entries and kind.name != "perf_event_array":
             self._output.note(f"map {spec.name} declares no size; used {spec.max_entries:,}")
-        handle = self._memory.allocate(f"map {spec.name} itself", 0).first
-        map_ = self._make(kind.model or Map, Definition(spec, kind, handle, btf, origin, template))
+        size = 0 if self._linux.has_old_rules else fields.STRUCT_BYTES
+        handle = self._memory.allocate(f"map {spec.name} itself", size, writable=False).first
+        map_ = self._parts.make(
+            kind.model or Map, Definition(spec, kind, handle, btf, origin, template)
+        )
         self.by_handle[handle] = self.by_name[spec.name] = map_
         self._records[handle >> SPACE_SHIFT] = address_of(map_)
         self.declared += [map_] * is_declared
-        if isinstance(map_, KeyedMap) and any(field.kind == TIMER for field in map_.opaque):
-            self.has_timers = True
+        fields.fill(self._memory.backing(handle), map_, self._layout)
+        if isinstance(map_, KeyedMap):
+            self.has_timers |= any(field.kind in DEFERRED for field in map_.opaque)
+            if not self._linux.has_old_rules and any(field.kind in OWNERS for field in map_.opaque):
+                from emu.ebpf.maps.heap import Heap
+
+                map_.hold_objects_of(self._parts[Heap])
         return map_
+
+    def show_fields_to(self, program: LoadedProgram) -> None:
+        """Lay `struct bpf_map` out as this program's relocations find it."""
+        own = program.btf
+        if not (own and program.code.source.core_relocations and fields.layout_in(own)):
+            return
+        layout = fields.layout_in(self._linux.btf or own)
+        if self._layout is fields.LINUX_LAYOUT:
+            self._layout = layout
+            for handle, map_ in self.by_handle.items():
+                fields.fill(self._memory.backing(handle), map_, layout)
+        elif not {*layout} <= {*self._layout}:
+            raise InputError("the objects lay struct bpf_map out in different ways; give --btf")
+
+    def arena_among(self, handles: Iterable[int]) -> Arena | None:
+        """A program has one at most."""
+        maps = map(self.by_handle.get, () if self._linux.has_old_rules else handles)
+        return next((map_ for map_ in maps if isinstance(map_, Arena)), None)
 
     def free_name(self, stem: str) -> str:
         names = (f"{stem}#{n}" if n > 1 else stem for n in count(1))

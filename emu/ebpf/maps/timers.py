@@ -1,4 +1,4 @@
-"""Timers in maps' values. They fire between invocations, as the clock stands still in one."""
+"""Timers and work in maps' values. They run between invocations, as the clock stands in one."""
 
 import heapq
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.memory import OFFSET_MASK, Memory
+
+AT_ONCE = -1  # the expiry of work, which follows the invocation that queued it
 
 
 class Timer:
@@ -40,10 +42,10 @@ class Timers:
             self._queue = sorted(entry for entry in self._queue if self._is_pending(*entry[1:]))
         heapq.heappush(self._queue, (expiry, timer.start, timer))
 
-    def due(self) -> Iterator[tuple[int, int, int, int]]:
+    def due(self, *, work_only: bool = False) -> Iterator[tuple[int, int, int, int]]:
         """The pc and arguments of each callback. A timer that one of them starts has to wait."""
-        expired = []
-        while self._queue and self._queue[0][0] <= self._clock.now:
+        expired, now = [], AT_ONCE if work_only else self._clock.now
+        while self._queue and self._queue[0][0] <= now:
             expired.append(heapq.heappop(self._queue)[1:])
         for start, timer in expired:
             value = timer.address & ~OFFSET_MASK

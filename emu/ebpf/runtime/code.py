@@ -78,19 +78,21 @@ class Code:
                 if ins.pc in self.problems:
                     raise refusal(ins, self.problems[ins.pc])
 
-    def type_of(self, name: str) -> ProgramType | None:
-        """From the section's name, or else from the type of the first parameter."""
+    def type_of(self, name: str, given: ProgramType | None = None) -> ProgramType | None:
+        """From the section's name, or else from the first parameter's type, or else as given."""
         if self.is_raw:
-            return TYPES["raw"]
+            return given or TYPES["raw"]
         function, btf = self.functions[name], self.source.btf
         if found := type_of_section(function.section):
             return found
         if btf and function.type_id and (parameters := btf.parameters(function.type_id)):
             words = btf.type_name(parameters[0].type_id).replace("*", " ").split()
             found = next(filter(None, map(type_of_parameter, words)), None)
+        if found and not (given and given.structs == found.structs):  # several types share some
+            return found
         # iproute2 names the stages of a tc program MAP/SLOT.
         is_stage = function.section[:1].isdigit() and "/" in function.section
-        return found or (TYPES["tc"] if is_stage else None)
+        return given or (TYPES["tc"] if is_stage else None)
 
     def moved(self, by: int) -> "Code":
         """The same code, with `by` added to every pc."""

@@ -70,7 +70,7 @@ class Links:
             case Referent.FUNCTION:
                 return self._code_address + reference.offset
             case Referent.DATA:
-                return self._data.sections[reference.name].first + reference.offset
+                return self._data.addresses[reference.name] + reference.offset
         address = self._data.extern_address(reference.name)
         return address + reference.offset if address else address
 

@@ -1,4 +1,4 @@
-"""Which loads go through kernel pointers.
+"""Which loads go through kernel pointers, and which accesses go to an arena.
 
 Linux's verifier knows this, and makes such a load give 0 where it would fault. A NULL map value
 must still fault, and only a pointer's origin tells the two apart, so this follows origins through
@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from emu.ebpf.isa.decoder import Decoded
 from emu.ebpf.isa.image import jump_targets
-from emu.ebpf.isa.table import FRAME_POINTER, MAX_FRAME_BYTES, Kind
+from emu.ebpf.isa.table import FRAME_POINTER, INTO_ARENA, MAX_FRAME_BYTES, Kind
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.links import Links
 from emu.instrument.image import Block, Instruction
 from emu.instrument.instruction import Flow
-from emu.loaders.bpf.specs import Referent
+from emu.loaders.bpf.specs import ARENA_MAP, Referent
 
 # What a value may be. One that is none of these is a number.
-_KERNEL, _TYPED_CONTEXT, _OWN = 1, 2, 4
+_KERNEL, _TYPED_CONTEXT, _OWN, _ARENA = 1, 2, 4, 8
 
 _SLOTS = range(-MAX_FRAME_BYTES, 0, 8)
 _SOURCES = (
@@ -27,12 +27,15 @@ _SOURCES = (
     "bpf_cast_to_kern_ctx",
 )
 _OWN_SOURCES = ("_lookup_elem", "_lookup_percpu_elem", "_storage_get", "_reserve", "_data")
+_OWN_OBJECTS = ("bpf_obj_", "bpf_refcount_", "bpf_list_", "bpf_rbtree_", "bpf_cpumask_")
 # A callback's first arguments; the caller's own pointer comes next.
 _CALLBACKS = {
     "bpf_loop": (0,),
     "bpf_user_ringbuf_drain": (_OWN,),
     "bpf_for_each_map_elem": (_OWN, _OWN, _OWN),
     "bpf_find_vma": (_KERNEL, _KERNEL),
+    "bpf_rbtree_add": (_OWN, _OWN),
+    "bpf_rbtree_add_impl": (_OWN, _OWN),
 }
 
 
@@ -67,6 +70,7 @@ class Provenance:
         """`typed` names the programs whose contexts hold kernel pointers."""
         self._code, self._links, self._image = code, links, code.image
         self.kernel_loads: set[int] = set()
+        self.arena_accesses: set[int] = set()
         self.context_reads: dict[int, set[int]] = defaultdict(set)  # offsets, by function's pc
         self._externs = {extern.name: extern for extern in code.source.externs}
         if typed or self._has_sources():
@@ -74,6 +78,8 @@ class Provenance:
 
     def _has_sources(self) -> bool:
         if any(extern.section == ".ksyms" for extern in self._externs.values()):
+            return True
+        if any(spec.type == ARENA_MAP for spec in self._code.source.maps):
             return True
         callees = {ins.callee for each in self._image.routines for ins in each.instructions}
         return any(name and name.startswith((*_SOURCES, "bpf_find_vma")) for name in callees)
@@ -87,6 +93,12 @@ class Provenance:
         for name, function in self._code.functions.items():
             if name in self._code.entry_points:
                 self._enter(function.pc, [_TYPED_CONTEXT if name in typed else _OWN])
+        self._settle()
+        for pc in {function.pc for function in self._code.functions.values()} - self._states.keys():
+            self._enter(pc, [])  # no call names it, as with an exception's callback
+        self._settle()
+
+    def _settle(self) -> None:
         while self._pending:
             batch, self._pending = sorted(self._pending), {}
             for pc in batch:
@@ -123,7 +135,12 @@ class Provenance:
             if ins.pc in self._code.problems:
                 return
             op = self._links.operation(ins)
+            base = state.get(op.dst if op.is_store else op.src, 0)
+            if (op.is_load or op.is_store) and _kinds(base) & _ARENA:
+                self.arena_accesses.add(ins.pc)
             match op.form.kind:
+                case Kind.ARENA_CAST:
+                    state[op.dst] = _ARENA if op.imm == INTO_ARENA else 0
                 case Kind.ALU:
                     state[op.dst] = _arithmetic(op, state.get(op.dst, 0), state.get(op.src, 0))
                 case Kind.CONSTANT:
@@ -194,6 +211,8 @@ class Provenance:
         for index, value in enumerate(arguments[:4]):
             if isinstance(value, _Exact) and value.offset is None:
                 self._enter(value.function, [*_CALLBACKS.get(name, ()), arguments[index + 1]])
+        if name.startswith(_OWN_OBJECTS):
+            return _OWN
         if name.startswith(_SOURCES) or self._returns_struct(name):
             return _KERNEL
         return _OWN if name.endswith(_OWN_SOURCES) else 0
@@ -209,6 +228,8 @@ class Provenance:
 def _arithmetic(op: Decoded, left: _Value, right: _Value) -> _Value:
     form = op.form
     right = right if form.uses_src else 0
+    if form.op != "mov" and (_kinds(left) | _kinds(right)) & _ARENA:
+        return _ARENA
     if form.bits < 64 or form.op not in ("mov", "add", "sub"):
         return 0
     if form.op == "mov":

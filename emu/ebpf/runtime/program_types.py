@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from emu.errors import UsageError, unknown_name
 
+_BTF_HOOKS = ("tp_btf", "fentry", "fexit", "lsm", "struct_ops", "iter")
+
 
 class ProgramType(NamedTuple):
     name: str
@@ -13,12 +15,12 @@ class ProgramType(NamedTuple):
     @property
     def has_typed_pointers(self) -> bool:
         """Whether a program may load straight through the kernel pointers in its context."""
-        return self.name in ("tp_btf", "fentry", "fexit", "lsm", "struct_ops", "iter")
+        return self.name in (*_BTF_HOOKS, "netfilter")
 
     @property
     def is_tracing(self) -> bool:
         others = ("kprobe", "tracepoint", "raw_tracepoint", "perf_event", "syscall")
-        return self.has_typed_pointers or self.name in others
+        return self.name in (*_BTF_HOOKS, *others)
 
 
 TYPES = {
@@ -27,11 +29,12 @@ TYPES = {
         ProgramType("raw"),
         ProgramType("xdp", "xdp*", "xdp_md"),
         ProgramType("tc", "tc tcx netkit classifier* action*", "__sk_buff"),
-        ProgramType("socket_filter", "socket*"),
-        ProgramType("cgroup_skb", "cgroup_skb cgroup/skb"),
-        ProgramType("lwt", "lwt_*"),
-        ProgramType("sk_skb", "sk_skb"),
-        ProgramType("flow_dissector", "flow_dissector"),
+        ProgramType("socket_filter", "socket*", "__sk_buff"),
+        ProgramType("cgroup_skb", "cgroup_skb cgroup/skb", "__sk_buff"),
+        ProgramType("lwt", "lwt_*", "__sk_buff"),
+        ProgramType("sk_skb", "sk_skb", "__sk_buff"),
+        ProgramType("flow_dissector", "flow_dissector", "__sk_buff"),
+        ProgramType("netfilter", "netfilter", "bpf_nf_ctx"),
         ProgramType(
             "cgroup_sock_addr",
             "cgroup/bind* cgroup/connect* cgroup/sendmsg* cgroup/recvmsg* cgroup/getpeername* "
@@ -51,9 +54,9 @@ TYPES = {
             "kprobe* kretprobe* uprobe* uretprobe* ksyscall kretsyscall usdt*",
             "pt_regs user_pt_regs",
         ),
-        ProgramType("tracepoint", "tracepoint tp", "trace_event_raw_*"),
+        ProgramType("tracepoint", "tracepoint tracepoint.s tp tp.s", "trace_event_raw_*"),
         ProgramType("raw_tracepoint", "raw_tracepoint* raw_tp*", "bpf_raw_tracepoint_args"),
-        ProgramType("tp_btf", "tp_btf"),
+        ProgramType("tp_btf", "tp_btf*"),
         ProgramType("fentry", "fentry*"),
         ProgramType("fexit", "fexit* fmod_ret*"),
         ProgramType("lsm", "lsm*"),
@@ -67,6 +70,7 @@ _XDP_ACTIONS = ("ABORTED", "DROP", "PASS", "TX", "REDIRECT")
 _TC_ACTIONS = ("OK", "RECLASSIFY", "SHOT", "PIPE", "STOLEN", "QUEUED", "REPEAT", "REDIRECT", "TRAP")
 RETURN_NAMES = {
     "xdp": {value: f"XDP_{name}" for value, name in enumerate(_XDP_ACTIONS)},
+    "netfilter": {0: "NF_DROP", 1: "NF_ACCEPT"},
     "tc": {0xFFFFFFFF: "TC_ACT_UNSPEC"}
     | {v: f"TC_ACT_{name}" for v, name in enumerate(_TC_ACTIONS)},
     **{name: {0: "SK_DROP", 1: "SK_PASS"} for name in ("sk_msg", "sk_lookup", "sk_reuseport")},

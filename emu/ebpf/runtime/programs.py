@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,9 @@ from emu.ebpf.isa.decoder import Decoded
 from emu.ebpf.isa.table import FRAME_BYTES, SLOT
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.code import Code
-from emu.ebpf.runtime.data import Data
+from emu.ebpf.runtime.data import Data, Models
 from emu.ebpf.runtime.links import Links
+from emu.ebpf.runtime.linux import Linux
 from emu.ebpf.runtime.memory import MAX_OBJECT_BYTES, Memory, Space
 from emu.ebpf.runtime.pointers import Provenance
 from emu.ebpf.runtime.program_types import TYPES, ProgramType
@@ -29,9 +30,11 @@ class LoadedProgram:
 
     transient = ("pointers",)
 
-    def __init__(self, code: Code, data: Data, links: Links, type: ProgramType | None) -> None:
+    def __init__(
+        self, code: Code, data: Data, links: Links, type: ProgramType | None, linux: Linux
+    ) -> None:
         self.code, self.data, self.links, self._type = code, data, links, type
-        self.btf = code.source.btf
+        self.btf, self._linux = code.source.btf, linux
 
     @cached_property
     def pointers(self) -> Provenance:
@@ -40,7 +43,15 @@ class LoadedProgram:
         return Provenance(self.code, self.links, typed)
 
     def known_type(self, name: str) -> ProgramType | None:
-        return self._type or self.code.type_of(name)
+        if self._type and self._linux.has_old_rules:
+            return self._type
+        return self.code.type_of(name, self._type)
+
+    def assumptions(self, name: str) -> Iterator[str]:
+        """What the report should say of a run of this function."""
+        yield from self.data.guesses()
+        if self._type and (own := self.type_of(name)) != self._type:
+            yield f"the object says that {name} is of type {own.name}, so --type does not apply"
 
     def type_of(self, name: str) -> ProgramType:
         if found := self.known_type(name):
@@ -57,8 +68,8 @@ class Programs(Record):
     code_address: u64
     _starts_routine: memoryview  # by slot
 
-    def __init__(self, memory: Memory, target_btf: Btf | None) -> None:
-        self._memory, self._target_btf = memory, target_btf
+    def __init__(self, memory: Memory, linux: Linux) -> None:
+        self._memory, self._linux = memory, linux
         self._stacks: dict[int, Space] = {}  # by the size of their frames, which lie by depth
         self._frame_sizes: dict[int, int] = {}  # by the routine's pc
         self._add_stack(FRAME_BYTES)
@@ -74,21 +85,19 @@ class Programs(Record):
 
     @property
     def kernel_btf(self) -> Btf | None:
-        return self._target_btf or self.own_btf
+        return self._linux.btf or self.own_btf
 
-    def add(
-        self, code: Code, type: ProgramType | None, has_kfunc: Callable[[str], bool]
-    ) -> LoadedProgram:
+    def add(self, code: Code, type: ProgramType | None, models: Models) -> LoadedProgram:
         code.check()
         if (start := self._starts[-1]) + code.size > MAX_OBJECT_BYTES:
             raise InputError(f"{code.image.name}: past the limit of 255 MiB of loaded code")
         code = code.moved(start) if start else code
-        data = Data(self._memory, code.source, has_kfunc)
-        links = Links(code, data, self.code_address, self._target_btf)
-        self._frame_sizes |= code.frame_sizes
+        data = Data(self._memory, code.source, self._linux, models)
+        links = Links(code, data, self.code_address, self._linux.btf)
+        self._frame_sizes |= {} if self._linux.has_old_rules else code.frame_sizes
         for size in sorted({*self._frame_sizes.values()} - self._stacks.keys()):
             self._add_stack(size)
-        self.loaded.append(program := LoadedProgram(code, data, links, type))
+        self.loaded.append(program := LoadedProgram(code, data, links, type, self._linux))
         self._starts.append(start + code.size)
         self.routines.update((routine.pc, routine) for routine in code.image.routines)
         self._starts_routine = grown(self._starts_routine, u8, self._starts[-1] // SLOT + 1)

@@ -4,6 +4,7 @@ from emu.ebpf.helpers.registry import helper
 from emu.ebpf.helpers.trace.text import write_string
 from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.flags import POSSIBLE_CPUS
+from emu.ebpf.maps.heap import Heap
 from emu.ebpf.model.memory import (
     OF_EITHER,
     OF_KERNEL,
@@ -146,11 +147,13 @@ class _IdleCpu(Record):
 
 @helper("bpf_per_cpu_ptr")
 @compiled
-def per_cpu(run: Invocation, idle: _IdleCpu, address: int, cpu: int) -> int:
+def per_cpu(run: Invocation, heap: Heap, idle: _IdleCpu, address: int, cpu: int) -> int:
     if cpu & U32 >= POSSIBLE_CPUS:
         return 0
     if not cpu & U32 or run.has_old_rules:
         return address
+    if (pool := heap.pool_of(address)) is not None:
+        return address + pool.cpu_step * (cpu & U32)
     if not idle.address:
         idle.make()
     return idle.address

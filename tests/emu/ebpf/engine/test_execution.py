@@ -241,7 +241,8 @@ def test_a_mock_reads_and_writes_guest_memory(engine):
 
 def test_packet_times_drive_the_clock(tmp_path, engine):
     session = emu.Session(CALLS, [tool := Values()], engine)
-    session.run_job("clock", pcap=capture(tmp_path / "in.pcap", [bytes(20)] * 3, 1_500_000_000))
+    packets = capture(tmp_path / "in.pcap", [bytes(20)] * 3, 1_500_000_000)
+    session.run_job("clock", pcap=packets, time=0)
     assert tool.values == [0, 1_500_000, 3_000_000]
 
 

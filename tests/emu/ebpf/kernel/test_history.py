@@ -53,7 +53,7 @@ def test_time_chance_and_mocks_go_back(engine):
     session.mock(PRANDOM, lambda call: 0)
     mocked = session.machine.snapshot()
     for _ in range(2):
-        assert session.run().value == 10**9 + 2000
+        assert session.run().value == 86_400 * 10**9 + 2000
         session.machine.restore(plain)
         assert [session.run().value for _ in range(2)] == values
         session.machine.restore(mocked)

@@ -63,7 +63,7 @@ def test_a_definition_that_linux_refuses(kind, sizes, flags, message):
         ("update_constant", "map constants is read-only"),
         ("store_constant", "value 0 of map constants, which is read-only"),
         ("look_in_ring", "map ring is of type ringbuf, which this helper does not take"),
-        ("look_in_arena", "map arena is of type arena, which has no model"),
+        ("look_in_arena", "map arena is of type arena, which this helper does not take"),
         ("pop_array", "map heap is of type percpu_array"),
         ("submit_stack", "not a reserved record"),
         ("overrun", "offset 5 of a record of ring buffer ring"),
