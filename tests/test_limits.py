@@ -127,6 +127,10 @@ def test_files(file):
         "the same in a flag": ("150 levels", [*run, f"--ctx=rx_queue_index={deep}"]),
         "loaders.capture.source.MAX_RECORD_BYTES": ("1 MiB", [*run, "--pcap", file(bomb)]),
         "loaders.capture.pcapng.MAX_INTERFACES": ("65,536", [*run, "--pcap", file(interfaces)]),
+        "loaders.bpf.kconfig.MAX_CONFIG_BYTES": (
+            "16 MiB",
+            [*run, "--kconfig", file(gzip.compress(bytes(17 * MIB)))],
+        ),
         "cli.asm.MAX_SOURCE_BYTES": ("128 MiB", ["asm", "/dev/zero"]),
         "ebpf.asm.text.MAX_LINE_CHARACTERS": ("1,048,576", ["asm", file("r" * 2 * MIB)]),
         "ebpf.asm.unit.MAX_ASSEMBLED_BYTES": (
