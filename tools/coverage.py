@@ -112,11 +112,11 @@ class Coverage(Tool):
     def write_files(self, result: Data) -> None:
         if self.lcov:
             with open_output(self.lcov) as file:
-                write_lcov(merge(gathered(self.main, self.lcov, "lcov", result)), file)
+                write_lcov(merge(gathered(self.main, self.lcov, result)), file)
         if self.drcov:
             ran = modules(self.counts.totals())
             with open_output(self.drcov, "wb") as file:
-                write_drcov(gathered(self.main, self.drcov, "drcov", ran), file)
+                write_drcov(gathered(self.main, self.drcov, ran), file)
 
     def remapped(self, path: str) -> str:
         for old, new in self.prefixes:

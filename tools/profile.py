@@ -62,7 +62,7 @@ class Profile(Tool):
         }
         if self.callgrind:
             own = Costs(costs, tree.calls, tree.call_costs, chains)
-            write_callgrind(gathered(self.main, self.callgrind, "callgrind", own), self.callgrind)
+            write_callgrind(gathered(self.main, self.callgrind, own), self.callgrind)
         order = self.nodes()
         nodes = list(order.values())
         routines = [*self.by_routine(costs, chains), *_by_inlined_function(costs, chains, order)]

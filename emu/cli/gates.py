@@ -93,6 +93,7 @@ def _number_at(report: Mapping[str, Any], path: str) -> float:
         if name is None:
             what = "tool or total" if rest == path else "part"
             missing = unknown_name(what, rest.partition(".")[0], parts)
+            missing += "; give a value that may never come by its number" * (value is returns)
             raise UsageError(f"--require {path}: {report['program']} has {missing}")
         value, rest = parts[name], rest[len(name) + 1 :]
     if not isinstance(value, int | float):

@@ -6,6 +6,7 @@ C++ file. This steps over an entry by its size, and decodes the few that are ask
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
@@ -173,7 +174,7 @@ class Entry:
         return self
 
     def descendants(
-        self, tags: Collection[int] | None = None, having: Collection[int] = ()
+        self, tags: Collection[int] = (), having: Collection[int] = (), deepest: int = sys.maxsize
     ) -> Iterator[tuple[int, Entry]]:
         """The entries under it, in order, each with its depth from 1.
 
@@ -196,7 +197,7 @@ class Entry:
                     wanted = not having or not fields.keys().isdisjoint(having)
                     plans[code] = wanted and (not tags or tag in tags), has_children, size, steps
                 wanted, has_children, size, steps = plans[code]
-                if wanted and depth:
+                if wanted and 0 < depth <= deepest:
                     yield depth, Entry(unit, start)
                 at += size
                 for step in steps:
@@ -213,7 +214,7 @@ class Entry:
                 return
 
     def children(self) -> Iterator[Entry]:
-        return (entry for depth, entry in self.descendants() if depth == 1)
+        return (entry for _, entry in self.descendants(deepest=1))
 
 
 def read(cursor: Cursor, storage: Storage) -> Any:

@@ -9,7 +9,8 @@ from emu.errors import InputError
 from emu.loaders.elf.reader import Elf, Section, Symbol
 
 MAX_DEBUG_BYTES = 512 << 20  # of one section once decompressed; a larger one reads as damaged
-DAMAGE = (InputError, LookupError, ValueError, TypeError, ArithmeticError)  # what bad DWARF raises
+# What bad DWARF raises, since any attribute may have any form.
+DAMAGE = (InputError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 
 _COMPRESSED, _ZLIB = 0x800, 1
 # eBPF's relocations of data, by width. Old LLVM wrote 1 and 10, and old binutils 11 and 12.

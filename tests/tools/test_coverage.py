@@ -110,7 +110,7 @@ def test_mistakes_are_refused_before_the_run(options, message, tmp_path):
 def test_one_file_cannot_take_two_formats(cli, tmp_path):
     out = tmp_path / "out"
     status, _, err = cli("run", "-t", f"coverage:lcov={out},drcov={out}", FRAMES)
-    assert status == 2 and "both lcov and drcov" in err
+    assert status == 2 and "is named for two outputs" in err
 
 
 def test_no_line_that_ran_lies_in_a_function_that_did_not():

@@ -4,11 +4,11 @@ import os
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from emu import Image, UsageError
+from emu import Image
 
 Part = TypeVar("Part")
 
-_written: WeakKeyDictionary[Image, dict[str, tuple[str, list[Any]]]] = WeakKeyDictionary()
+_written: WeakKeyDictionary[Image, dict[str, list[Any]]] = WeakKeyDictionary()
 
 
 def one_line(text: str) -> str:
@@ -16,16 +16,11 @@ def one_line(text: str) -> str:
     return " ".join(text.splitlines())
 
 
-def gathered(image: Image, path: str, form: str, part: Part) -> list[Part]:
+def gathered(image: Image, path: str, part: Part) -> list[Part]:
     """`part`, after the others of this image that went to `path`.
 
     An object's programs run in turn, each with fresh tools, and one file must hold them all.
     """
-    parts: list[Part]
-    first_form, parts = _written.setdefault(image, {}).setdefault(
-        os.path.realpath(path), (form, [])
-    )
-    if form != first_form:
-        raise UsageError(f"{path}: is named for both {first_form} and {form} output")
+    parts: list[Part] = _written.setdefault(image, {}).setdefault(os.path.realpath(path), [])
     parts.append(part)
     return parts

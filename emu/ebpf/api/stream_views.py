@@ -56,7 +56,7 @@ class QueueView(PushView[Queue]):
         return self._map.size
 
     def as_data(self) -> Any:
-        return list(self)
+        return list(map(self.value_codec.shown, list(self._map)))
 
     def _decode(self, data: bytes | None) -> Any:
         if data is None:

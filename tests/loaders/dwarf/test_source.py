@@ -105,6 +105,13 @@ def test_a_debug_link_leads_to_the_file_of_the_same_build_alone(tmp_path):
     assert emu.load(program).image.source_at(whole.pc) is None
 
 
+def test_entries_that_dwz_moved_to_a_shared_file(tmp_path):
+    copies = [shutil.copy(shapes(), tmp_path / name) for name in ("one", "two")]
+    subprocess.run([needs.program("dwz"), "-m", "common", "one", "two"], cwd=tmp_path, check=True)
+    whole, packed = (list(emu.load(path).image.instructions) for path in (shapes(), copies[0]))
+    assert [ins.inlined for ins in packed] == [ins.inlined for ins in whole]
+
+
 def test_gcc_s_ebpf_has_lines_from_dwarf(tmp_path):
     text = (COMPILERS / "portable.c").read_text().splitlines()
     command = [needs.program("bpf-gcc"), "-O2", "-g", "-c", COMPILERS / "portable.c"]

@@ -5,13 +5,16 @@ Those macros put the body in an inlined function, `____NAME`, which only DWARF r
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from emu.ebpf.maps.dwarf_types import dwarf_units
 from emu.loaders.btf.reader import MAX_BTF_NESTING
+from emu.loaders.dwarf.entries import Entry
+from emu.loaders.dwarf.names import At, Tag
+from emu.loaders.dwarf.sections import DAMAGE
 
 _PREFIX = "____"
-_KEYWORDS = {"DW_TAG_structure_type": "struct", "DW_TAG_union_type": "union"}
+_KEYWORDS: dict[int, str] = {Tag.STRUCTURE_TYPE: "struct", Tag.UNION_TYPE: "union"}
 
 
 class Parameter(NamedTuple):
@@ -25,30 +28,29 @@ def declared_parameters(elf: bytes) -> Mapping[str, Sequence[Parameter]]:
     found = {}
     try:
         for unit in dwarf_units(elf):
-            for entry in unit.get_top_DIE().iter_children():
-                if entry.tag == "DW_TAG_subprogram" and _name(entry).startswith(_PREFIX):
+            for entry in unit.root.children():
+                if entry.tag == Tag.SUBPROGRAM and _name(entry).startswith(_PREFIX):
                     found[_name(entry).removeprefix(_PREFIX)] = [
                         Parameter(_name(child), _points_at(child))
-                        for child in entry.iter_children()
-                        if child.tag == "DW_TAG_formal_parameter"
+                        for child in entry.children()
+                        if child.tag == Tag.FORMAL_PARAMETER
                     ][1:]
-    except Exception:  # damaged DWARF raises anything, and only costs the names
+    except DAMAGE:  # damaged DWARF only costs the names
         return {}
     return found
 
 
-def _name(entry: Any) -> str:
-    attribute = entry.attributes.get("DW_AT_name")
-    return attribute.value.decode() if attribute else ""
+def _name(entry: Entry) -> str:
+    return str(entry.get(At.NAME, ""))
 
 
-def _points_at(entry: Any) -> str:
+def _points_at(entry: Entry) -> str:
     pointers = 0
     for _ in range(MAX_BTF_NESTING):
-        if "DW_AT_type" not in entry.attributes:
+        if At.TYPE not in entry.stored:
             break
-        entry = entry.get_DIE_from_attribute("DW_AT_type")
-        pointers += entry.tag == "DW_TAG_pointer_type"
+        entry = entry.get(At.TYPE)
+        pointers += entry.tag == Tag.POINTER_TYPE
         if entry.tag in _KEYWORDS:
             return f"{_KEYWORDS[entry.tag]} {_name(entry)}" if pointers == 1 else ""
     return ""
