@@ -4,6 +4,8 @@ import math
 import re
 import struct
 from _socket import AF_INET, AF_INET6, inet_pton  # `socket` takes 5 ms to import
+from collections.abc import Iterable
+from itertools import repeat
 
 from emu.errors import InputError, unknown_name
 from emu.loaders.btf.types import ENUMS, Kind, Type
@@ -66,6 +68,14 @@ def address_bytes(text: str) -> bytes | None:
         return bytes(int(part, 16) for part in re.split("[:-]", text))
     host, _, zone = text.partition("%")
     return address_bytes(host) if zone and ":" in host else None
+
+
+def subnet_keys(texts: Iterable[str], size: int) -> bytes:
+    """LPM keys end to end, for subnets that are all written plainly. Anything else raises."""
+    family = {4: AF_INET, 16: AF_INET6}[size]
+    lengths = {str(bits): bits.to_bytes(4, "little") for bits in range(8 * size + 1)}
+    parts = map(str.partition, texts, repeat("/"))
+    return b"".join([lengths[bits] + inet_pton(family, host) for host, _, bits in parts])
 
 
 def text_value(data: bytes, *, exact: bool) -> str | None:

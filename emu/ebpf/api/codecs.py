@@ -9,7 +9,7 @@ from emu.ebpf.maps.base import Map, split
 from emu.ebpf.runtime.values import Codec
 from emu.errors import InputError
 from emu.loaders.btf.packing import NOT_PLAIN, Packing, integer, packing
-from emu.loaders.btf.scalars import address_bytes, spelled_out
+from emu.loaders.btf.scalars import address_bytes, spelled_out, subnet_keys
 
 
 class Key(dict[str, Any]):
@@ -66,6 +66,9 @@ class MapCodec(Codec):
         if code := self.packing.code:
             with suppress(*NOT_PLAIN):
                 return struct.pack(f"<{len(values)}{code}", *values)
+        if self._is_prefix and values and type(values[0]) is str:
+            with suppress(*NOT_PLAIN, LookupError, OSError):
+                return subnet_keys(values, self.size - 4)
         return b"".join(map(self.encode, values))
 
     def decode_all(self, packed: bytes, *, as_keys: bool = False) -> Iterator[Any]:

@@ -46,8 +46,10 @@ def run_steps(
     mem = read_bytes(flags["mem"]) if "mem" in flags else None
     ctx = assignments(flags.get("ctx", ()), "--ctx FIELD=VALUE")
     repeat, time, shift = flags.get("repeat", 1), flags.get("time"), None
+    if isinstance(packet := flags.get("packet"), str) and not packet.strip():
+        raise UsageError("--packet is empty; for the default packet, leave it out")
     if "pcap" not in flags:
-        yield inputs.one_input(context, clock, do, flags.get("packet"), mem, ctx, repeat, time)
+        yield inputs.one_input(context, clock, do, packet, mem, ctx, repeat, time)
         return
     from emu.loaders.capture.pcap import read_capture
 

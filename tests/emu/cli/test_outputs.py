@@ -158,3 +158,8 @@ def test_a_snap_length_changes_no_length(cli, engine):
 def test_closed_streams(words, status, message):
     done = subprocess.run(f"{sys.executable} -m emu {words}", shell=True, capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (status, message)
+
+
+def test_an_empty_packet_flag_is_a_mistake(cli):
+    status, _, error = cli("run", "prog.o", "--packet", "")
+    assert status == 2 and "--packet is empty" in error

@@ -9,7 +9,7 @@ from emu.ebpf.api import steps
 from emu.ebpf.api.globals import Globals
 from emu.ebpf.api.keyed_views import InnerMapsView, KeyedView, ProgramsView
 from emu.ebpf.api.maps.entries import Spelling, hex_bytes
-from emu.ebpf.api.maps.syntax import GLOBALS, OTHER_CPUS, Entry, parse, read_text
+from emu.ebpf.api.maps.syntax import GLOBALS, OTHER_CPUS, Entry, Members, parse, read_text
 from emu.ebpf.api.steps import Do
 from emu.ebpf.api.view import MapView
 from emu.ebpf.maps.base import split
@@ -148,8 +148,8 @@ class _Loader:
 
     def _fill_keyed(self, view: KeyedView, content: Any) -> None:
         keys, values = self._packed(view, content, self._spelling)
-        if not isinstance(content, Entry):
-            content.clear()  # the map can use its memory
+        if not isinstance(content, Entry):  # the map can use its memory
+            getattr(content, "pairs", content).clear()
         view.store(keys, values)
         if "lru" in view.type and len(view) < min(
             len(keys) // view.key_codec.size, view.max_entries
@@ -233,6 +233,7 @@ class _Loader:
                         f'and "counters", not {option!r}: {value!r:.40}'
                     )
                 else:
+                    self._spelling.by_hand()
                     setattr(view, "event_type" if option == "type" else option, value)
             return
         assert isinstance(view, PushView)
@@ -247,6 +248,7 @@ class _Loader:
             view.extend(split(self._spelling.packed(values, view.value_codec), map_.value_size))
 
     def _fill_section(self, label: str, section: DataSection, content: Any) -> None:
+        self._spelling.by_hand()
         name = section.name
         match content:
             case [{"value": dict(named)}] if isinstance(named.get(name), list):
@@ -268,9 +270,9 @@ class _Loader:
 def _columns(name: str, content: Any) -> Iterator[tuple[list[Any], list[Any]]]:
     """Some keys and their values at a time."""
     if isinstance(content, Mapping):
-        keys, values = iter(content), iter(content.values())
-        while some := list(islice(keys, _AT_ONCE)):
-            yield some, list(islice(values, _AT_ONCE))
+        pairs = iter(content.pairs if isinstance(content, Members) else content.items())
+        while some := list(islice(pairs, _AT_ONCE)):
+            yield [key for key, _ in some], [value for _, value in some]
         return
     for start in range(0, len(content), _AT_ONCE):
         some_keys, some_values = [], []

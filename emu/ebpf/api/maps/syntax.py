@@ -2,14 +2,17 @@
 
 import gc
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from emu.errors import InputError
 from emu.files import StrPath, read_bytes
 
 MAX_MAPS_FILE_BYTES = 256 << 20
+_MANY = 10_000
 
 GLOBALS, OTHER_CPUS = ".globals", ".other_cpus"  # no map can have these names
 
@@ -34,9 +37,32 @@ class Entry(Mapping[str, Any]):
         return repr(dict(self))
 
 
+class Members(Mapping[str, Any]):
+    """An object with so many that a dict of them would only cost time and memory."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        self.pairs = pairs
+
+    def __getitem__(self, name: str) -> Any:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Any]:
+        return dict(self.pairs)
+
+
 def read_text(path: StrPath) -> str:
     data = read_bytes(path, MAX_MAPS_FILE_BYTES)
-    return data.decode(json.detect_encoding(data), "replace")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError as error:
+        raise InputError(f"{os.fspath(path)}: not JSON: {error}") from None
 
 
 def parse(text: str) -> Any:
@@ -61,7 +87,12 @@ def _cause(error: Exception) -> str:
         return "the file is empty"
     if text.startswith("key:"):
         return "give bpftool the flag -j"
-    return f"{error}, at {error.doc[error.pos : error.pos + 30]!r}"
+    rest = error.doc[error.pos : error.pos + 30]
+    if rest.startswith(("//", "/*", "#")):
+        return f"line {error.lineno} has a comment, which JSON does not allow"
+    if re.match(r",?\s*[]}]", rest) and error.doc[: error.pos + 1].rstrip("]} \t\r\n")[-1:] == ",":
+        return f"the comma before the {rest.lstrip(', ').strip()[:1]} on line {error.lineno} must go"
+    return f"{error}, at {rest!r}"
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Mapping[str, Any]:
@@ -69,6 +100,8 @@ def _object(pairs: list[tuple[str, Any]]) -> Mapping[str, Any]:
         entry = Entry()
         (_, entry.key), (_, entry.value) = pairs
         return entry
+    if len(pairs) > _MANY and pairs[0][0] and not pairs[0][0].isidentifier():
+        return Members(pairs)
     fields = dict(pairs)
     if len(fields) == len(pairs) and "" not in fields:
         return fields

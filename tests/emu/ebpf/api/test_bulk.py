@@ -91,3 +91,17 @@ def test_the_short_way_agrees_with_the_general_one(value, data):
             FLOWS.encode(value)
     else:
         assert FLOWS.encode(value) == expected
+
+
+@pytest.mark.parametrize("last", ["10.0.0.0/8", " 10.0.0.0/08", "10.0.0.0/33"])
+def test_many_subnets(tmp_path, last):
+    routes = {f"192.{n >> 8}.{n & 255}.0/24": n for n in range(20_000)} | {last: 7}
+    (tmp_path / "routes").write_text(json.dumps({"routes": routes}))
+    maps = emu.Session(needs.FIXTURES / "sessions" / "million.bpf.o").maps
+    if last.endswith("33"):
+        with pytest.raises(emu.InputError, match="must be 0 to 32"):
+            maps.load(tmp_path / "routes")
+    else:
+        maps.load(tmp_path / "routes")
+        view = maps["routes"]
+        assert (len(view), view["192.70.1.9"], view["10.1.1.1"]) == (20_001, 70 * 256 + 1, 7)
