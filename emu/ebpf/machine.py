@@ -140,7 +140,11 @@ class BpfMachine(Machine):
         return adopt(step, original.kernel, self.kernel)
 
     def return_names(self, entry_point: str) -> Mapping[int, str]:
-        program, name = self.objects.find(entry_point)
+        context = getattr(self.kernel.invocation, "context", None)
+        if context and context.function.name == entry_point:  # a Run has the name in its object
+            return RETURN_NAMES.get(context.type.name, {})
+        owners = [p for p in self.objects.programs.values() if entry_point in p.code.functions]
+        program, name = (owners[0], entry_point) if owners else self.objects.find(entry_point)
         found = program.known_type(name)
         return RETURN_NAMES.get(found.name, {}) if found else {}
 

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from os.path import basename
 from typing import Any, NamedTuple, NoReturn
 
 from emu import guests
@@ -15,7 +16,7 @@ from emu.instrument.results import Data, paragraphs, top_table
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
 from emu.instrument.tool import Tool
-from emu.instrument.tracefile.reader import SavedRun, TraceReader
+from emu.instrument.tracefile.reader import SavedProgram, SavedRun, TraceReader
 from emu.replaying.session import Replay
 from emu.session import Session, Snapshot
 from emu.toolbox import ToolSpec
@@ -64,6 +65,7 @@ class Comparison(Session):
     def __init__(
         self,
         program: Program,
+        build: str,
         trace: TraceReader,
         saved: SavedRun,
         tools: Iterable[ToolSpec],
@@ -84,6 +86,7 @@ class Comparison(Session):
                 f"{baseline.program.kind} with {program.kind}"
             )
         super().__init__(program, tools, engine, **options, **(saved.settings or {}))
+        self._build = build
         self.changed, self._changes = 0, list[Data]()
         name = saved.report and saved.report["program"]
         self._which = ["--prog", name] if len(trace.runs) > 1 and name else []
@@ -143,7 +146,7 @@ class Comparison(Session):
             "invocation": old.number,
             "packet_differs": old.packet != new.packet,
             "old": {**old.as_data(), "explain": command()},
-            "new": {**new.as_data(), "explain": command("--against", self.image.name)},
+            "new": {**new.as_data(), "explain": command("--against", self._build)},
         }
 
     def _wire(self, wiring: Wiring) -> Wiring:
@@ -202,10 +205,27 @@ def compare(
     """Each run of a trace, or those of `program`, on another build."""
     trace.check_complete()  # half a comparison would pass for a whole one
     for run in trace.select_runs(program, only):
-        loaded = guests.load(build, run.program.isa)
-        with Comparison(loaded, trace, run, tools, engine, only, **options) as session:
+        loaded = _with_build(run.program, build)
+        with Comparison(loaded, build, trace, run, tools, engine, only, **options) as session:
             session.compare()
         yield session
+
+
+def _with_build(saved: SavedProgram, build: str) -> Program:
+    """Of several objects, it takes the place of those that have its file's name."""
+    new, files = guests.load(build, saved.isa), [(saved.name, saved.data), *saved.others]
+    if not saved.others:
+        return new
+    if (own := basename(build)) not in (names := [basename(name) for name, _ in files]):
+        raise UsageError(
+            f"--against: call the new build as the one it replaces: {', '.join(names)}"
+        )
+    return guests.load_together(
+        [
+            new if basename(name) == own else guests.load(data, saved.isa, name)
+            for name, data in files
+        ]
+    )
 
 
 def _render(differences: Data) -> str:

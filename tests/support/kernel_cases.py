@@ -75,8 +75,12 @@ def emu_answer(program, case, engine):
     import emu
 
     with emu.Session(program, engine=engine) as session:
-        found = answer(case, lambda **flags: session.run_job(case["prog"], **flags))
-        return found | {"maps_out": as_dumped(found["maps_out"], session)}
+        return session_answer(session, case)
+
+
+def session_answer(session, case):
+    found = answer(case, lambda **flags: session.run_job(case["prog"], **flags))
+    return found | {"maps_out": as_dumped(found["maps_out"], session)}
 
 
 def as_dumped(saved, session):

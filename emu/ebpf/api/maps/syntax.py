@@ -91,7 +91,9 @@ def _cause(error: Exception) -> str:
     if rest.startswith(("//", "/*", "#")):
         return f"line {error.lineno} has a comment, which JSON does not allow"
     if re.match(r",?\s*[]}]", rest) and error.doc[: error.pos + 1].rstrip("]} \t\r\n")[-1:] == ",":
-        return f"the comma before the {rest.lstrip(', ').strip()[:1]} on line {error.lineno} must go"
+        return (
+            f"the comma before the {rest.lstrip(', ').strip()[:1]} on line {error.lineno} must go"
+        )
     return f"{error}, at {rest!r}"
 
 

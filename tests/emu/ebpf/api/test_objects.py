@@ -76,6 +76,12 @@ def test_from_the_command_line_to_the_report(cli, tmp_path, monkeypatch, engine)
     for path in objects:
         (tmp_path / path).unlink()
     assert json.loads(cli("replay", "t", *tools, "--engine", engine, "--json")[1]) == report
+    assert cli("replay", "t", "-t", "explain")[0] == 0
+    for build in (ROOT, LEAF):
+        assert json.loads(cli("replay", "t", "--against", build, "--json")[1])["changed"] == 0
+    returns_tx, returns_drop = b"\0\0\0\3\0\0\0\x95", b"\0\0\0\1\0\0\0\x95"
+    (tmp_path / LEAF.name).write_bytes(LEAF.read_bytes().replace(returns_tx, returns_drop))
+    assert cli("replay", "t", "--against", LEAF.name)[0] == 3
     assert cli("report", "t")[0] == cli("cfg", "--trace", "t")[0] == 0
     assert "XDP_DROP" in (tmp_path / "report.html").read_text()  # a line of leaf that never ran
 

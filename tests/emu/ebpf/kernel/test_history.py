@@ -22,7 +22,7 @@ def test_each_case_has_the_kernels_answer_on_one_machine_that_is_restored(path, 
     start = session.machine.snapshot()
     firsts = list({case["prog"]: case for case in reversed(cases)}.values())
     for case in firsts * 2 if engine == "python" else firsts[:3] * 2:
-        found = kernel_cases.answer(case, lambda c=case, **f: session.run_job(c["prog"], **f))
+        found = kernel_cases.session_answer(session, case)
         assert found == kernel_cases.saved_answer(case)
         session.machine.restore(start)
 
