@@ -134,10 +134,10 @@ class BpfMachine(Machine):
                 raise cut
 
     def adopt(self, step: Step, original: Machine) -> Step:
-        from emu.ebpf.api.adoption import adopt
+        from emu.ebpf.api.adoption import Build, adopt
 
         assert isinstance(original, BpfMachine)
-        return adopt(step, original.kernel, self.kernel)
+        return adopt(step, *(Build(m.kernel, m.objects, m.globals) for m in (original, self)))
 
     def return_names(self, entry_point: str) -> Mapping[int, str]:
         context = getattr(self.kernel.invocation, "context", None)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from emu.ebpf.api import steps
+from emu.ebpf.api.globals import Globals
+from emu.ebpf.api.objects import Objects
 from emu.ebpf.kernel.kernel import Kernel
 from emu.ebpf.maps.base import Map, index_of, key_at
 from emu.ebpf.maps.references import MapOfMaps, ProgramArray, id_of
@@ -22,7 +24,13 @@ class _Typed(NamedTuple):
     size: int
 
 
-def adopt(step: Step, old: Kernel, new: Kernel) -> Step:
+class Build(NamedTuple):
+    kernel: Kernel
+    objects: Objects
+    globals: Globals
+
+
+def adopt(step: Step, old: Build, new: Build) -> Step:
     """What the new build has dropped becomes a note."""
     with naming("the saved state does not fit the new build"):
         if isinstance(step, steps.SetGlobal):
@@ -31,27 +39,27 @@ def adopt(step: Step, old: Kernel, new: Kernel) -> Step:
                 return _dropped("global", step.name)
             return _with(step, value=_converter(was, now, f"global {step.name}")(step.value))
         if isinstance(step, steps.MapStep):
-            if step.name not in new.maps.by_name:
+            if step.name not in new.kernel.maps.by_name:
                 return _dropped("map", step.name)
             return _map_step(step, old, new)
         holds_addresses = isinstance(step, steps.Write | steps.New | steps.Store)
-        if holds_addresses and len(old.memory.spaces) != len(new.memory.spaces):
+        if holds_addresses and len(old.kernel.memory.spaces) != len(new.kernel.memory.spaces):
             raise InputError("it holds kernel addresses, which the new build's maps have moved")
     return step
 
 
-def _map_step(step: steps.MapStep, old: Kernel, new: Kernel) -> Step:
-    was, now = (kernel.maps.by_name[step.name].keyed_part for kernel in (old, new))
+def _map_step(step: steps.MapStep, old: Build, new: Build) -> Step:
+    was, now = (build.kernel.maps.by_name[step.name].keyed_part for build in (old, new))
     key = _converter(_keys(was), _keys(now), f"a key of map {step.name}")
     value = _converter(_values(was), _values(now), f"a value of map {step.name}")
 
     def program(data: bytes) -> bytes:
-        pcs = {routine.name: pc for pc, routine in new.programs.routines.items()}
-        return key_at(_needed(pcs, old.programs.routines[index_of(data)].name))
+        _needed(new.objects.functions.places, name := old.objects.name_at(index_of(data)))
+        return key_at(new.objects.pc_of(name))
 
     def inner_map(data: bytes) -> bytes:
-        name = old.maps.by_handle[index_of(data) << SPACE_SHIFT].name
-        return key_at(id_of(_needed(new.maps.by_name, name)))
+        name = old.kernel.maps.by_handle[index_of(data) << SPACE_SHIFT].name
+        return key_at(id_of(_needed(new.kernel.maps.by_name, name)))
 
     if isinstance(was, ProgramArray | MapOfMaps):
         value = program if isinstance(was, ProgramArray) else inner_map
@@ -59,6 +67,8 @@ def _map_step(step: steps.MapStep, old: Kernel, new: Kernel) -> Step:
         case steps.Update():
             keys = _each(key, step.keys, was.key_size)
             return _with(step, keys=keys, values=_each(value, step.values, was.value_size))
+        case steps.UpdateOnCpu():
+            return _with(step, key=key(step.key), value=value(step.value))
         case steps.Delete():
             return _with(step, key=key(step.key))
         case steps.Push():
@@ -90,11 +100,12 @@ def _shared(value: Any, blank: Any) -> Any:
     return {name: _shared(value[name], blank[name]) for name in value if name in blank}
 
 
-def _global(kernel: Kernel, name: str) -> _Typed | None:
-    for program in kernel.programs.loaded:
-        if found := program.data.variables.get(name):
-            return _Typed(program.btf, found.type_id, len(found.storage))
-    return None
+def _global(build: Build, name: str) -> _Typed | None:
+    if name not in build.globals:
+        return None
+    program, own = build.globals.place(name)
+    storage, type_id = program.data.variables[own]
+    return _Typed(program.btf, type_id, len(storage))
 
 
 def _keys(map_: Map) -> _Typed:

@@ -55,13 +55,13 @@ class Globals(MutableMapping[str, Any]):
         return len(self._names.places)
 
     def find(self, name: str) -> tuple[memoryview, Codec]:
-        program, own = self._place(name)
+        program, own = self.place(name)
         storage, type_id = program.data.variables[own]
         return storage, Codec(program.btf, type_id, len(storage), f"global {name}")
 
     def perform(self, step: steps.SetGlobal) -> bool:
         """True if an extern has gained its first value."""
-        program, own = self._place(step.name)
+        program, own = self.place(step.name)
         self._assigned.add(self._names.get(step.name) or "")
         return program.data.store(own, step.value)
 
@@ -84,7 +84,7 @@ class Globals(MutableMapping[str, Any]):
         for name in self:
             if "____fmt" in name:  # bpf_printk's own
                 continue
-            program, own = self._place(name)
+            program, own = self.place(name)
             (storage, type_id), btf = program.data.variables[own], program.btf
             size = max(len(storage), btf.size_of(type_id) if btf and type_id else 0)
             if size > room:
@@ -97,7 +97,8 @@ class Globals(MutableMapping[str, Any]):
     def _names(self) -> Names:
         return Names({label: program.data.variables for label, program in self.programs.items()})
 
-    def _place(self, name: str) -> tuple[LoadedProgram, str]:
+    def place(self, name: str) -> tuple[LoadedProgram, str]:
+        """Its object, and its name there."""
         if (listed := self._names.get(name)) is None:
             raise Missing(unknown_name("global", name, self))
         label, own = self._names.places[listed]

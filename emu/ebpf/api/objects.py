@@ -27,7 +27,7 @@ class Objects:
         type: ProgramType | None,
         share: Collection[str],
     ) -> None:
-        self._functions, self._find_entry_point = functions, find_entry_point
+        self.functions, self._find_entry_point = functions, find_entry_point
         specs = {(label, s.name): s for label, code in codes.items() for s in code.source.maps}
         for name in share:
             if name not in (declared := {name for _, name in specs}):
@@ -53,7 +53,7 @@ class Objects:
 
     def find(self, name: str) -> tuple[LoadedProgram, str]:
         """A function's object, and its name there."""
-        places = self._functions.places
+        places = self.functions.places
         label, own = places.get(name) or places[self._find_entry_point(name)]
         return self.programs[label], own
 
@@ -63,7 +63,7 @@ class Objects:
 
     def name_at(self, pc: int) -> str:
         return next(
-            self._functions.of[label, routine.name]
+            self.functions.of[label, routine.name]
             for label, program in self.programs.items()
             if (routine := program.code.image.routine_at(pc))
         )

@@ -78,7 +78,8 @@ def test_from_the_command_line_to_the_report(cli, tmp_path, monkeypatch, engine)
     assert json.loads(cli("replay", "t", *tools, "--engine", engine, "--json")[1]) == report
     assert cli("replay", "t", "-t", "explain")[0] == 0
     for build in (ROOT, LEAF):
-        assert json.loads(cli("replay", "t", "--against", build, "--json")[1])["changed"] == 0
+        compared = json.loads(cli("replay", "t", "--against", build, "--json")[1])
+        assert (compared["changed"], compared["notes"]) == (0, report["notes"])
     returns_tx, returns_drop = b"\0\0\0\3\0\0\0\x95", b"\0\0\0\1\0\0\0\x95"
     (tmp_path / LEAF.name).write_bytes(LEAF.read_bytes().replace(returns_tx, returns_drop))
     assert cli("replay", "t", "--against", LEAF.name)[0] == 3
