@@ -149,5 +149,5 @@ class Entries(Record):
     def _enlarge(self, rows: int) -> None:
         self._rows, self._slots = (
             grown(self._rows, u8, rows * self._stride),
-            array(u64, 2 * rows, dense=True),
+            array(u64, 2 * rows),
         )

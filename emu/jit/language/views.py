@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import sys
 from array import array as _array
-from contextlib import suppress
 from typing import Any, Literal
 
 from emu.errors import InputError
@@ -13,11 +12,8 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _FIND_AT_ONCE = 4096
 
 
-def array(item: Any, count: int, *, dense: bool = False) -> memoryview:
-    """`count` zeros of a type such as `u32`. A large one costs nothing until it is touched.
-
-    One that will be filled is `dense`, and gets large pages, which are quicker to fill and use.
-    """
+def array(item: Any, count: int) -> memoryview:
+    """`count` zeros of a type such as `u32`. A large one costs nothing until it is touched."""
     size = item.size * count
     if size < 1 << 16:
         return memoryview(bytearray(size)).cast(item.format)
@@ -25,15 +21,12 @@ def array(item: Any, count: int, *, dense: bool = False) -> memoryview:
         pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot reserve {size:,} bytes of memory: {error}") from None
-    if dense and sys.platform == "linux":
-        with suppress(OSError):  # a kernel may lack them
-            pages.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(pages).cast(item.format)
 
 
 def grown(view: memoryview, item: Any, count: int) -> memoryview:
     """A longer copy."""
-    longer = array(item, count, dense=True)
+    longer = array(item, count)
     longer[: len(view)] = view
     return longer
 
