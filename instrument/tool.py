@@ -25,7 +25,7 @@ class Answers:
         self.return_names: Callable[[str], Mapping[int, str]] = _no_names
         # These two are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
         self.clock: Callable[[], int] = int
-        # Instructions that run together, and the words and index where their runs are counted.
+        # Instructions that run together, and where three words count their runs, falls and jumps.
         self.block_runs: list[tuple[Sequence[Instruction], Sequence[int], int]] = []
 
 

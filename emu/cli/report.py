@@ -6,6 +6,7 @@ import click
 
 from emu import files
 from emu.cli.progress import Progress
+from emu.cli.viewing import collecting
 from emu.errors import InputError
 from emu.instrument.tracefile.reader import open_trace
 from emu.views.text import one_line
@@ -49,7 +50,8 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
     runs = len(reader.select_runs(prog))
     with progress.showing(trace):
         measured = measure(reader, prog, not quick, progress)
-        chapters = [Chapter(run, sources, reader, runs) for run in measured]
+        with collecting(runs > 1):  # one run leaves little garbage, among many objects
+            chapters = [Chapter(run, sources, reader, runs) for run in measured]
     if not chapters:
         reader.check_complete()
         raise InputError(f"{trace}: holds no run")

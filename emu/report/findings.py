@@ -1,13 +1,13 @@
 """Places in the code that deserve a look, as rows for the page's tables."""
 
 import os
-from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from collections.abc import Iterable
+from itertools import chain, groupby, islice, starmap
 from typing import NamedTuple
 
-from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.image import Instruction, Routine, SourceLine
+from emu.instrument.paths.liveness import Write
 from emu.report.measuring import Measured
-from emu.views.text import Data
 
 MAX_FINDINGS = 200  # of each kind
 
@@ -26,69 +26,75 @@ class Findings(NamedTuple):
 
 def find(run: Measured, idle: list[Routine]) -> dict[str, Findings]:
     """The program's own code comes before that of its libraries."""
-
-    def own_first(sites: Iterable[Data]) -> list[Data]:
-        return sorted(sites, key=lambda site: run.own_routine_at(site["pc"]) is None)
-
     routines = [routine for routine in (*run.ran, *idle) if routine.image.is_main]
-    images = {routine.image for routine in run.ran}
-    one_way = [s for s in run.rows("branches", "sites") if not (s["taken"] and s["not_taken"])]
+    one_way = sorted(run.one_way, key=lambda branch: not branch[0].routine.image.is_main)
+    dead = run.registers.dead if run.registers else []
+    dead = sorted(dead, key=lambda write: not write.ins.routine.image.is_main)
     return {
-        "never_ran": _first(_never_ran(run, routines)),
-        "one_way": _first(_one_way(site, images) for site in own_first(one_way)),
-        "dead": _first(map(_dead, own_first(run.rows("deadwrites", "sites")))),
+        "never_ran": _never_ran(run, routines),
+        "one_way": _first(starmap(_one_way, one_way), len(one_way)),
+        "dead": _first(map(_dead, dead), len(dead)),
     }
 
 
-def _first(findings: Iterable[Finding]) -> Findings:
-    remaining = iter(findings)
-    return Findings(list(islice(remaining, MAX_FINDINGS)), sum(1 for _ in remaining))
+def _first(findings: Iterable[Finding], count: int) -> Findings:
+    return Findings(list(islice(findings, MAX_FINDINGS)), max(count - MAX_FINDINGS, 0))
 
 
-def _never_ran(run: Measured, routines: list[Routine]) -> Iterator[Finding]:
+def _never_ran(run: Measured, routines: list[Routine]) -> Findings:
     """Whole lines, and then the rest of what never ran, the longest stretch first."""
-    sources = (ins.source for routine in routines for ins in routine.instructions)
-    wanted, idle_lines = {source[:2] for source in sources if source}, set()
-    for file in run.rows("coverage", "files"):
+    files, lines, idle_lines = run.rows("coverage", "files"), [], set()
+    sources = (ins.source for routine in routines for ins in routine.instructions) if files else ()
+    wanted = {source[:2] for source in sources if source}
+    for file in files:
         for line in file["lines"]:
             if not line["count"] and (key := (file["file"], line["line"])) in wanted:
                 idle_lines.add(key)
                 place = f"{file['file']}:{line['line']}"
-                yield Finding({"line": place}, os.path.basename(place), line["text"].strip(), "")
+                lines.append(
+                    Finding({"line": place}, os.path.basename(place), line["text"].strip(), "")
+                )
 
     def is_left(ins: Instruction) -> bool:
         is_named = idle_lines and (source := ins.source) and source[:2] in idle_lines
         return not run.counts.executed.get(ins.pc) and not is_named
 
-    groups = (group for r in routines for left, group in groupby(r.instructions, is_left) if left)
-    ends = [(stretch[0], stretch[-1].next_pc - stretch[0].pc) for stretch in map(list, groups)]
-    for first, size in sorted(ends, key=lambda end: -end[1]):
-        routine, source = first.routine, first.source
-        code = "the whole routine" if size == routine.size else first.text
-        place = _place(routine.name, str(source) if source else None)
-        remark = f"{'part of the line, ' if source else ''}{size:,} bytes"
-        yield Finding({"pc": hex(first.pc)}, place, code, remark)
+    stretches = []
+    for routine in routines:
+        if not idle_lines and routine not in run.ran:  # which saves decoding it
+            stretches += [(routine, routine.pc, routine.size)] if routine.size else []
+            continue
+        for stretch in (list(g) for left, g in groupby(routine.instructions, is_left) if left):
+            stretches.append((routine, stretch[0].pc, stretch[-1].next_pc - stretch[0].pc))
+    stretches.sort(key=lambda stretch: -stretch[2])
+    return _first(chain(lines, starmap(_stretch, stretches)), len(lines) + len(stretches))
 
 
-def _one_way(site: Data, images: Iterable[Image]) -> Finding:
+def _stretch(routine: Routine, pc: int, size: int) -> Finding:
+    first = None if size == routine.size else routine.image.instruction_at(pc)
+    source = routine.image.source_at(pc)
+    place = _place(routine.name, source)
+    remark = f"{'part of the line, ' if source else ''}{size:,} bytes"
+    return Finding({"pc": hex(pc)}, place, first.text if first else "the whole routine", remark)
+
+
+def _one_way(ins: Instruction, times: int, jumped: bool) -> Finding:
     """The compiler may turn a condition round, so the missed side goes by where it leads."""
-    found = (image.instruction_at(site["pc"]) for image in images)
-    ins = next(filter(None, found), None)
-    goal = ins.leads_to(not site["taken"]) if ins else None
+    goal, here = ins.leads_to(not jumped), ins.source
     where = hex(goal.pc) if goal else "its other side"
-    if ins and goal and (here := ins.source) and (there := goal.source) and here[:2] != there[:2]:
+    if goal and here and (there := goal.source) and here[:2] != there[:2]:
         where = f"line {there.line}" if here.file == there.file else os.path.basename(str(there))
-    remark = f"never went to {where} (ran {site['executed']:,}x)"
-    return _at(site, site["source_text"] or site["text"], remark)
+    code = (here and here.text.strip()) or ins.text
+    return _at(ins, code, f"never went to {where} (ran {times:,}x)")
 
 
-def _dead(site: Data) -> Finding:
-    return _at(site, site["text"], f"{site['register']}: {site['dead']:,} of {site['executed']:,}")
+def _dead(write: Write) -> Finding:
+    return _at(write.ins, write.ins.text, f"{write.register}: {write.dead:,} of {write.executed:,}")
 
 
-def _at(site: Data, code: str, remark: str) -> Finding:
-    return Finding({"pc": hex(site["pc"])}, _place(site["routine"], site["source"]), code, remark)
+def _at(ins: Instruction, code: str, remark: str) -> Finding:
+    return Finding({"pc": hex(ins.pc)}, _place(ins.routine.name, ins.source), code, remark)
 
 
-def _place(routine: str, source: str | None) -> str:
-    return os.path.basename(source) if source else routine
+def _place(routine: str, source: SourceLine | None) -> str:
+    return os.path.basename(str(source)) if source else routine

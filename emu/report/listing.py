@@ -5,8 +5,6 @@ have. Both go by the instruction's position.
 """
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator
 
 from emu.instrument.image import Inlined, Instruction, Routine
 from emu.instrument.instruction import Flow
@@ -69,7 +67,7 @@ def describe(routine: Routine, run: Measured, sources: Sources) -> Data:
         **_source_lines(routine, sources),
         **_inlined(routine),
         **_clauses(routine),
-        **_registers(routine, run),
+        **(run.registers.describe(routine) if run.registers else {"dead": {}}),
     }
 
 
@@ -109,42 +107,4 @@ def _clauses(routine: Routine) -> Data:
     return {
         "clauses": [ins.details["clause"] for ins in routine.instructions],
         "maskDepths": [ins.details["mask_depth"] for ins in routine.instructions],
-    }
-
-
-def _registers(routine: Routine, run: Measured) -> Data:
-    def rows(tool: str, key: str, column: str = "pc") -> Iterator[tuple[int, Data]]:
-        by_pc = run.rows_by_pc(tool, key, column)
-        for n, ins in enumerate(routine.instructions):
-            yield from ((n, row) for row in by_pc.get(ins.pc, ()))
-
-    dead = defaultdict(list)
-    for n, site in rows("deadwrites", "sites"):
-        dead[n].append((site["register"], site["dead"], site["executed"]))
-    if routine not in run.ran or "reglife" not in run.results:
-        return {"dead": dead}
-
-    pressure = [0] * len(routine.instructions)
-    lanes: dict[str, Data] = defaultdict(lambda: {"live": [], "writes": [], "reads": []})
-    for n, entry in rows("reglife", "pressure"):
-        pressure[n] = entry["max"]
-        for register in entry["live"]:
-            spans = lanes[register]["live"]
-            if spans and spans[-1][1] == n:
-                spans[-1][1] += 1
-            else:
-                spans.append([n, n + 1])
-    for n, site in rows("reglife", "definitions"):
-        lanes[site["register"]]["writes"].append((n, site["max_lifetime"]))
-    for n, edge in rows("reglife", "edges", "use"):
-        # A partial write keeps the old value's other bits, which is no read of it.
-        merges = int(edge["register"] not in routine.instructions[n].reads)
-        lanes[edge["register"]]["reads"].append(
-            (n, edge["def"] - routine.pc, edge["count"], merges)
-        )
-    order = routine.image.architecture.registers
-    return {
-        "dead": dead,
-        "pressure": pressure,
-        "lanes": [{"register": name, **lanes[name]} for name in order if name in lanes],
     }

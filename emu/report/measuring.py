@@ -1,6 +1,6 @@
 """Replaying a trace under the tools that a report draws on."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
@@ -9,18 +9,21 @@ from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.session import Replay, replay
 from emu.report.costs import CostSpread
+from emu.report.registers import Registers
 from emu.toolbox import ToolSpec
 from emu.views.counts import FlowCounter, total
 from emu.views.text import Data
 
-_TOOLS = ("profile", "coverage", "branches")
-_REGISTER_TOOLS = ("deadwrites", "reglife:live=1")
+_TOOLS = ("profile", "coverage")
 
 
 class Measured:
     """One saved run. `results` has the bundled tools' results, by name."""
 
-    def __init__(self, session: Replay, census: FlowCounter, costs: CostSpread) -> None:
+    def __init__(
+        self, session: Replay, census: FlowCounter, costs: CostSpread, registers: Registers | None
+    ) -> None:
+        self.registers, executed = registers, census.executed.totals()
         self.report, self.costs, self.counts = session.report(), costs, total([census])
         self.results: Mapping[str, Data] = self.report["tools"]
         self.program: str = self.report["program"] or ""
@@ -31,13 +34,22 @@ class Measured:
         self.fault: Data | None = self.report.get("fault_details")
         by_place = {(image.name, r.pc): r for image in census.images for r in image.routines}
         own = Counter[Routine]()
-        for ins, times in census.executed.totals().items():
+        for ins, times in executed.items():
             own[ins.routine] += times
         entries = (entry for entry in self.results["profile"]["routines"] if not entry["inlined"])
         ran = {by_place[entry["image"], entry["pc"]]: entry for entry in entries}
         # The profile's entry for each routine that ran, hottest first, with what is inlined in it.
         self.ran = {r: ran[r] for r in sorted(ran, key=lambda r: (-own[r], r.pc))}
-        self._by_pc: dict[tuple[str, str, str], dict[int, list[Data]]] = {}
+        taken = census.taken.totals()
+        # The branches that went one way only, the commonest first, and whether that was to jump.
+        self.one_way = sorted(
+            (
+                (ins, times, bool(taken[ins]))
+                for ins, times in executed.items()
+                if ins.is_conditional and taken[ins] in (0, times)
+            ),
+            key=lambda branch: (-branch[1], branch[0].pc),
+        )
 
     def own_routine_at(self, pc: int) -> Routine | None:
         """None in a library."""
@@ -59,14 +71,6 @@ class Measured:
         rows: list[Data] = self.results[tool][key] if tool in self.results else []
         return rows
 
-    def rows_by_pc(self, tool: str, key: str, column: str = "pc") -> Mapping[int, list[Data]]:
-        if (tool, key, column) not in self._by_pc:
-            grouped = defaultdict(list)
-            for row in self.rows(tool, key):
-                grouped[row[column]].append(row)
-            self._by_pc[tool, key, column] = dict(grouped)
-        return self._by_pc[tool, key, column]
-
 
 def measure(
     trace: TraceReader,
@@ -75,11 +79,11 @@ def measure(
     progress: Callable[[float | None], object],
 ) -> Iterator[Measured]:
     """Each run in turn, and as much as there is of one that is cut short."""
-    own: list[tuple[FlowCounter, CostSpread]] = []
+    own: list[tuple[FlowCounter, CostSpread, Registers | None]] = []
 
     def fresh_tools() -> list[ToolSpec]:
-        own.append((FlowCounter(), CostSpread()))
-        return [*own[-1], *_TOOLS, *(_REGISTER_TOOLS if registers else ())]
+        own.append((FlowCounter(), CostSpread(), Registers() if registers else None))
+        return [*filter(None, own[-1]), *_TOOLS]
 
     with suppress(TraceCut):
         for session in replay(trace, fresh_tools, program=program, progress=progress):

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from emu.instrument.image import Architecture, Block, Instruction
+from emu.instrument.instruction import Operation
 from emu.instrument.paths.tokens import BLOCK, CUT_AT, CUT_BEFORE, END, ENTRY, EXIT, KIND, reached
 
 EVERYTHING = -1
@@ -54,6 +55,7 @@ class Effects:
         self._slot, self._in_view = cache(self._new_slot), cache(self._slots_in_view)
         self._shaped, self._shape_number = cache(self._work_out), cache(self._new_shape)
         self._frames_number = cache(self._new_frames)
+        self._settled: dict[Operation, int] = {}  # the shape that each has in the outermost frame
         self._all_frames: list[_Frames] = []
         self.low_halves = 0  # each one's other half is the next slot
         for low, high in architecture.halves:
@@ -142,10 +144,16 @@ class Effects:
 
     def _whole(self, ins: Instruction) -> None:
         operation = ins.operation
+        if operation in self._settled and len(self._frames) == 1:
+            self.instructions.append(ins)
+            self.shape_numbers.append(self._settled[operation])
+            return
         reads = operation.reads
         if self._saved and ins.is_return:  # whether the result is read depends on the caller
             reads = tuple(set(reads) - set(self._architecture.return_registers))
         self._add(ins, reads, operation.writes, operation.kills + operation.clobbers)
+        if len(self._frames) == 1 and not self._architecture.registers_start_undefined:
+            self._settled[operation] = self.shape_numbers[-1]
 
     def _add(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from emu.errors import Fault
@@ -56,7 +57,7 @@ class Effects(NamedTuple):
 
 
 def _effect(name: str) -> property:
-    return property(lambda operation: getattr(operation.effects, name))
+    return property(attrgetter(f"effects.{name}"))
 
 
 class NativeOperation(Operation, ABC):

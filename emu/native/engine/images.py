@@ -116,11 +116,17 @@ class FileImage(NativeImage):
         symbols = (*self.file.symbols, *self.file.dynamic_symbols)
         return sorted((s for s in symbols if s.kind == OBJECT and s.size), key=attrgetter("value"))
 
+    @cached_property
+    def _has_lines(self) -> bool:
+        return bool(self.debug_file[0].section_named(".debug_line"))
+
     def _source_at(self, pc: int) -> SourceLine | None:
-        line = self.dwarf.line_at(pc - self.base)
+        line = self._has_lines and self.dwarf.line_at(pc - self.base)
         return SourceLine(*line) if line else None
 
     def _inlined_at(self, pc: int) -> tuple[Inlined, ...]:
+        if not self._has_lines:
+            return ()
         return tuple(
             Inlined(name, *(SourceLine(*line) if line else None for line in lines))
             for name, *lines in self.dwarf.inlined_at(pc - self.base)

@@ -26,11 +26,11 @@ class Block(Struct):
     last: u64  # the last instruction's pc
     end: u64
     runs: u64  # this and the rest are 0 unless the block is WATCHED
+    fell: u64  # times that it was left each way
+    jumped: u64
     steps: u64  # pairs of a pc and a program
     on_entry: u64  # each `on_` is a program, or 0
     routine: u64  # the last instruction's
-    fell: u64  # times that it was left each way
-    jumped: u64
     on_fall: u64
     on_jump: u64
     on_repeat: u64
