@@ -342,6 +342,10 @@ class Routine(Probeable):
     def instructions(self) -> Sequence[Instruction]:
         return ReadOnly(self._decode(self))
 
+    def count(self) -> tuple[int, int]:
+        """Its instructions and its conditional branches, which may be quicker than listing them."""
+        return len(self.instructions), sum(ins.is_conditional for ins in self.instructions)
+
     @contextmanager
     def briefly(self) -> Iterator[Sequence[Instruction]]:
         """Its instructions, which are not kept afterwards unless they were already."""

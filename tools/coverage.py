@@ -74,27 +74,35 @@ class Coverage(Tool):
         return ins.routine in self.entries and ins.is_conditional
 
     def finish(self) -> Data:
-        counts = {ins.pc: count for ins, count in self.counts.totals().items()}
+        executed = self.counts.totals()
+        counts = {ins.pc: count for ins, count in executed.items()}
         taken, not_taken = self.taken.totals(), self.not_taken.totals()
         outcomes = {ins.pc: (taken[ins], not_taken[ins]) for ins in taken + not_taken}
         routines, files, ran, ways = list[Data](), list[Data](), list[int](), list[int]()
+        reached = {ins.routine for ins in executed}
+        with_lines = {routine.image for routine in self.entries if routine.source}
+        with_lines |= {
+            ins.routine.image
+            for ins in executed
+            if ins.routine.image not in with_lines and ins.source
+        }
         for routine, entries in self.entries.items():
-            with routine.briefly() as instructions:
-                own = [counts.get(ins.pc, 0) for ins in instructions]
-                calls = entries.value or int(any(own))  # it may have been entered in the middle
-                ran += own
-                for ins in instructions:
-                    ways += outcomes.get(ins.pc, (0, 0)) if ins.is_conditional else ()
-                files.append(routine_files(routine, calls, counts, outcomes, self.remapped))
-                routines.append(
-                    {
-                        "name": routine.name,
-                        "pc": routine.pc,
-                        "calls": calls,
-                        "instructions": tally(own),
-                        "missed": list(_missed(instructions, counts)),
-                    }
-                )
+            calls = entries.value or int(routine in reached)  # perhaps entered in the middle
+            if calls or routine.image in with_lines:
+                with routine.briefly() as instructions:
+                    own = [counts.get(ins.pc, 0) for ins in instructions]
+                    for ins in instructions:
+                        ways += outcomes.get(ins.pc, (0, 0)) if ins.is_conditional else ()
+                    if routine.image in with_lines:
+                        files.append(routine_files(routine, calls, counts, outcomes, self.remapped))
+                    missed = list(_missed(instructions, counts))
+            else:
+                length, conditional = routine.count()
+                own, missed = [0] * length, [[routine.pc, routine.pc + routine.size]][:length]
+                ways += [0, 0] * conditional
+            ran += own
+            place = {"name": routine.name, "pc": routine.pc, "calls": calls}
+            routines.append({**place, "instructions": tally(own), "missed": missed})
         by_source = merge(files)
         code, lines, branches = tally(ran), by_source["lines"], tally(ways)
         result = {

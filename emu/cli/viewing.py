@@ -78,6 +78,9 @@ def collecting(enabled: bool) -> Iterator[None]:
     try:
         yield
     finally:
+        if not enabled:  # make what it built old, which spares a look at all of it
+            gc.freeze()
+            gc.unfreeze()
         (gc.enable if was_enabled else gc.disable)()
 
 

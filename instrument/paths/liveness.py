@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -156,7 +156,8 @@ class LiveRegisters(_Liveness):
         effects = self._path.effects
         names = cache(lambda slots: frozenset(effects.names[slot] for slot in slots_in(slots)))
         begins = [shape.begins for shape in effects.shapes]
-        pressures = defaultdict[Instruction, dict[int, int]](dict)
+        empty = partial(Counter.__new__, Counter)  # several times quicker than Counter()
+        pressures = defaultdict[Instruction, Counter[int]](empty)
         ever_live = defaultdict[Instruction, int](int)
         for effect, kind, detail, value in zip(*self._backwards.tallies.columns(), strict=True):
             if (ins := effects.instructions[effect]) and begins[effects.shape_numbers[effect]]:
@@ -166,4 +167,4 @@ class LiveRegisters(_Liveness):
                     seen = pressures[ins]
                     seen[detail] = seen.get(detail, 0) + value
         for ins in sorted(pressures, key=attrgetter("pc")):
-            yield Live(ins, Counter(pressures.pop(ins)), names(ever_live[ins]))
+            yield Live(ins, pressures.pop(ins), names(ever_live[ins]))

@@ -1,12 +1,22 @@
 """Analyses as parts of users' tools."""
 
+import os
+import subprocess
+import sys
+from collections import Counter
+
 import bpf_code as b
 import needs
 import processes
 import pytest
-from tool_runs import on_code, on_gateway
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tool_runs import GATEWAY, on_code, on_gateway
 
 import emu
+from emu import jit
+from emu.instrument.paths.table import Table
+from emu.jit.language.raw import Struct
 
 UNREAD = needs.EXAMPLES / "unread.py"
 CODE = [b.mov(1, 1), b.mov(1, 2), b.call(1), b.EXIT, b.copy(0, 1), b.EXIT]
@@ -96,3 +106,32 @@ def test_an_analysis_that_comes_too_late_is_refused():
 
     with pytest.raises(emu.ToolError, match="makes its analyses in __init__"):
         on_code(CODE, Late())
+
+
+class Counted(Struct):
+    a: jit.u64
+    b: jit.u64
+    c: jit.u64
+    times: jit.u64
+
+
+WORDS = st.sampled_from([0, 1, 2**32, 2**63, 2**64 - 1]) | st.integers(0, 8)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(WORDS, WORDS, WORDS), min_size=150, max_size=300), st.booleans())
+def test_the_table_counts_as_a_dictionary_does(keys, is_native):
+    table = Table(Counted)
+    find = jit.native(table.find) if is_native else table.find
+    for key in keys:
+        Counted.at(find(*key)).times += 1
+    assert [((r.a, r.b, r.c), r.times) for r in table] == list(Counter(keys).items())
+
+
+def test_a_short_run_of_every_analysis_loads_nothing_heavy(tmp_path):
+    script = (
+        "import sys, emu; session = emu.Session(sys.argv[1], ['profile', 'reglife', 'deadwrites']);"
+        "session.run('gateway'); session.finish(); print({'llvmlite', 'numpy'} & {*sys.modules})"
+    )
+    command, cold = [sys.executable, "-c", script, GATEWAY], {"XDG_CACHE_HOME": str(tmp_path)}
+    assert subprocess.check_output(command, env=os.environ | cold, text=True) == "set()\n"

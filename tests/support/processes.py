@@ -99,10 +99,10 @@ def _scratch():
 
 
 @functools.cache
-def guest(*flags):
-    """guest.c, built for this machine."""
+def guest(*flags, source="guest.c"):
+    """A C file, built for this machine."""
     path = Path(tempfile.mkdtemp(dir=_scratch().name)) / "guest"
-    command = [system_program("gcc"), "-g", "-w", *flags, NATIVE / "guest.c", "-o", path]
+    command = [system_program("gcc"), "-g", "-w", *flags, NATIVE / source, "-o", path]
     subprocess.run(command, check=True)
     return path
 

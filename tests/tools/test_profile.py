@@ -3,14 +3,17 @@ import subprocess
 from collections import Counter
 
 import needs
+import processes
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_programs import programs
 from tool_runs import GATEWAY, GATEWAY_FLAGS, on_code, on_frames, on_gateway
 
+import emu
 from emu import IPoint, Tool
 from emu.instrument.paths import tokens
+from emu.tools.profile import Profile
 
 
 def chains(result):
@@ -21,7 +24,7 @@ def chains(result):
 
 
 class Stacks(Tool):
-    """Charges each instruction to the whole stack."""
+    """Charges each instruction to the whole stack, with its inlined calls."""
 
     def __init__(self):
         self.stack, self.costs = [], Counter()
@@ -31,7 +34,8 @@ class Stacks(Tool):
         routine.insert_call(IPoint.AFTER, self.stack.pop)
 
     def on_ins(self, ins):
-        ins.insert_call(IPoint.BEFORE, lambda: self.costs.update([tuple(self.stack)]))
+        inlined = [call.name for call in reversed(ins.inlined)]
+        ins.insert_call(IPoint.BEFORE, lambda: self.costs.update([(*self.stack, *inlined)]))
 
 
 @settings(max_examples=60)
@@ -91,3 +95,70 @@ def test_callgrind_annotate_gives_the_same_costs(cost, cli, tmp_path):
     for routine in result["routines"]:
         assert re.search(rf"(?m)^ *{routine[cost]:,} .*\.c:{routine['name']} ", done.stdout)
     assert "count(SEEN, 0);" in done.stdout
+
+
+def own_costs(result):
+    costs = Counter()
+    for chain, node in chains(result).items():
+        costs[chain] += node["self"]
+    return costs
+
+
+def test_an_inlined_function_has_its_cost():
+    session = emu.Session(needs.FIXTURES / "source" / "inlined.bpf.o", ["profile"])
+    total = session.run().instructions
+    costly, caller = session.finish()["profile"]["routines"]
+    # Its 20 rounds are unrolled, and nothing else in the program takes more than a few.
+    assert (costly["name"], costly["inlined"], costly["calls"]) == ("costly", True, 1)
+    assert costly["self"] == costly["inclusive"] >= 20 * 3 and costly["callers"] == [caller["name"]]
+    assert (caller["inlined"], caller["self"]) == (False, total - costly["self"])
+
+
+def test_inlined_calls_are_under_their_callers(engine):
+    result, whole, _ = on_gateway(
+        "profile", Profile(inlined="none"), stacks := Stacks(), engine=engine
+    )
+    # A tail call reaches tunnel, and a profile charges that to the gateway.
+    expected = {c if c[0] == "gateway" else ("gateway", *c): n for c, n in stacks.costs.items()}
+    assert own_costs(result) == expected
+    assert ("gateway", "tunnel", "header_checksum") in expected
+    assert {r["name"] for r in whole["routines"]} == {"gateway", "tunnel", "count"}
+
+
+class Turns(Stacks):
+    """Keeps stacks apart."""
+
+    def on_stack_switch(self, stack):
+        self.stack = vars(self).setdefault("stacks", {}).setdefault(stack, [])
+
+    def on_routine(self, routine):
+        routine.insert_call(IPoint.BEFORE, lambda: self.stack.append(routine.name))
+        routine.insert_call(IPoint.AFTER, lambda: self.stack.pop())
+
+
+@pytest.mark.parametrize("isa", processes.ISAS)
+@pytest.mark.parametrize("case", ["work", "bad_store"])
+def test_a_process_agrees_with_charging_each_instruction(isa, case):
+    outcome = processes.run(processes.cases(isa), case, tools=["profile", turns := Turns()])
+    folded = Counter()
+    for chain, cost in turns.costs.items():
+        folded[chain[: chain.index(chain[-1]) + 1]] += cost  # it has only direct recursion
+    assert own_costs(outcome.report["tools"]["profile"]) == folded
+
+
+@pytest.mark.parametrize("way", ["far", "near", "hand-far", "hand-near"])
+def test_each_coroutine_has_its_own_stack(way):
+    program = processes.guest("-O2", "-static", source="coroutines.c")
+    result = processes.run(program, way, tools=["profile"]).report["tools"]["profile"]
+    tree, routines = chains(result), {r["name"]: r for r in result["routines"]}
+    (main,) = (chain for chain in tree if chain[-1] == "main")
+    callers = {chain[:-1]: node["calls"] for chain, node in tree.items() if chain[-1] == "work"}
+    assert callers == {("light",): 5, ("heavy",): 5, main: 1}
+    assert routines["heavy"]["inclusive"] > 5 * 1000 * 3 > routines["resume"]["inclusive"]
+    assert (routines["heavy"]["calls"], routines["resume"]["calls"]) == (1, 10)
+    assert tree["heavy", "work", "spin"]["self"] > 50 * tree["light", "work", "spin"]["self"] > 0
+    by_name = Counter()
+    for node in result["tree"]:
+        by_name[node["name"]] += node["self"]
+    assert all(by_name[name] == routines[name]["self"] for name in ("heavy", "transfer", "spin"))
+    assert by_name.total() == result["instructions"] and result["stack_bytes"] < 100_000

@@ -1,6 +1,7 @@
 """deadwrites and reglife: worked examples, and agreement with a slow reference."""
 
 import bpf_code as b
+import processes
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from reference_registers import Reference
 from tool_runs import on_code, on_frames, on_gateway
 
 import emu
+from emu import jit
 from emu.instrument.paths import backwards, tokens
 
 PROCESSOR_ID = 8
@@ -119,3 +121,17 @@ def test_a_failed_packet_load_ends_the_routine():
 
 def test_gateway():
     agree(on_gateway)
+
+
+@pytest.mark.parametrize("isa", processes.ISAS)
+@pytest.mark.parametrize("piece", [50, tokens._PIECE])
+def test_a_process(isa, piece, monkeypatch):
+    monkeypatch.setattr(tokens, "_PIECE", piece)
+    monkeypatch.setattr(backwards, "_MOST_CASES", piece)
+    monkeypatch.setattr(jit, "when_hot", jit.native)
+
+    def run(*tools):
+        results = processes.run(processes.cases(isa), "work", tools=tools).report["tools"]
+        return list(results.values())[1:]
+
+    agree(run)

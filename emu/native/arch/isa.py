@@ -11,7 +11,7 @@ from typing import NamedTuple
 from emu.errors import Fault
 from emu.instrument.args import WORD_MASK, Arg, Binary, Expression
 from emu.instrument.image import Architecture, Instruction
-from emu.instrument.instruction import Operation
+from emu.instrument.instruction import Flow, Operation
 from emu.native.arch.cpu import Cpu, Trap
 
 LONGEST_INSTRUCTION = 16
@@ -157,6 +157,11 @@ class Isa(ABC):
     @abstractmethod
     def hazards(self, code: bytes) -> Iterator[int]:
         """Offsets of the encodings that unicorn aborts the host on. `decode` refuses them."""
+
+    def count(self, code: bytes) -> tuple[int, int]:
+        """Instructions, and conditional branches."""
+        flows = [operation.flow for _, _, operation in self.decode(code, 0)]
+        return len(flows), flows.count(Flow.BRANCH)
 
     def function_argument(self, position: int, entered: bool) -> Value:
         """An integer argument, before a call instruction or once it has `entered` the callee."""

@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 _first_address = attrgetter("addresses.start")
 
 
+class _NativeRoutine(Routine):
+    image: NativeImage
+
+    def count(self) -> tuple[int, int]:
+        return self.image.instruction_set.count(self.image.read(self.pc, self.size))
+
+
 class NativeImage(Image):
     """Code at `addresses`, which `read` gives the bytes of."""
 
@@ -35,7 +42,7 @@ class NativeImage(Image):
 
     def __init__(self, name: str, isa: Isa, addresses: range, read: Callable[[int, int], bytes]):
         super().__init__(name, isa.architecture, is_main=False)
-        self.addresses, self.instruction_set, self._read = addresses, isa, read
+        self.addresses, self.instruction_set, self.read = addresses, isa, read
 
     def decode(self, routine: Routine, code: bytes, pc: int) -> Iterator[NativeInstruction]:
         for address, raw, operation in self.instruction_set.decode(code, pc):
@@ -46,10 +53,10 @@ class NativeImage(Image):
             yield ins
 
     def new_routine(self, name: str, pc: int, size: int, aliases: tuple[str, ...] = ()) -> Routine:
-        return Routine(self, name, pc, size, self._decode_routine, aliases)
+        return _NativeRoutine(self, name, pc, size, self._decode_routine, aliases)
 
     def _decode_routine(self, routine: Routine) -> list[NativeInstruction]:
-        return list(self.decode(routine, self._read(routine.pc, routine.size), routine.pc))
+        return list(self.decode(routine, self.read(routine.pc, routine.size), routine.pc))
 
 
 class FileImage(NativeImage):

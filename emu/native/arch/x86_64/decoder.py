@@ -122,6 +122,11 @@ def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]
         at += len(raw)
 
 
+def count(code: bytes) -> tuple[int, int]:
+    flows = list(map(attrgetter("flow_control"), iced.Decoder(64, code)))
+    return len(flows), flows.count(FlowControl.CONDITIONAL_BRANCH)
+
+
 def hazards(code: bytes) -> Iterator[int]:
     """A bit test of a register, with a lock among its prefixes."""
     for test in _BIT_TEST_OF_REGISTER.finditer(code):

@@ -67,7 +67,7 @@ class X86(Isa):
         syscalls=describer("x86-64"),
     )
     scan, decode = staticmethod(decoder.scan), staticmethod(decoder.decode)
-    hazards = staticmethod(decoder.hazards)
+    hazards, count = staticmethod(decoder.hazards), staticmethod(decoder.count)
 
     def new_cpu(self) -> Cpu:
         cpu = Cpu(architecture=4, mode=8, model=_HASWELL, registers=_REGISTERS)

@@ -155,3 +155,12 @@ def test_ctrl_c_ends_an_endless_run_with_a_count():
     finally:
         signal.signal(signal.SIGVTALRM, previous)
     assert session.finish()["inscount"]["instructions"] > 0
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("most", [0, 3, 999])
+def test_hooks_on_some_blocks_or_on_all_give_the_same(isa, most, monkeypatch):
+    monkeypatch.setattr("emu.native.engine.stepping._MOST_HOOKS", most)
+    plain = run(cases(isa), "work")
+    stepped = run(cases(isa), "work", tools=[each := EachInstruction()])
+    assert (stepped.output, each.finish()) == (plain.output, {plain.instructions})
