@@ -29,7 +29,7 @@ NATIVE = FIXTURES / "native" / "greet-aarch64"
 
 # A case is a command line, or else Python. Each prints its status and message as a line of JSON.
 CHILD = """
-import io, json, os, resource, sys
+import gc, io, json, os, resource, sys
 from contextlib import redirect_stderr, redirect_stdout
 import emu
 from emu.cli.main import run
@@ -38,6 +38,7 @@ cap, cases = json.load(sys.stdin)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
 for case in cases:
+    gc.collect()  # the cap is for each case
     with redirect_stderr(io.StringIO()) as message, redirect_stdout(open(os.devnull, "w")):
         try:
             status = run(case) if isinstance(case, list) else exec(case)
