@@ -22,7 +22,8 @@ def ktime(clock: Clock) -> int:
 @helper("bpf_jiffies64")
 @compiled
 def jiffies(clock: Clock) -> int:
-    return clock.now * clock.hz // 10**9
+    """In two parts, since dividing a number past 64 bits is slow."""
+    return clock.now // 10**9 * clock.hz + clock.now % 10**9 * clock.hz // 10**9
 
 
 class _Draws(Record):
