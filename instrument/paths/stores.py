@@ -1,19 +1,27 @@
 """Dead stores: those whose every byte is overwritten, or goes out of scope, before a load."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from emu.instrument.args import Arg
+from emu import jit
+from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.table import Table, slices
 from emu.instrument.probes import IPoint
-from emu.instrument.storage import Rows
+from emu.instrument.storage import WordBuffer
+from emu.instrument.threads import Thread
 from emu.instrument.tool import Tool
+from emu.jit import u32, u64
+from emu.jit.language.raw import Struct, view_at
 
 # A row's `what` is MEM_IS_WRITE for an access, or else one of these.
 _LOAD, _STORE, _RETURN, _EXIT, _ESCAPE = range(5)
 _FRAME_BYTES = 512  # how far below the stack pointer a return is sure to free
+_LINE = 64  # bytes
+_MOST_IDLE_LINES = 1 << 16
+_READ = 1 << 31  # added to a store's bytes, so that they never get down to 0
 
 
 class Store(NamedTuple):
@@ -23,11 +31,113 @@ class Store(NamedTuple):
     killers: list[tuple[Instruction, int]]  # with how often each was one; the commonest first
 
 
-class _Pending:
-    __slots__ = ("pc", "unread_words")
+class _Line(Struct):
+    """Guest memory. After these fields comes the pending store of each byte, as a u32."""
 
-    def __init__(self, pc: int) -> None:
-        self.pc, self.unread_words = pc, 0
+    number: u64
+    process: u64
+    unused: u64
+    era: u64
+    held: u64  # a bit for each byte that has a pending store
+
+
+class _Kills(Struct):
+    store: u64
+    killer: u64
+    unused: u64
+    times: u64
+
+
+class _Shadow(jit.Record):
+    process: u64
+    kills: Table
+    executed: jit.Array[u64]  # by instruction
+    _lines: Table
+    _era: u64  # lines of an earlier one hold nothing
+    _is_returning: bool
+    # These two are by pending store. A free one has the next in place of its instruction.
+    _instructions: jit.Array[u32]
+    _bytes_left: jit.Array[u32]
+    _first_free: u64
+    _used: u64
+
+    def __init__(self) -> None:
+        self.kills = Table(_Kills)
+        self._drop_lines()
+
+    @jit.compiled
+    def take(self, rows: jit.Array[u64]) -> None:
+        for at in range(0, len(rows), 4):
+            what, ins, address, size = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+            if what <= _STORE:
+                self._touch(what, ins, address, size)
+            elif what == _RETURN:
+                start = max(address - _FRAME_BYTES, 0) & ~7
+                self._touch(what, ins, start, (address & ~7) - start)
+                if not size:  # it returns to the host, which may read anything
+                    self._forget()
+            elif what == _ESCAPE or not self._is_returning:  # or a fault ended the routine
+                self._forget()
+            self._is_returning = what == _RETURN
+
+    @jit.compiled(inline=True)
+    def _touch(self, what: u64, ins: u64, address: u64, size: u64) -> None:
+        store = self._new_store(ins, size) if what == _STORE else 0
+        while size:
+            number, first = address // _LINE, address % _LINE
+            count = min(size, _LINE - first)
+            lines, touched = self._lines, (1 << count) - 1 << first & WORD_MASK
+            found = (
+                lines.find(number, self.process, 0) if store else lines.get(number, self.process, 0)
+            )
+            if found:
+                line, stores = _Line.at(found), view_at(found + _Line.SIZE, 4 * _LINE).cast("I")
+                if line.era != self._era:
+                    line.era, line.held = self._era, 0
+                lost = line.held & touched
+                while lost:
+                    self._lose_byte(stores[(lost & -lost).bit_length() - 1], what, ins)
+                    lost &= lost - 1
+                line.held = line.held | touched if store else line.held & ~touched
+                for byte in range(first, first + count if store else 0):
+                    stores[byte] = store
+            address, size = address + count & WORD_MASK, size - count & WORD_MASK
+
+    @jit.compiled(inline=True)
+    def _new_store(self, ins: u64, size: u64) -> u64:
+        store = self._first_free
+        if store:
+            self._first_free = self._instructions[store]
+        else:
+            store = self._used = self._used + 1
+            if store >= len(self._bytes_left):
+                self._grow()
+        self._instructions[store], self._bytes_left[store] = ins, size
+        self.executed[ins] += 1
+        return store
+
+    @jit.compiled(inline=True)
+    def _lose_byte(self, store: u64, what: u64, ins: u64) -> None:
+        left = self._bytes_left[store] = self._bytes_left[store] - 1 | _READ * (what == _LOAD)
+        if not left:
+            _Kills.at(self.kills.find(self._instructions[store], ins, 0)).times += 1
+        if not left & ~_READ:
+            self._instructions[store], self._first_free = self._first_free, store
+
+    @jit.compiled(inline=True)
+    def _forget(self) -> None:
+        self._era += 1
+        self._first_free = self._used = 0
+        if self._lines.count > _MOST_IDLE_LINES:
+            self._drop_lines()
+
+    def _drop_lines(self) -> None:
+        self._lines = Table(_Line, 4 * _LINE)
+
+    def _grow(self) -> None:
+        count = 2 * self._used + 64
+        self._instructions = jit.grown(self._instructions, u32, count)
+        self._bytes_left = jit.grown(self._bytes_left, u32, count)
 
 
 class DeadStores(Analysis):
@@ -36,82 +146,45 @@ class DeadStores(Analysis):
 
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
-        self._buffer = tool.buffer(self._take, ["what", "pc", "address", "size"])
-        self._instructions: dict[int, Instruction] = {}
-        self._is_returning = False
-        # For each 8-byte word, the stores that it still holds bytes of, with a mask of those.
-        self._words: dict[int, list[tuple[_Pending, int]]] = {}
-        self._executed: Counter[int] = Counter()
-        self._killed: Counter[tuple[int, int]] = Counter()  # by the store's pc and its killer's
+        self._shadow, self._instructions = _Shadow(), list[Instruction]()
+        self._buffer = WordBuffer(tool._emu.buffers, self._take, 4)
+        self._follow = jit.when_hot(self._shadow.take)
 
     def on_image(self, image: Image) -> None:
         if image.architecture.routines_nest:
             for routine in image.routines:
-                routine.insert_record(IPoint.AFTER, self._buffer, _EXIT, Arg.PC, 0, 0)
+                routine.insert_record(IPoint.AFTER, self._buffer, _EXIT, 0, 0, 0)
 
     def on_ins(self, ins: Instruction) -> None:
-        buffer = self._buffer
+        buffer, number = self._buffer, len(self._instructions)
+        self._instructions.append(ins)
         if ins.is_load or ins.is_store:
-            self._instructions[ins.pc] = ins
             for point in (IPoint.AFTER, IPoint.TAKEN_BRANCH)[: 1 + ins.can_be_taken]:
                 ins.insert_record(
-                    point, buffer, Arg.MEM_IS_WRITE, Arg.PC, Arg.MEM_ADDRESS, Arg.MEM_SIZE
+                    point, buffer, Arg.MEM_IS_WRITE, number, Arg.MEM_ADDRESS, Arg.MEM_SIZE
                 )
         stack_pointer = ins.routine.image.architecture.stack_pointer
         if ins.is_return and stack_pointer:
-            self._instructions[ins.pc] = ins
             top = Arg.reg(stack_pointer)
-            ins.insert_record(IPoint.BEFORE, buffer, _RETURN, Arg.PC, top, Arg.BRANCH_TAKEN)
+            ins.insert_record(IPoint.BEFORE, buffer, _RETURN, number, top, Arg.BRANCH_TAKEN)
         elif (ins.is_syscall and ins.reads) or not ins.known:
             ins.insert_record(IPoint.BEFORE, buffer, _ESCAPE, 0, 0, 0)
 
+    def on_thread_switch(self, thread: Thread) -> None:
+        self._shadow.process = thread.process.id
+
     def __iter__(self) -> Iterator[Store]:
         killers = defaultdict(list)
-        for (pc, killer), count in sorted(self._killed.items(), key=lambda e: (-e[1], e[0])):
-            killers[pc].append((self._instructions[killer], count))
-        for pc, executed in self._executed.items():
-            dead = sum(count for _, count in killers[pc])
-            yield Store(self._instructions[pc], executed, dead, killers[pc])
+        for kills in self._shadow.kills:
+            killers[kills.store].append((self._instructions[kills.killer], kills.times))
+        for number, executed in enumerate(self._shadow.executed):
+            if executed:
+                own = sorted(killers[number], key=lambda kill: (-kill[1], kill[0].pc))
+                yield Store(self._instructions[number], executed, sum(n for _, n in own), own)
 
-    def _take(self, rows: Rows) -> None:
-        for what, pc, address, size in rows.tolist():
-            if what <= _STORE:
-                self._access(pc, address, size, _Pending(pc) if what == _STORE else None)
-            elif what == _RETURN:
-                self._free_frame(pc, address)
-                if not size:  # it returns to the host, which may read anything
-                    self._words.clear()
-            elif what == _ESCAPE or not self._is_returning:  # or a fault ended the routine
-                self._words.clear()
-            self._is_returning = what == _RETURN
-
-    def _access(self, pc: int, address: int, size: int, store: _Pending | None) -> None:
-        words, word, rest = self._words, address >> 3, (1 << size) - 1 << (address & 7)
-        while rest:
-            touched, kept = rest & 0xFF, []
-            for earlier, held in words.pop(word, ()):
-                if not held & touched:
-                    kept.append((earlier, held))
-                elif store and held & ~touched:
-                    kept.append((earlier, held & ~touched))
-                elif store:
-                    self._lose_word(earlier, pc)
-            if store:
-                store.unread_words += 1
-                kept.append((store, touched))
-            if kept:
-                words[word] = kept
-            word, rest = word + 1, rest >> 8
-        if store:
-            self._executed[pc] += 1
-
-    def _free_frame(self, pc: int, top: int) -> None:
-        for word in self._words.keys() & range(top - _FRAME_BYTES >> 3, top >> 3):
-            for store, _ in self._words.pop(word):
-                self._lose_word(store, pc)
-
-    def _lose_word(self, store: _Pending, killer: int) -> None:
-        """A word that was read is never lost, so its store never gets down to 0."""
-        store.unread_words -= 1
-        if not store.unread_words:
-            self._killed[store.pc, killer] += 1
+    def _take(self, rows: memoryview) -> None:
+        shadow = self._shadow
+        if len(shadow.executed) < len(self._instructions):
+            shadow.executed = jit.grown(shadow.executed, u64, 2 * len(self._instructions))
+        for part in slices(rows, 4):
+            self._follow(part)

@@ -32,14 +32,19 @@ class Table(jit.Record):
     _slots: jit.Array[u64]
     _old_slots: jit.Array[u64]
 
-    def __init__(self, row: type[Struct]) -> None:
-        self._size, self._row, self._chunks = row.SIZE, row, list[memoryview]()
+    def __init__(self, row: type[Struct], more_bytes: int = 0) -> None:
+        self._size, self._row, self._chunks = row.SIZE + more_bytes, row, list[memoryview]()
         self._grow()
 
     @jit.compiled(inline=True)
+    def get(self, a: u64, b: u64, c: u64) -> u64:
+        """The address of the row with this key, or 0."""
+        return self._slots[self._place(a, b, c)]
+
+    @jit.compiled(inline=True)
     def find(self, a: u64, b: u64, c: u64) -> u64:
-        """The address of the row with this key, which is added if it is new."""
-        return self._slots[self._place(a, b, c)] or self._add(a, b, c)
+        """The same, but a new key gets a row."""
+        return self.get(a, b, c) or self._add(a, b, c)
 
     def __iter__(self) -> Iterator[Any]:
         return (self._row.at(address) for span in self.spans() for address in span)
