@@ -138,7 +138,7 @@ class Machine(ABC):
         self.run(entry_point, **flags)
 
     def adopt(self, step: Step, original: Machine) -> Step:
-        """The step for this machine that does what `step` did to another build's."""
+        """The step for this machine that does what `step` is about to do to another build's."""
         return step
 
     def return_names(self, entry_point: str) -> Mapping[int, str]:

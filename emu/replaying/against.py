@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from emu import guests
 from emu.errors import GATE_FAILED, Fault, UsageError
-from emu.instrument.guest import Program
 from emu.instrument.instrumentation import Wiring
 from emu.instrument.journal import Journal
 from emu.instrument.paths.counts import InstructionCounts
@@ -64,7 +63,6 @@ class Comparison(Session):
 
     def __init__(
         self,
-        program: Program,
         build: str,
         trace: TraceReader,
         saved: SavedRun,
@@ -80,6 +78,8 @@ class Comparison(Session):
             )
         self._old, self._new, self._only = _Outcomes(), _Outcomes(), only
         self._baseline = baseline = _Baseline(self, trace, [self._old], engine, saved.index, only)
+        program = _with_build(saved.program, baseline.program.isa, build)
+        program.revision = baseline.program.revision  # emu's own changes are not the build's
         if program.kind != baseline.program.kind or program.owns_standard_streams:
             raise UsageError(
                 f"--against compares two builds of an eBPF program or shader, not "
@@ -103,21 +103,22 @@ class Comparison(Session):
 
     def follow(self, step: Step, invocations: int) -> None:
         """Do what the saved build just did. A fault ends only its own invocation."""
-        left: Step | None = self.machine.adopt(step, self._baseline.machine)
-        if left and invocations < left.invocations:
-            left = left.split(invocations)[0] if invocations else None
+        left: Step | None = step
+        if invocations < step.invocations:
+            left = step.split(invocations)[0] if invocations else None
         while left:
             start = self._instrumentation.invocations
             try:
                 self.machine.do(left)
-                done = self._instrumentation.invocations - start
             except Fault as fault:
-                self._fault, done = self._fault or fault, self._instrumentation.invocations - start
+                self._fault = self._fault or fault
+            done = self._instrumentation.invocations - start
             left = left.split(done)[1] if 0 < done < left.invocations else None
         for old, new in zip(self._old.ended, self._new.ended, strict=True):
             if (old.value, old.packet) != (new.value, new.packet):
                 self.changed += 1
-                self._changes += [self._change(old, new)] * (self.changed <= MAX_LISTED_CHANGES)
+                if self.changed <= MAX_LISTED_CHANGES:
+                    self._changes.append(self._change(old, new))
         del self._old.ended[:], self._new.ended[:]
 
     def report(self) -> Data:
@@ -170,13 +171,13 @@ class _Baseline(Replay):
         self._follower, self._twins = follower, dict[int, Snapshot]()
 
     def _do(self, step: Step) -> None:
-        start = self.position
+        start, adopted = self.position, self._follower.machine.adopt(step, self.machine)
         try:
             super()._do(step)
         except Fault:
-            self._follower.follow(step, self.position - start)
+            self._follower.follow(adopted, self.position - start)
             raise
-        self._follower.follow(step, self.position - start)
+        self._follower.follow(adopted, self.position - start)
 
     def _enter(self, entry_point: str) -> None:
         super()._enter(entry_point)
@@ -205,15 +206,14 @@ def compare(
     """Each run of a trace, or those of `program`, on another build."""
     trace.check_complete()  # half a comparison would pass for a whole one
     for run in trace.select_runs(program, only):
-        loaded = _with_build(run.program, build)
-        with Comparison(loaded, build, trace, run, tools, engine, only, **options) as session:
+        with Comparison(build, trace, run, tools, engine, only, **options) as session:
             session.compare()
         yield session
 
 
-def _with_build(saved: SavedProgram, build: str) -> Program:
+def _with_build(saved: SavedProgram, isa: str | None, build: str) -> Program:
     """Of several objects, it takes the place of those that have its file's name."""
-    new, files = guests.load(build, saved.isa), [(saved.name, saved.data), *saved.others]
+    new, files = guests.load(build, isa), [(saved.name, saved.data), *saved.others]
     if not saved.others:
         return new
     if (own := basename(build)) not in (names := [basename(name) for name, _ in files]):
@@ -222,7 +222,7 @@ def _with_build(saved: SavedProgram, build: str) -> Program:
         )
     return guests.load_together(
         [
-            new if basename(name) == own else guests.load(data, saved.isa, name)
+            new if basename(name) == own else guests.load(data, isa, name)
             for name, data in files
         ]
     )

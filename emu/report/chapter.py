@@ -3,6 +3,8 @@
 import os
 import shlex
 from collections import Counter
+from heapq import nlargest
+from operator import itemgetter
 from typing import NamedTuple
 
 from emu.instrument.tracefile.reader import TraceReader
@@ -32,9 +34,7 @@ class Chapter:
         self.has_values = run.image.architecture.has_values
         idle = run.idle(is_alone=runs == 1)
         self.costs, self.fault, self.findings = run.costs, run.fault, findings.find(run, idle)
-        self.lines = sorted(run.rows("profile", "lines"), key=lambda line: -line["self"])[
-            :MAX_LINES
-        ]
+        self.lines = nlargest(MAX_LINES, run.rows("profile", "lines"), key=itemgetter("self"))
         self.results = {tool: _totals(result) for tool, result in run.results.items() if result}
         self.returns, self.other_returns = _returns(run)
         self._which = ["--prog", run.program] if len(trace.runs) > 1 and run.is_named else []

@@ -14,6 +14,7 @@ class Chapter {
     if ($("profile")) {
       new FlameGraph(run);
       $("routine-filter").oninput = filterRoutines;
+      fillLines(run);
     }
     if ($("code")) this.openCode();
   }
@@ -83,6 +84,14 @@ function watchHistogram() {
     caption.querySelector("code").textContent = bar.dataset.command;
   };
   for (const type of ["click", "keyup"]) $("histogram").addEventListener(type, choose);
+}
+
+/** A Linux program's lines have text only in the files that --source found. */
+function fillLines({ files }) {
+  for (const cell of document.querySelectorAll("#lines code:empty")) {
+    const { file, line } = cell.dataset;
+    cell.textContent = files.find(({ name }) => name === file)?.lines[line]?.trim() ?? "";
+  }
 }
 
 function filterRoutines({ target }) {

@@ -6,10 +6,11 @@ C++ file. This steps over an entry by its size, and decodes the few that are ask
 
 from __future__ import annotations
 
+import re
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from emu.loaders.dwarf.names import FORMS, IMPLICIT_CONSTANT, At
@@ -18,6 +19,10 @@ from emu.loaders.elf.reader import Elf
 
 _MOST_ORIGINS = 8  # a call, its abstract function and that one's declaration need three
 _EXTRA_HEADER = {2: 12, 4: 8, 5: 8, 6: 12}  # by the kind of unit: a signature, and a type's offset
+# A tag, whether it has children, and each attribute's name, form and any implicit constant.
+_ABBREVIATION = re.compile(
+    rb"N.(?:(?!\0\0)N(?:\x21N|(?!\x21)N))*\0\0".replace(b"N", rb"[\x80-\xff]*[\0-\x7f]"), re.DOTALL
+)
 
 Storage = int | Callable[[Cursor], Any]  # a size, or how to read something that has none
 _READERS: dict[str, Storage] = {
@@ -85,7 +90,6 @@ class Unit:
             cursor.at += _EXTRA_HEADER.get(kind, 0)
         else:
             shapes, self.address_size = cursor.number(self.offset_size), cursor.number(1)
-        self._storage = {**_READERS, "address": self.address_size, "offset": self.offset_size}
         self._shapes: dict[int, Shape] = {}
         self._unread_shapes = self.sections.cursor("abbrev", shapes)
         self.root = Entry(self, cursor.at)
@@ -93,23 +97,15 @@ class Unit:
     def shape(self, code: int) -> Shape:
         cursor = self._unread_shapes
         while code not in self._shapes:
-            if not (number := cursor.unsigned()):
+            number, found = cursor.unsigned(), _ABBREVIATION.match(cursor.data, cursor.at)
+            if not (number and found):
                 raise LookupError("an entry has no abbreviation")
-            shape = Shape(cursor.unsigned(), bool(cursor.number(1)), {}, [0])
-            while (name := cursor.unsigned()) | (form := cursor.unsigned()):
-                storage, meaning = self.form(form)
-                constant = cursor.signed() if form == IMPLICIT_CONSTANT else 1
-                shape.fields[name] = storage, meaning, constant
-                if isinstance(storage, int) and isinstance(shape.steps[-1], int):
-                    shape.steps[-1] += storage
-                else:
-                    shape.steps.append(storage)
-            self._shapes[number] = shape
+            cursor.at = found.end()
+            self._shapes[number] = _shape(found[0], self.address_size, self.offset_size)
         return self._shapes[code]
 
     def form(self, form: int) -> tuple[Storage, str]:
-        storage, meaning = FORMS[form]
-        return self._storage[storage] if isinstance(storage, str) else storage, meaning
+        return _form(form, self.address_size, self.offset_size)
 
     def resolve(self, meaning: str, stored: Any) -> Any:
         """A stored value as the string, address or entry that it stands for."""
@@ -215,6 +211,28 @@ class Entry:
 
     def children(self) -> Iterator[Entry]:
         return (entry for _, entry in self.descendants(deepest=1))
+
+
+@lru_cache(maxsize=1 << 14)
+def _shape(abbreviation: bytes, *sizes: int) -> Shape:
+    """Units have most of theirs in common."""
+    cursor = Cursor(abbreviation, 0, "little")
+    shape = Shape(cursor.unsigned(), bool(cursor.number(1)), {}, [0])
+    while (name := cursor.unsigned()) | (form := cursor.unsigned()):
+        storage, meaning = _form(form, *sizes)
+        shape.fields[name] = storage, meaning, cursor.signed() if form == IMPLICIT_CONSTANT else 1
+        if isinstance(storage, int) and isinstance(shape.steps[-1], int):
+            shape.steps[-1] += storage
+        else:
+            shape.steps.append(storage)
+    return shape
+
+
+@lru_cache(maxsize=1 << 10)
+def _form(form: int, address_size: int, offset_size: int) -> tuple[Storage, str]:
+    storage, meaning = FORMS[form]
+    ways = {**_READERS, "address": address_size, "offset": offset_size}
+    return ways[storage] if isinstance(storage, str) else storage, meaning
 
 
 def read(cursor: Cursor, storage: Storage) -> Any:

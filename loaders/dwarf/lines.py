@@ -45,14 +45,16 @@ class LineTable:
             for name in iter(cursor.string, ""):
                 files.append((name, cursor.unsigned()))
                 cursor.unsigned(), cursor.unsigned()  # its time and size
-        self._files = [
-            posixpath.normpath(posixpath.join(home if folder else "", folders[folder], name))
-            for name, folder in files
-        ]
+        self._files = [(home if folder else "", folders[folder], name) for name, folder in files]
+        self._paths: dict[int, str] = {}
 
     def line(self, file: int, line: int, column: int = 0) -> Line | None:
         """Line 0 is code with no source."""
-        return Line(self._files[file], line, column) if line > 0 else None
+        if line <= 0:
+            return None
+        if file not in self._paths:
+            self._paths[file] = posixpath.normpath(posixpath.join(*self._files[file]))
+        return Line(self._paths[file], line, column)
 
     def line_at(self, address: int) -> Line | None:
         if (sequence := self._sequences.at(address)) is None:

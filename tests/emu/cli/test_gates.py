@@ -159,3 +159,12 @@ def test_what_cannot_be_compared_is_refused(cli, trace, tmp_path):
     ):
         status, _, err = cli("replay", "--against", new, saved)
         assert status == 2 and words in err
+
+
+@pytest.mark.parametrize("name", ["ebpf-kernel", "ebpf-maps", "ebpf-programs", "agx-apple9-mesa"])
+def test_a_released_trace_agrees_with_its_own_build(cli, tmp_path, name):
+    saved = needs.FIXTURES / "traces" / "0.1.0" / f"{name}.trace.zst"
+    program = emu.open_trace(saved).runs[0].program
+    (own := tmp_path / program.name.rpartition("/")[2]).write_bytes(program.data)
+    status, out, _ = cli("replay", "--against", own, "--json", saved)
+    assert (status, {json.loads(line)["changed"] for line in out.splitlines()}) == (0, {0})

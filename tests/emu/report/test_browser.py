@@ -215,9 +215,11 @@ def test_flame_graph_zooms(tab, gateway):
 
     tab.open(gateway)
     whole = widths()
-    assert whole == [["all", 100], ["gateway", 100], ["count", 18], ["tunnel", 7], ["count", 1]]
+    inlined = "header_checksum (inlined)"
+    callers = [["all", 100], ["gateway", 100]]
+    assert whole == [*callers, ["count", 18], ["tunnel", 7], [inlined, 2], ["count", 1]]
     tab.click(".frame:nth-child(4)")
-    assert widths() == [["all", 100], ["gateway", 100], ["tunnel", 100], ["count", 10]]
+    assert widths() == [*callers, ["tunnel", 100], [inlined, 26], ["count", 10]]
     tab.press("Escape")
     assert widths() == whole
     tab.click(".frame:nth-child(4)")
@@ -234,7 +236,7 @@ def test_zoom_filter_and_copy(tab, gateway):
         assert tab.each(f"{card} .pane", "node.scrollWidth > node.clientWidth") == [True]
     tab.click("#routine-filter")
     tab.call("Input.insertText", text="TUN")
-    assert tab.each("#routines tr:not([hidden]) a") == ["tunnel"]
+    assert tab.each("#routines tr:not([hidden]) a") == ["tunnel", "header_checksum"]
     tab.evaluate("navigator.clipboard.writeText = async (text) => { window.copied = text }")
     tab.click("#histogram g:last-child")
     tab.click("#chosen-bar .copy")
@@ -294,6 +296,10 @@ def test_process_with_its_source(tab, tmp_path, isa):
     assert tab.each("h1") == [BAD_NAME]
     lines = (processes.NATIVE / "cases.c").read_text().expandtabs(4).splitlines()
     assert tab.each("#source [data-line] .text") == lines
+    dearest = tab.each(
+        "#lines code[data-file$='cases.c']", "[+node.dataset.line, node.textContent]"
+    )
+    assert dearest and all(text == lines[line - 1].strip() for line, text in dearest)
     assert all(rows and blocks for rows, blocks in visit_each_routine(tab))
 
 
