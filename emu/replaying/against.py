@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from emu import guests
 from emu.errors import GATE_FAILED, Fault, UsageError
+from emu.instrument.guest import Program
 from emu.instrument.instrumentation import Wiring
 from emu.instrument.journal import Journal
 from emu.instrument.paths.counts import InstructionCounts
@@ -221,10 +222,7 @@ def _with_build(saved: SavedProgram, isa: str | None, build: str) -> Program:
             f"--against: call the new build as the one it replaces: {', '.join(names)}"
         )
     return guests.load_together(
-        [
-            new if basename(name) == own else guests.load(data, isa, name)
-            for name, data in files
-        ]
+        [new if basename(name) == own else guests.load(data, isa, name) for name, data in files]
     )
 
 

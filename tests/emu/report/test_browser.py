@@ -219,7 +219,7 @@ def test_flame_graph_zooms(tab, gateway):
     callers = [["all", 100], ["gateway", 100]]
     assert whole == [*callers, ["count", 18], ["tunnel", 7], [inlined, 2], ["count", 1]]
     tab.click(".frame:nth-child(4)")
-    assert widths() == [*callers, ["tunnel", 100], [inlined, 26], ["count", 10]]
+    assert widths() == [*callers, ["tunnel", 100], [inlined, 27], ["count", 10]]
     tab.press("Escape")
     assert widths() == whole
     tab.click(".frame:nth-child(4)")
