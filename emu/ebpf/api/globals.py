@@ -7,6 +7,7 @@ from typing import Any
 from emu.ebpf.api import steps
 from emu.ebpf.api.names import Names
 from emu.ebpf.api.steps import Do
+from emu.ebpf.maps.opaque import OpaqueField, fields_within
 from emu.ebpf.runtime.programs import LoadedProgram
 from emu.ebpf.runtime.values import Codec, Missing
 from emu.errors import UsageError, unknown_name
@@ -58,6 +59,11 @@ class Globals(MutableMapping[str, Any]):
         program, own = self.place(name)
         storage, type_id = program.data.variables[own]
         return storage, Codec(program.btf, type_id, len(storage), f"global {name}")
+
+    def opaque_fields(self, name: str) -> list[OpaqueField]:
+        program, own = self.place(name)
+        type_id = program.data.variables[own].type_id
+        return fields_within(program.btf, type_id) if program.btf and type_id else []
 
     def perform(self, step: steps.SetGlobal) -> bool:
         """True if an extern has gained its first value."""

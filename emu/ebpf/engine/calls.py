@@ -5,6 +5,7 @@ from emu.ebpf.engine.executor import Guest
 from emu.ebpf.engine.probing import Lazy, Moment, Prober
 from emu.ebpf.helpers.registry import Model
 from emu.ebpf.isa.decoder import REGISTERS, Decoded
+from emu.ebpf.isa.helper_numbers import TAIL_CALL
 from emu.ebpf.isa.integers import WORD
 from emu.ebpf.isa.table import FRAME_BYTES, SLOT
 from emu.ebpf.runtime import cells
@@ -89,6 +90,11 @@ class Calls:
         with emit.when(emit.test("!=", 64, pc, _NONE)):
             self._descend(ins, emit.resolve(pc), lambda: pc)
             emit.goto(ins.next_pc)
+        if not (self._guest.run.has_old_rules or self._guest.helpers.is_mocked("bpf_tail_call")):
+            with emit.when(emit.test("==", 64, emit.get(op.reads[0]), str(TAIL_CALL))):
+                self._replace_program(ins, Moment(helper_number=lambda: str(TAIL_CALL)))
+                emit.goto(ins.next_pc)
+            emit.site = ins.pc | Phase.BEFORE
         args = [emit.get(register) for register in (op.reads[0], *REGISTERS[1:6])]
         self._prober.publish_position()
         emit.set("r0", emit.ask_host(self._guest.helpers.call_by_number, args))
@@ -130,6 +136,10 @@ class Calls:
             return emit.ask_host(self._host.tail_call_target, [emit.get("r2"), emit.get("r3")])
 
         self._open(ins, self._foreseen(peek)._replace(helper_number=moment.helper_number))
+        self._replace_program(ins, moment)
+
+    def _replace_program(self, ins: Instruction, moment: Moment) -> None:
+        emit = self._emit
         args = [emit.get("r2"), emit.get("r3"), str(ins.pc), emit.get("depth")]
         pc = emit.ask_host(self._host.take_tail_call, args)
         with emit.when(emit.test("!=", 64, pc, _NONE)):
@@ -225,7 +235,7 @@ class Calls:
         own_limit = emit.alu("add", 64, depth, str(self._guest.run.max_frames))
         is_program = emit.hold(emit.test("==", 64, own_limit, emit.cell(cells.DEPTH_LIMIT)))
         with emit.when(is_program):
-            callback = programs.at(ins.pc).code.exception_callback(ins.routine.name)
+            callback = programs.at(ins.pc).code.exception_callbacks.get(ins.routine.pc)
             if callback is not None:
                 self._push_frame(ins.pc | cells.NO_RETURN)
                 emit.set("r1", emit.get("r0"))

@@ -79,7 +79,7 @@ class Helpers(Record):
     def call_by_number(self, number: int, *args: int) -> int:
         if number not in helper_numbers.SIGNATURES and number >> 16:
             raise Fault(f"callx to {number:#x}, which is no function or helper", kind="call")
-        if number == helper_numbers.TAIL_CALL:
+        if number == helper_numbers.TAIL_CALL and "bpf_tail_call" not in self.mocks:
             raise Fault("a tail call cannot be indirect", kind="call", hint="compile with -O2")
         model = self.model(helper_numbers.signature(number).name)
         return model.function(*args[: model.arguments])

@@ -6,7 +6,7 @@ from emu.ebpf.isa.integers import U32
 from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.maps.opaque import TASK_WORK, TIMER, WORK
 from emu.ebpf.maps.table import MapTable
-from emu.ebpf.maps.timers import AT_ONCE, Timers
+from emu.ebpf.maps.timers import Timers
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.errno import EBUSY, EDEADLK, EINVAL
 from emu.ebpf.runtime.memory import OFFSET_MASK
@@ -76,7 +76,7 @@ def work_start(timers: Timers, address: int, flags: int) -> int:
     if flags & U32 or work is None or work.callback is None:
         return -EINVAL
     if work.start is None:
-        timers.start(work, AT_ONCE)
+        timers.start(work, 0)
     return 0
 
 

@@ -110,10 +110,7 @@ class Runner:
             try:
                 for callback in self._timers.due() if self._maps.has_timers else ():
                     tier.call(*callback, 0, 0, 0)
-                value = invoke(routine.pc)
-                if self._maps.has_timers:
-                    self._do_work(tier)
-                run.value, run.instructions = value, self._cells[cells.COUNT]
+                run.value, run.instructions = invoke(routine.pc), self._cells[cells.COUNT]
             except BaseException as error:
                 return self._end_early(tier, run, error)
             run.packet = output()
@@ -121,13 +118,6 @@ class Runner:
             if self.on_result and not job.repeats_left:
                 self.on_result(run)
         return run
-
-    def _do_work(self, tier: Executor) -> None:
-        """It counts as part of the invocation that has just queued it."""
-        self._cells[cells.INVOCATION] -= 1
-        for callback in self._timers.due(work_only=True):
-            tier.call(*callback, 0, 0, 0)
-        self._cells[cells.INVOCATION] += 1
 
     def _end_early(self, tier: Executor, run: Run, error: BaseException) -> Run:
         """Returns only if a tool stopped the run."""

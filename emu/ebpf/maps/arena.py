@@ -29,7 +29,7 @@ class Arena(Map):
 
     def __init__(self, memory: Memory, output: Output, definition: Definition) -> None:
         super().__init__(memory, definition)
-        self._note = output.note
+        self._note, self.is_used = output.note, False
         self.start = self.spec.extra or _DEFAULT_END - self.max_entries * PAGE
         self.high_bits = 0 if self.flags & NO_USER_CONV else self.start & ~U32
         self._pages = array(u64, self.max_entries)
@@ -44,6 +44,7 @@ class Arena(Map):
             first = self.max_entries - (count := space.stride // PAGE)
             if first < 0 or not self.take(first, count, UNWRITTEN):
                 raise InputError(f"arena {self.name} has no room for {count} pages of globals")
+            self.is_used = False
             self._pages[first:] = Words("Q", range(space.first, space.first + space.stride, PAGE))
             data.addresses[name] = self.start + first * PAGE
 
@@ -64,6 +65,7 @@ class Arena(Map):
         self._add_gap(start, first)
         self._add_gap(end, stop)
         self._pages[first:end] = Words("Q", [state]) * count
+        self.is_used = True
         return True
 
     def free(self, first: int, count: int) -> None:

@@ -28,8 +28,11 @@ class OpaqueField(NamedTuple):
 
 
 def opaque_fields(btf: Btf | None, type_id: int) -> list[OpaqueField]:
-    if btf is None or not type_id or not btf.members(type_id):
-        return []
+    """Those of a map's value or an object, which have none unless they are structs."""
+    return fields_within(btf, type_id) if btf and type_id and btf.members(type_id) else []
+
+
+def fields_within(btf: Btf, type_id: int) -> list[OpaqueField]:
     if btf.ids_by_name.keys().isdisjoint((*_STRUCTS, *_POINTER_TAGS)):
         return []
     size = btf.size_of(type_id)

@@ -7,8 +7,6 @@ from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.memory import OFFSET_MASK, Memory
 
-AT_ONCE = -1  # the expiry of work, which follows the invocation that queued it
-
 
 class Timer:
     def __init__(self, map_: KeyedMap, address: int, serial: int) -> None:
@@ -42,10 +40,10 @@ class Timers:
             self._queue = sorted(entry for entry in self._queue if self._is_pending(*entry[1:]))
         heapq.heappush(self._queue, (expiry, timer.start, timer))
 
-    def due(self, *, work_only: bool = False) -> Iterator[tuple[int, int, int, int]]:
+    def due(self) -> Iterator[tuple[int, int, int, int]]:
         """The pc and arguments of each callback. A timer that one of them starts has to wait."""
-        expired, now = [], AT_ONCE if work_only else self._clock.now
-        while self._queue and self._queue[0][0] <= now:
+        expired = []
+        while self._queue and self._queue[0][0] <= self._clock.now:
             expired.append(heapq.heappop(self._queue)[1:])
         for start, timer in expired:
             value = timer.address & ~OFFSET_MASK

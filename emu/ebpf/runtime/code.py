@@ -50,17 +50,19 @@ class Code:
     def throws(self) -> bool:
         return any(extern.name.startswith("bpf_throw") for extern in self.source.externs)
 
-    def exception_callback(self, name: str) -> int | None:
-        """The pc of the function that takes the cookie when this program throws."""
+    @cached_property
+    def exception_callbacks(self) -> dict[int, int]:
+        """By a program's pc, that of the function that takes the cookie when it throws."""
         from emu.loaders.btf.types import Kind
 
-        btf, prefix = self.source.btf, "exception_callback:"
+        btf, prefix, found = self.source.btf, "exception_callback:", {}
+        pcs = {function.type_id: function.pc for function in self.source.functions}
         for tag in btf.of_kind(Kind.DECL_TAG) if btf else ():
-            if tag.target == self.functions[name].type_id and tag.name.startswith(prefix):
+            if tag.name.startswith(prefix) and tag.target in pcs:
                 if (callback := self.functions.get(tag.name.removeprefix(prefix))) is None:
-                    raise InputError(f"{name} has the tag {tag.name!r}, which names no function")
-                return callback.pc
-        return None
+                    raise InputError(f"{self.image.name}: the tag {tag.name!r} names no function")
+                found[pcs[tag.target]] = callback.pc
+        return found
 
     def check(self) -> None:
         """That it is whole, and that not every run of it must fail."""

@@ -13,10 +13,11 @@ from emu.ebpf.api.globals import Globals
 from emu.ebpf.api.maps.syntax import GLOBALS, OTHER_CPUS
 from emu.ebpf.api.objects import Objects
 from emu.ebpf.api.steps import Do
+from emu.ebpf.maps.arena import Arena
 from emu.ebpf.maps.base import KeyedMap, Map, index_of, key_at, split
 from emu.ebpf.maps.buffers import PerfEventArray, UserRingBuffer
 from emu.ebpf.maps.kinds import is_dumped
-from emu.ebpf.maps.opaque import SPIN_LOCK
+from emu.ebpf.maps.opaque import OWNERS, SPIN_LOCK
 from emu.ebpf.maps.queues import BloomFilter, Queue, Stack
 from emu.ebpf.maps.references import MapOfMaps, ProgramArray
 from emu.ebpf.maps.table import MapTable
@@ -51,8 +52,21 @@ class Writer:
         ]
         if others:
             yield [f'"{OTHER_CPUS}": {json.dumps(others)}']
-        if changed := {name: value.hex() for name, value in self._globals.changed()}:
+        if changed := dict(self._saved_globals()):
             yield [f'"{GLOBALS}": {json.dumps(changed)}']
+
+    def _saved_globals(self) -> Iterator[tuple[str, str]]:
+        """Without the addresses of objects, which a later run would not have."""
+        for name, value in self._globals.changed():
+            kept = bytearray(value)
+            for kind, start, end in self._globals.opaque_fields(name):
+                if kind in OWNERS and any(value[start:end]):
+                    kept[start:end] = bytes(end - start)
+                    self._say_unsaved(f"kernel objects in {name}")
+            yield name, kept.hex()
+
+    def _say_unsaved(self, what: str) -> None:
+        self._do(steps.Note(text=f"the maps file: {what} are not saved"))
 
     def _content(self, map_: Map) -> Text | None:
         """None if there is nothing to save."""
@@ -60,11 +74,12 @@ class Writer:
             return self._references(map_)
         if isinstance(map_, KeyedMap):
             if any(field.kind != SPIN_LOCK for field in map_.opaque) and len(map_):
-                text = f"the maps file: timers and kernel objects in {map_.name} are not saved"
-                self._do(steps.Note(text=text))
+                self._say_unsaved(f"timers and kernel objects in {map_.name}")
             is_always = is_dumped(map_) and "." not in map_.name
             is_blank = map_.kind.name.endswith("cgroup_storage") and not any(map_.dump()[1])
             return _entries(map_) if is_always or (len(map_) and not is_blank) else None
+        if isinstance(map_, Arena) and map_.is_used:
+            self._say_unsaved(f"the allocated pages of {map_.name}")
         if isinstance(map_, PerfEventArray) and len(map_.counters):
             return ['{"counters": ', *_entries(map_.counters), "}"]
         if isinstance(map_, BloomFilter) and any(map_.bits):

@@ -76,8 +76,27 @@ def test_sets_of_cpus(engine):
     assert sayings("hooks", "cpumasks", engine) == [2, 0, 1, 0, 1, 1, 2, 1, 0, 0, 0, 1, 0]
 
 
-def test_work_runs_once_after_the_invocation(engine):
-    assert sayings("hooks", "work", engine) == [EINVAL, 0, EBUSY, 0, 0, 307]
+def test_work_runs_once_ahead_of_the_next_invocation(engine):
+    first, second = [EINVAL, 0, EBUSY, 0, 0], [0, EBUSY, EBUSY, 0, 0]
+    assert sayings("hooks", "work", engine, repeat=2) == [*first, 307, *second]
+
+
+def test_a_maps_file_holds_no_address_of_an_object(tmp_path):
+    session = emu.Session(load("kernel/objects"))
+    session.run("tree_shapes")
+    session.maps.save(tmp_path / "maps.json")
+    assert any("objects in tree are not saved" in note for note in session.machine.notes)
+    later = emu.Session(load("kernel/objects"))
+    later.maps.load(tmp_path / "maps.json")
+    assert later.globals["shape"] == session.globals["shape"]
+    assert session.globals["tree"] != later.globals["tree"] == {"opaque": [0, 0]}
+
+
+def test_a_maps_file_says_that_it_lacks_an_arenas_pages(tmp_path):
+    session = emu.Session(load("linux/arenas"))
+    session.run("arena_list")
+    session.maps.save(tmp_path / "maps.json")
+    assert any("pages of arena are not saved" in note for note in session.machine.notes)
 
 
 def test_a_deleted_value_frees_its_object(engine):

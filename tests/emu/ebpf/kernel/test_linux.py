@@ -47,16 +47,16 @@ FLAGS = {"unoptimised": "-g -O0 -mllvm -bpf-stack-size=4096", "legacy_map_of_map
 
 
 @functools.cache
-def built(case):
-    command = [needs.program("clang-19"), "-target", "bpf", "-mcpu=v3", "-c", "-o", "-"]
-    command += [f"-I/usr/include/{sysconfig.get_config_var('MULTIARCH')}"]
-    command += [*FLAGS.get(case, "-g -O2").split(), needs.shared(f"cases/ebpf/{case}.bpf.c")]
+def compiled(source, flags):
+    command = [needs.program("clang-19"), "-target", "bpf", "-mcpu=v3", "-c", source, "-o", "-"]
+    command += [f"-I/usr/include/{sysconfig.get_config_var('MULTIARCH')}", *flags.split()]
     return emu.load(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_shared_cases(case, engine):
-    session, given = emu.Session(built(case), engine=engine), {"packet": bytes(64)}
+    program = compiled(needs.shared(f"cases/ebpf/{case}.bpf.c"), FLAGS.get(case, "-g -O2"))
+    session, given = emu.Session(program, engine=engine), {"packet": bytes(64)}
     found = {name: session.run(name, **given if case != "arena" else {}) for name in CASES[case]}
     assert {name: run.value for name, run in found.items()} == CASES[case]
 
@@ -297,3 +297,11 @@ def test_type_is_only_for_programs_that_do_not_tell():
     names = ("by_section", "by_parameter", "some_skb", "unknown")
     assert [session.run(name, packet=bytes(64)).value for name in names] == [64, 64, 50, 50]
     assert any("by_section is of type tc" in note for note in session.machine.notes)
+
+
+def test_an_unoptimised_build_gives_the_same_answers(engine):
+    """It calls each helper through a register, `bpf_tail_call` too."""
+    source = needs.FIXTURES / "engine/calls.bpf.c"
+    session = emu.Session(compiled(source, FLAGS["unoptimised"]), engine=engine)
+    assert (session.run("again").value, session.globals["visits"]) == (7, 34)
+    assert session.run("empty_slot").value == 9
