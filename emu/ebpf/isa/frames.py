@@ -16,6 +16,9 @@ def frame_bytes(routine: Routine) -> int:
         if not isinstance(op, Decoded):
             continue
         form, dst, src = op.form, op.dst, op.src
+        is_small = 0 <= op.imm <= FRAME_BYTES
+        if is_small and not numbers and dst not in offsets and src not in offsets:
+            continue
         if form.kind is not Kind.ALU:
             base = dst if op.is_store else src if form.kind is Kind.LOAD else None
             if base in offsets:

@@ -60,11 +60,12 @@ class Kernel:
 
     def add_program(self, code: Code, type: ProgramType | None = None) -> LoadedProgram:
         """Give it pcs and data, so that maps can hold it. It runs once it has been linked."""
-        return self.programs.add(code, type, self.helpers)
+        program = self.programs.add(code, type, self.helpers)
+        self.maps.show_fields_to(program)
+        return program
 
     def link(self, program: LoadedProgram, maps: Mapping[str, Map]) -> None:
         """Give a new program the maps that its code names, and show it to the tools."""
-        self.maps.show_fields_to(program)
         if arena := self.maps.arena_among(map_.handle for map_ in maps.values()):
             arena.hold_globals(program.data)
         program.links.bind({name: map_.handle for name, map_ in maps.items()})

@@ -11,8 +11,6 @@ from emu.ebpf.runtime.memory import SPACE_SHIFT
 if TYPE_CHECKING:
     from emu.loaders.btf.reader import Btf
 
-STRUCT_BYTES = 1024  # with room for the larger struct that each type of map begins with it
-
 Layout = Sequence[tuple[str, int, int]]  # each field's name after its struct's, offset and size
 
 # Linux's own, for code that has no CO-RE relocations.
@@ -21,6 +19,7 @@ LINUX_LAYOUT: Layout = (
     *(("map.max_entries", 68, 4), ("map.map_extra", 72, 8), ("map.map_flags", 80, 4)),
     *(("map.id", 84, 4), ("map.numa_node", 96, 4), ("map.name", 128, 16)),
 )
+_MOST_BYTES = 4096
 _HASH_ENTRY_BYTES = 16  # ahead of its key
 _STRUCTS = ("bpf_map", "bpf_array", "bpf_htab")
 
@@ -29,6 +28,10 @@ def layout_in(btf: Btf) -> Layout:
     """Empty if it has no such struct. A plain struct's fields come last, and so win."""
     names = [name for name in btf.ids_by_name if name.partition("___")[0] in _STRUCTS]
     return [field for name in sorted(names, reverse=True) for field in _fields(btf, name)]
+
+
+def size_of(layout: Layout) -> int:
+    return min(max(offset + size for _, offset, size in layout), _MOST_BYTES)
 
 
 def _fields(btf: Btf, name: str) -> Iterator[tuple[str, int, int]]:

@@ -59,7 +59,7 @@ class MapTable(Record):
             kinds.check(template.spec)
         if spec.max_entries and not given.max_entries and kind.name != "perf_event_array":
             self._output.note(f"map {spec.name} declares no size; used {spec.max_entries:,}")
-        size = 0 if self._linux.has_old_rules else fields.STRUCT_BYTES
+        size = 0 if self._linux.has_old_rules else fields.size_of(self._layout)
         handle = self._memory.allocate(f"map {spec.name} itself", size, writable=False).first
         map_ = self._parts.make(
             kind.model or Map, Definition(spec, kind, handle, btf, origin, template)
@@ -81,7 +81,7 @@ class MapTable(Record):
         own = program.btf
         if not (own and program.code.source.core_relocations and fields.layout_in(own)):
             return
-        layout = fields.layout_in(self._linux.btf or own)
+        layout = fields.layout_in(self._linux.btf or own) or fields.layout_in(own)
         if self._layout is fields.LINUX_LAYOUT:
             self._layout = layout
             for handle, map_ in self.by_handle.items():
