@@ -28,7 +28,7 @@ def test_bpf_conformance(engine):
     assert len(rows) == 313 + 45
 
 
-def same_files_as_the_kernel(cli, folder, engine, *job):
+def same_files_as_the_kernel(cli, folder, engine, *job, changed_globals=()):
     ours, theirs = (
         ("--results", folder / f"{side}.jsonl", "--maps-out", folder / f"{side}.json")
         for side in ("emu", "kernel")
@@ -36,6 +36,10 @@ def same_files_as_the_kernel(cli, folder, engine, *job):
     needs.kernel_run(*job, *theirs)
     status, out, _ = cli("run", "-t", "inscount", "--json", "--engine", engine, *job, *ours)
     assert status == 0
+    if changed_globals:  # which the oracle does not save
+        saved = json.loads((folder / "emu.json").read_text())
+        assert list(saved.pop(".globals")) == changed_globals
+        (folder / "emu.json").write_text(json.dumps(saved))
     for suffix in ("jsonl", "json"):
         assert (folder / f"emu.{suffix}").read_text() == (folder / f"kernel.{suffix}").read_text()
     return json.loads(out)
@@ -61,7 +65,8 @@ def test_repeats_share_their_packet_as_in_the_kernel(cli, tmp_path, engine):
 @pytest.mark.parametrize("program", ["mix", "scatter", "collatz"])
 def test_crunch_equals_the_kernel(cli, tmp_path, engine, program):
     job = (EXAMPLES / "crunch.bpf.o", "--prog", program, "--packet", bytes(range(16)).hex())
-    same_files_as_the_kernel(cli, tmp_path, engine, *job, "--repeat", 2)
+    changed = ["table"] * (program == "scatter")
+    same_files_as_the_kernel(cli, tmp_path, engine, *job, "--repeat", 2, changed_globals=changed)
 
 
 def test_debians_filter_runs_with_no_flags(cli):
