@@ -161,10 +161,19 @@ def test_what_cannot_be_compared_is_refused(cli, trace, tmp_path):
         assert status == 2 and words in err
 
 
-@pytest.mark.parametrize("name", ["ebpf-kernel", "ebpf-maps", "ebpf-programs", "agx-apple9-mesa"])
-def test_a_released_trace_agrees_with_its_own_build(cli, tmp_path, name):
+def against_itself(cli, folder, name):
     saved = needs.FIXTURES / "traces" / "0.1.0" / f"{name}.trace.zst"
     program = emu.open_trace(saved).runs[0].program
-    (own := tmp_path / program.name.rpartition("/")[2]).write_bytes(program.data)
-    status, out, _ = cli("replay", "--against", own, "--json", saved)
+    (own := folder / program.name.rpartition("/")[2]).write_bytes(program.data)
+    return cli("replay", "--against", own, "--json", saved)
+
+
+@pytest.mark.parametrize("name", ["ebpf-maps", "ebpf-programs", "agx-apple9-mesa"])
+def test_a_released_trace_agrees_with_its_own_build(cli, tmp_path, name):
+    status, out, _ = against_itself(cli, tmp_path, name)
     assert (status, {json.loads(line)["changed"] for line in out.splitlines()}) == (0, {0})
+
+
+def test_kernel_objects_carry_over_until_a_function_mocks_a_helper(cli, tmp_path):
+    status, _, err = against_itself(cli, tmp_path, "ebpf-kernel")
+    assert status == 2 and "got bpf_get_current_comm from outside" in err
