@@ -54,6 +54,8 @@ class Fault(Error):
         self.instruction: str | None = None
         self.call_stack: Sequence[StackEntry] = ()
         self.invocation: int | None = None
+        self.registers: dict[str, int] = {}
+        self.status = FAULTED  # of `emu run`
 
     @property
     def pc(self) -> int | None:
@@ -67,6 +69,9 @@ class Fault(Error):
             lines.append(f"  {'called from' if depth else 'in'} {place}")
             if depth == 0 and (source := self.call_stack[0].source) and source.text:
                 lines.append(f"    {source.text.strip()}")
+        values = [f"{name} {value:#x}" for name, value in self.registers.items()]
+        for at in range(0, len(values), 4):
+            lines.append("  " + " ".join(value.ljust(22) for value in values[at : at + 4]).rstrip())
         if self.invocation is not None:
             lines.append(f"  during invocation {self.invocation}")
         if self.hint:
@@ -81,6 +86,7 @@ class Fault(Error):
             "pc": self.pc,
             "instruction": self.instruction,
             "invocation": self.invocation,
+            **({"registers": self.registers} if self.registers else {}),
             "call_stack": [
                 {
                     "routine": frame.routine,

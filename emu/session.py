@@ -10,7 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from emu.ebpf.surface import BpfSurface
-from emu.errors import BAD_INPUT, FAULTED, INTERRUPTED, CutShort, Fault, UsageError, unknown_name
+from emu.errors import BAD_INPUT, INTERRUPTED, CutShort, Fault, UsageError, unknown_name
 from emu.files import StrPath, announced_outputs, check_distinct, check_output, protecting, sparing
 from emu.guests import load_together
 from emu.instrument.events import EventCallback, EventSink
@@ -114,7 +114,7 @@ class Session(BpfSurface):
             return INTERRUPTED
         if self.cut_short:
             return BAD_INPUT
-        return FAULTED if self._fault else self.machine.exit_status or 0
+        return self._fault.status if self._fault else self.machine.exit_status or 0
 
     @property
     def has_finished(self) -> bool:

@@ -44,6 +44,8 @@ class ArgKind(Enum):
     FUNCTION_ARG = auto()
     RETURN_VALUE = auto()
     SYSCALL_NUMBER = auto()
+    THREAD_ID = auto()
+    PROCESS_ID = auto()
     CONTEXT = auto()
     # For emu's own analyses, at a routine's entry or exit, where `Architecture.counts_blocks`.
     CLOCK = auto()  # the process's instructions so far
@@ -125,6 +127,8 @@ class Arg(Expression):
     BRANCH_TARGET: ClassVar[Arg]
     RETURN_VALUE: ClassVar[Arg]
     SYSCALL_NUMBER: ClassVar[Arg]
+    THREAD_ID: ClassVar[Arg]
+    PROCESS_ID: ClassVar[Arg]
     CONTEXT: ClassVar[Arg]
 
     def __init__(self, kind: ArgKind, register: str = "", position: int = 0) -> None:

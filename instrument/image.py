@@ -68,6 +68,7 @@ class Architecture(NamedTuple):
     stack_pointer: str | None = None
     function_args: int = 0  # how many `Arg.function_arg` can reach
     has_values: bool = True  # whether probes can have registers and memory; not in a mere walk
+    has_threads: bool = False  # and processes and signals
     calls_save_registers: bool = False  # the call itself saves them, not the callee's code
     frame_size: int = 0  # where each call gets a stack of its own, its bytes
     routines_nest: bool = False  # each entry has its exit, and the last exit ends the invocation

@@ -68,7 +68,10 @@ class Instrumentation:
         self._pending_instructions, self._pending_values = array("Q"), array("Q")
         # Lets an engine notice probes on code that it has already translated.
         self.on_attach: Callable[[int], object] | None = None
-        self._seen: dict[int, bytes] = {}
+        self.has_probes = False
+        # Images that are shown as they run may share addresses, so each has its own of these.
+        self._tables: dict[Image, ProbeTable] = {}
+        self._seen: dict[Image, dict[int, bytes]] = {}
         self._trace_probes: ProbeTable | None = None
         self._unused_table = ProbeTable()
         self._hooks = {
@@ -83,6 +86,8 @@ class Instrumentation:
 
     def add_image(self, image: Image, *, whole: bool = True) -> None:
         """Show an image to the tools. Unless `whole`, its traces follow through `add_trace`."""
+        if not whole:
+            self._tables[image], self._seen[image] = ProbeTable(), {}
         self._visit("on_image", lambda: [image])
         self._visit("on_routine", lambda: image.routines)
         if whole:
@@ -98,31 +103,33 @@ class Instrumentation:
         """Show code that was found while running. Traces may overlap, as in Pin.
 
         Probes from `on_trace` belong to this trace alone and are returned. Those from `on_ins`,
-        which sees each instruction once, go to `probes`.
+        which sees each instruction once, go to its image's table.
         """
         own = self._trace_probes = self._unused_table
         try:
             self._visit("on_trace", lambda: [trace])
         finally:
             self._trace_probes = None
-        fresh = [ins for ins in trace.instructions if self._seen.get(ins.pc) != ins.raw]
+        image = trace.instructions[0].routine.image
+        seen = self._seen[image]
+        fresh = [ins for ins in trace.instructions if seen.get(ins.pc) != ins.raw]
         for ins in fresh:
-            if ins.pc in self._seen:  # rewritten code does not inherit probes
+            if ins.pc in seen:  # rewritten code does not inherit probes
                 for place in (Place.BEFORE, Place.AFTER, Place.TAKEN):
-                    self.probes.by_place[place].pop(ins.pc, None)
-            self._seen[ins.pc] = ins.raw
+                    self._tables[image].by_place[place].pop(ins.pc, None)
+            seen[ins.pc] = ins.raw
         self._visit("on_ins", lambda: fresh)
         if not (own.before or own.after or own.taken):
             return NO_PROBES
         self._unused_table = ProbeTable()
         return own
 
-    def forget_code(self, addresses: range) -> None:
-        """Drop what was attached to code that has been unloaded."""
-        tables: list[dict[int, Any]] = [self._seen, *self.probes.by_place.values()]
-        for table in tables:
-            for pc in [pc for pc in table if pc in addresses]:
-                del table[pc]
+    def probes_in(self, image: Image) -> ProbeTable:
+        return self._tables.get(image, self.probes)
+
+    def forget_image(self, image: Image) -> None:
+        """Drop what was attached to code that is gone for good."""
+        del self._tables[image], self._seen[image]
 
     def attach(self, target: Probeable, point: IPoint, probe: Probe) -> None:
         placement.check_probe(probe)
@@ -136,7 +143,9 @@ class Instrumentation:
             if self._trace_probes and not isinstance(target, Routine):
                 self._trace_probes.add(place, holder.pc, placed)
                 continue
-            self.probes.add(place, holder.pc, placed)
+            routine = holder if isinstance(holder, Routine) else holder.routine
+            self.probes_in(routine.image).add(place, holder.pc, placed)
+            self.has_probes = True
             if self._name in self._unlimited:
                 self.unwatched_probes.add(place, holder.pc, placed)
             if self.on_attach:

@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from emu.errors import Error
 from emu.instrument.steps import Step
 
 Answer = TypeVar("Answer")
+
+
+class Strayed(Error):
+    """A replay did something that the saved run did not."""
 
 
 class EndOfTrace(BaseException):

@@ -82,6 +82,8 @@ def check_args(probe: Probe, place: Place, holder: Holder) -> None:
 def _guest_refusal(arg: Arg, architecture: Architecture) -> str | None:
     if not architecture.has_values and arg.kind not in _NEEDS_NO_VALUES:
         return f"the {architecture.name} executor is structural and computes no values"
+    if arg.kind in (ArgKind.THREAD_ID, ArgKind.PROCESS_ID) and not architecture.has_threads:
+        return f"{architecture.name} has no threads; test architecture.has_threads"
     if arg.kind is ArgKind.REGISTER and arg.register not in architecture.readable_registers:
         return unknown_name("readable register", arg.register, architecture.readable_registers)
     if arg.kind is ArgKind.FUNCTION_ARG and arg.position not in range(architecture.function_args):

@@ -21,6 +21,7 @@ class Thread:
 
     def __init__(self, index: int, id: int, process: Process, parent: Thread | None) -> None:
         self.index, self.id, self.process, self.parent = index, id, process, parent
+        self.instructions = 0  # up to the end of its latest turn
 
     def __repr__(self) -> str:
         return f"<Thread {self.index} of process {self.process.id}>"

@@ -261,10 +261,10 @@ def test_linux_programs(file):
     headers = data[:56] + struct.pack("<H", 1025) + data[58:]
     far = bytearray(data)
     loads = [at for at in range(64, 64 + 56 * data[56], 56) if data[at : at + 4] == b"\1\0\0\0"]
-    struct.pack_into("<Q", far, loads[-1] + 40, 1 << 40)  # its size in memory
+    struct.pack_into("<Q", far, loads[-1] + 40, 1 << 47)  # its size in memory
     cases = {
         "loaders.elf.executable.MAX_SEGMENTS": ("1024", ["info", file(headers, size=MIB)]),
-        "native.engine.hooks.layout.MAX_ADDRESS": ("64 GiB that a guest has", ["run", file(far)]),
+        "native.engine.hooks.layout.MAX_ADDRESS": ("128 TiB that a guest has", ["run", file(far)]),
         "native.linux.state.startup.MAX_ARGUMENT_BYTES": (
             "2 MiB",
             ["run", FIXTURES / "native" / "cases-aarch64", "x" * 2 * MIB],

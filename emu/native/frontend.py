@@ -1,10 +1,13 @@
 """The way in for Linux programs. Importing it is cheap."""
 
-from emu.errors import InputError, UsageError
+import os
+
+from emu.errors import InputError, UsageError, naming
+from emu.files import read_bytes
 from emu.instrument.guest import Program
+from emu.loaders.scripts import MAX_SCRIPTS, interpreter_line
 
 _NOT_OURS = (b"\xf7\0", b"\0\xf7")  # e_machine of an eBPF object, in either byte order
-_LONGEST_SHEBANG = 256
 
 
 def recognises(data: bytes, name: str) -> bool:
@@ -15,11 +18,18 @@ def recognises(data: bytes, name: str) -> bool:
 def load(data: bytes, name: str, isa: str | None) -> Program:
     from emu.native.program import NativeProgram
 
-    if data.startswith(b"#!"):
-        interpreter = data[2:_LONGEST_SHEBANG].partition(b"\n")[0].decode(errors="replace").split()
-        command = " ".join([*(word for word in interpreter if not word.endswith("/env")), name])
-        raise InputError(f"{name}: is a script; run its interpreter, as in: emu run -- {command}")
-    return NativeProgram(data, name, isa)
+    path, script = name, [os.fsencode(name)]
+    for _ in range(MAX_SCRIPTS + 1):
+        if not data.startswith(b"#!"):
+            return NativeProgram(data, path, isa, script if len(script) > 1 else ())
+        if not (line := interpreter_line(data)):
+            raise InputError(f"{path}: its #! line names no interpreter")
+        if line[-1].endswith(b"\r"):
+            raise InputError(f"{path}: its #! line ends as on Windows, which Linux does not accept")
+        with naming(f"{path}: its interpreter"):
+            path, script = os.fsdecode(line[0]), [*line, *script]
+            data = read_bytes(path)
+    raise InputError(f"{name}: has over {MAX_SCRIPTS} scripts as interpreters, one of another")
 
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:

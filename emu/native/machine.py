@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -13,21 +13,22 @@ from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
 from emu.native.engine.engine import Stopped
-from emu.native.engine.images import FileImage, Images
-from emu.native.linux.process import Launch
-from emu.native.linux.state import startup
-from emu.native.linux.state.errors import Exited
+from emu.native.engine.images import FileImage, Shelf
+from emu.native.linux.state.layout import Layout
 from emu.native.linux.state.outside import Outside
-from emu.native.linux.system import Settings, System
+from emu.native.linux.state.startup import Loaded
+from emu.native.linux.system import Rules, Settings, System
 from emu.native.streams import descriptors
 from emu.native.surface import Stream
 
 _INHERITED = ("HOME", "LANG", "LANGUAGE", "PATH", "TERM", "TZ")  # and LC_*
+_REVISION = 1
 
 
 class RunProcess(Step, do="run"):
     arguments: list[bytes]
     environment: list[bytes]
+    revision: int = 0  # of the guest, which release 0.1.0 did not name
 
     @property
     def invocations(self) -> int:
@@ -47,6 +48,7 @@ class NativeMachine(Machine):
     def __init__(
         self,
         image: FileImage,
+        script: Sequence[bytes],
         host: Host,
         env: Mapping[str, str] | Iterable[str] = (),
         sysroot: StrPath | None = None,
@@ -64,13 +66,15 @@ class NativeMachine(Machine):
         self._image, self._environment = image, _environment(env)
         root = os.fsencode(os.path.realpath(sysroot)) if sysroot else b""
         self._settings = Settings(root, seed, max_instructions)
+        self._script = script
         self._streams: list[int | None] = []
         self._unknown: Counter[str] = Counter()
         self._outside = Outside(host.journal)
-        self._images = Images(image.instruction_set, host.instrumentation)
-        with naming(image.name):
-            base = startup.main_base(image.file)
-        self._images.add_file(image.name, image.file, base, is_main=True)
+        self._shelf = Shelf(host.instrumentation)
+        if not host.journal.replaying:  # a saved step says where the program goes
+            with naming(image.name):
+                base = Layout().program_base(image.file)
+            self._shelf.image(image.name, image.instruction_set, image.file, base, is_main=True)
 
     def run(
         self,
@@ -97,9 +101,10 @@ class NativeMachine(Machine):
             raise UsageError(
                 f"{name}: is a library with no entry point; run a program that loads it"
             )
-        arguments = [os.fsencode(argument) for argument in (argv0 or name, *args)]
+        arguments = [*(self._script or [os.fsencode(argv0 or name)]), *map(os.fsencode, args)]
+        step = RunProcess(arguments=arguments, environment=self._environment, revision=_REVISION)
         with descriptors(stdin, stdout, stderr) as self._streams:
-            run: Run = self.do(RunProcess(arguments=arguments, environment=self._environment))
+            run: Run = self.do(step)
         return run
 
     def perform(self, step: Step) -> Run:
@@ -111,16 +116,15 @@ class NativeMachine(Machine):
             raise InputError("a process needs its own name as an argument")
         tools, image = self.host.instrumentation, self._image
         run = Run(tools.invocations, os.path.basename(image.name))
-        launch = Launch(image.file, os.fsencode(image.name), step.arguments, step.environment)
-        with closing(
-            System(image.instruction_set, self.host, self._outside, self._settings)
-        ) as system:
-            system.start(launch, self._images, self._streams)
+        system = System(
+            self.host, self._shelf, self._outside, self._settings, _rules(step.revision)
+        )
+        with closing(system):
+            program = Loaded(os.fsencode(image.name), image.file)
+            system.load(program, step.arguments, step.environment, self._streams)
             tools.start(run)
             try:
-                system.run()
-            except Exited as exited:
-                run.value = self.exit_status = exited.status
+                run.value = self.exit_status = system.run()
             except Stopped:
                 run.stopped = True
             except Fault as fault:
@@ -148,11 +152,21 @@ class NativeMachine(Machine):
         self._outside.restore(snapshot.outside)
 
     def _end(self, run: Run, system: System) -> None:
+        system.end_threads()
         run.instructions = system.instructions
         self._unknown.update(system.unknown_calls)
         self.notes += (note for note in system.notes if note not in self.notes)
-        system.close_routines()
         self.host.instrumentation.end(run)
+
+
+def _rules(revision: int) -> Rules:
+    if revision == 0:
+        from emu.native.linux.first_release import RULES
+
+        return RULES
+    if revision != _REVISION:
+        raise InputError("a later release of emu ran this process; replay it with that one")
+    return Rules()
 
 
 def _environment(additions: Mapping[str, str] | Iterable[str]) -> list[bytes]:

@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from emu.errors import UsageError, naming
 from emu.instrument.guest import Host, Machine, Program
 from emu.loaders.elf import executable
 from emu.loaders.elf.executable import Executable
-from emu.native.arch.isa import Isa
 from emu.native.engine.images import FileImage
+from emu.native.linux.state.isas import isa_named
 from emu.native.options import OPTIONS
 
 _FLAGS = (("r", executable.READ), ("w", executable.WRITE), ("x", executable.EXECUTE))
-
-
-def isa_named(name: str) -> Isa:
-    """Only the one that is wanted is imported, since each brings a decoder."""
-    if name == "x86-64":
-        from emu.native.arch.x86_64.isa import X86
-
-        return X86()
-    from emu.native.arch.aarch64.isa import AArch64
-
-    return AArch64()
 
 
 class NativeProgram(Program):
@@ -35,19 +25,22 @@ class NativeProgram(Program):
     options = OPTIONS
     owns_standard_streams = True
 
-    def __init__(self, data: bytes, name: str, isa: str | None) -> None:
+    def __init__(
+        self, data: bytes, name: str, isa: str | None, script: Sequence[bytes] = ()
+    ) -> None:
+        """For a script, this is its interpreter, and `script` the first of its arguments."""
         with naming(name):
             self.file = Executable(data)
         if isa not in (None, self.file.isa):
             raise UsageError(f"{name}: is a program for {self.file.isa}, not {isa}")
-        self.data, self.isa = data, isa
+        self.data, self.isa, self._script = data, isa, script
         self.image = FileImage(name, isa_named(self.file.isa), self.file, 0, is_main=True)
         self.entry_points = [os.path.basename(name)]
 
     def start(self, host: Host, **settings: Any) -> Machine:
         from emu.native.machine import NativeMachine
 
-        return NativeMachine(self.image, host, **settings)
+        return NativeMachine(self.image, self._script, host, **settings)
 
     def describe(self) -> dict[str, Any]:
         file, interpreter = self.file, self.file.interpreter

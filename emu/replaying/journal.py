@@ -4,17 +4,13 @@ from array import array
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
-from emu.errors import Error, InputError
+from emu.errors import InputError
 from emu.instrument.guest import Machine
-from emu.instrument.journal import Answer, EndOfTrace, Journal
+from emu.instrument.journal import Answer, EndOfTrace, Journal, Strayed
 from emu.instrument.runs import Runs
 from emu.instrument.tracefile.checks import MAX_CHECKED_AT_ONCE, Check, checksum
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import SavedRun, TraceReader
-
-
-class Strayed(Error):
-    """A replay did something that the saved run did not."""
 
 
 class Cursor:

@@ -5,7 +5,6 @@ The Python binding takes 40 ms to import, releases the GIL, and cannot take nati
 
 import ctypes
 import os
-import sys
 from collections.abc import Callable, Collection, Mapping
 from ctypes import byref, c_int, c_uint64, c_void_p
 from enum import IntEnum
@@ -47,12 +46,12 @@ def library() -> ctypes.PyDLL:
     spec = find_spec("unicorn")
     if spec is None or spec.origin is None:
         raise Error("running a Linux program needs the Python package unicorn")
-    name = "libunicorn.2.dylib" if sys.platform == "darwin" else "libunicorn.so.2"
-    unicorn = ctypes.PyDLL(os.path.join(os.path.dirname(spec.origin), "lib", name))
+    unicorn = ctypes.PyDLL(os.path.join(os.path.dirname(spec.origin), "lib", "libunicorn.so.2"))
     unicorn.uc_ctl.argtypes = (c_void_p, c_int)
     unicorn.uc_hook_add.argtypes = (c_void_p, c_void_p, c_int, *[c_uint64] * 4)
     unicorn.uc_mem_map_ptr.argtypes = (c_void_p, c_uint64, c_uint64, c_int, c_void_p)
     unicorn.uc_emu_start.argtypes = (c_void_p, *[c_uint64] * 4)
+    unicorn.uc_context_size.restype = ctypes.c_size_t
     unicorn.uc_strerror.restype = ctypes.c_char_p
     return unicorn
 
@@ -64,7 +63,7 @@ class Cpu:
         self, architecture: int, mode: int, model: int, registers: Mapping[str, int]
     ) -> None:
         self._unicorn, self._registers = library(), registers
-        self.handle = c_void_p()
+        self.handle, self._context = c_void_p(), c_void_p()
         self._check(self._unicorn.uc_open(architecture, mode, byref(self.handle)))
         self._control(_MODEL, c_int(model))
         self._control(_TLB_TYPE, c_int(_VIRTUAL_TLB))
@@ -94,8 +93,25 @@ class Cpu:
     def set(self, register: str, value: int) -> None:
         self.set_numbered(self._registers[register], value)
 
+    def get_numbered(self, register: int) -> int:
+        """All of a register."""
+        value = _Register()
+        self._unicorn.uc_reg_read(self.handle, register, value)
+        return int.from_bytes(value, "little")
+
     def set_numbered(self, register: int, value: int) -> None:
-        self._check(self._unicorn.uc_reg_write(self.handle, register, _Register(value)))
+        data = value.to_bytes(ctypes.sizeof(_Register), "little")
+        self._check(self._unicorn.uc_reg_write(self.handle, register, data))
+
+    def save(self) -> bytes:
+        """All registers, for `restore` on any CPU of this kind. Neither works within `start`."""
+        if not self._context:
+            self._check(self._unicorn.uc_context_alloc(self.handle, byref(self._context)))
+        self._check(self._unicorn.uc_context_save(self.handle, self._context))
+        return ctypes.string_at(self._context, self._unicorn.uc_context_size(self.handle))
+
+    def restore(self, saved: bytes) -> None:
+        self._check(self._unicorn.uc_context_restore(self.handle, saved))
 
     def start(self, pc: int) -> int:
         return int(self._unicorn.uc_emu_start(self.handle, pc, 0, 0, 0))
@@ -112,6 +128,8 @@ class Cpu:
         self._control(_FLUSH_TLB)
 
     def close(self) -> None:
+        if self._context:
+            self._unicorn.uc_context_free(self._context)
         self._unicorn.uc_close(self.handle)
         self.handle = c_void_p()
 

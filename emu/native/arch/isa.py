@@ -13,6 +13,7 @@ from emu.instrument.args import WORD_MASK, Arg, Binary, Expression
 from emu.instrument.image import Architecture, Instruction
 from emu.instrument.instruction import Flow, Operation
 from emu.native.arch.cpu import Cpu, Trap
+from emu.native.arch.faults import Trapped
 
 LONGEST_INSTRUCTION = 16
 CALLS, RETURNS, JUMPS_INDIRECTLY, REPEATS = 1, 2, 4, 8  # how a block ends: bits of its kind
@@ -120,6 +121,18 @@ class NativeInstruction(Instruction):
         return self.text if self.target is None else f"{self.text.rpartition(' ')[0]} {label}"
 
 
+class Interruption(NamedTuple):
+    """What a signal's frame holds beside the registers."""
+
+    pc: int
+    mask: int
+    stack: bytes  # the alternate one, as a stack_t
+    info: bytes = b""
+    address: int = 0  # this and the rest are a fault's
+    trap: int = 0
+    cause: int = 0
+
+
 class Isa(ABC):
     architecture: Architecture
     registers: Mapping[str, int]  # unicorn's numbers
@@ -127,12 +140,19 @@ class Isa(ABC):
     views: Mapping[str, Expression]  # readable names for parts of registers
     pc: str
     sp: str
+    flags: str
     result: str
     integer_arguments: Sequence[str]
     call_push: int  # bytes that a call puts on the stack
     return_address: Value  # at a routine's entry
     syscall_number: str
     syscall_arguments: Sequence[str]
+    syscall_size: int
+    thread_pointer: str
+    address_mask: int  # the bits of a pointer that a load or store heeds
+    red_zone: int  # bytes below the stack pointer that a signal leaves alone
+    least_signal_stack: int
+    restorer: bytes  # code that returns from a handler, where Linux supplies it
     hardware_capabilities: int
     machine_name: bytes  # as uname gives it
 
@@ -145,6 +165,24 @@ class Isa(ABC):
         self, cpu: Cpu, system_call: Callable[[], None], clock: Callable[[], int]
     ) -> list[Trap]:
         """Answers to the instructions that leave the CPU. `clock` gives nanoseconds."""
+
+    @abstractmethod
+    def push_frame(
+        self,
+        cpu: Cpu,
+        write: Callable[[int, bytes], None],
+        top: int,
+        saved: Interruption,
+        restorer: int,
+    ) -> None:
+        """Save every register below `top`, and set up a handler's call from `restorer`."""
+
+    @abstractmethod
+    def pop_frame(self, cpu: Cpu, read: Callable[[int, int], bytes]) -> Interruption: ...
+
+    @abstractmethod
+    def adjust_fault(self, fault: Trapped, pc: int, size: int) -> int:
+        """Give a fault of an instruction this ISA's signal, and say where the thread stands."""
 
     @abstractmethod
     def scan(self, code: bytes, pc: int) -> tuple[int, int, int] | None:

@@ -10,18 +10,18 @@ from typing import NamedTuple, NoReturn
 
 from emu.errors import Fault
 from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind
-from emu.instrument.image import Routine
+from emu.instrument.image import Image, Routine
 from emu.instrument.instruction import Flow
 from emu.instrument.probes import Count, Place, Probe, ProbeTable
 from emu.instrument.storage import Counter
-from emu.jit.language.raw import address_of
 from emu.native.arch.faults import unsupported
-from emu.native.arch.isa import REPEATS, Access, Isa, NativeInstruction, Value, load
+from emu.native.arch.isa import REPEATS, Access, NativeInstruction, Value, load
 from emu.native.engine.context import NativeContext, Site
 from emu.native.engine.discovery import Found, merged
 from emu.native.engine.hooks import layout
 from emu.native.engine.images import NativeImage
-from emu.native.engine.programs import Arena, Cell, Meaning, Program, word_address
+from emu.native.engine.processor import Processor
+from emu.native.engine.programs import Cell, Meaning, Program, word_address
 
 _NO_ROUTINE = 1
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.SYSCALL)
@@ -48,24 +48,19 @@ class BlockBuilder:
 
     def __init__(
         self,
-        isa: Isa,
-        arena: Arena,
-        probes: ProbeTable,
+        processor: Processor,
+        probes_in: Callable[[Image], ProbeTable],
         context: NativeContext,
-        state: layout.State,
         on_change: Callable[[int], object],
     ) -> None:
-        self._isa, self._arena, self._probes, self._context = isa, arena, probes, context
-        self._on_change = on_change
-        self._left_pc, self._clock, self._sp = (
-            Cell(address_of(state) + state._layout_[name].offset)
-            for name in ("left_pc", "clock", "sp")
-        )
+        isa, arena = processor.isa, processor.arena
+        self._isa, self._arena, self._probes_in, self._context = isa, arena, probes_in, context
+        self._state_cell, self._on_change = processor.state_cell, on_change
         self._new = partial(Program, arena, isa)
         self._nothing = arena.store([0])
         # What an instruction's later probes need from before it ran, by pc and name.
         self._captures: dict[tuple[int, str], Cell] = defaultdict(arena.cell)
-        self._implemented: dict[int, list[Routine]] = {}  # IFUNCs, by the code that they chose
+        self._implemented = processor.images.implemented
 
     def build(
         self, code: Sequence[Found], count: int, size: int, kind: int, skipped: bool = False
@@ -74,11 +69,15 @@ class BlockBuilder:
         chunk, index = self._arena.reserve(len(layout.BLOCK_INDEX))
         weights: dict[tuple[Counter, str], int] = defaultdict(int)
         on_entry, steps, program = 0, list[int](), self._new()
-        before, after = self._probes.before, self._probes.after
+        routine = None
         for begun, (ins, own) in enumerate(code[:count], 1):
             pc, operation = ins.pc, ins.operation
             if operation.loads_stack_pointer:
                 kind |= layout.LOADS_SP
+            if ins.routine is not routine:
+                routine = ins.routine
+                shared = self._probes_in(routine.image)
+                before, after = shared.before, shared.after
             is_entry = pc == ins.routine.pc or pc in self._implemented
             is_probed = pc in before or pc in after or pc in own.before or pc in own.after
             is_refused = operation.refusal or operation.refused_when is not None
@@ -124,7 +123,7 @@ class BlockBuilder:
         return Built(word_address(chunk, index), count, bool(steps), runs)
 
     def _probes_of(self, ins: NativeInstruction, own: ProbeTable, skipped: bool) -> _Probes:
-        shared, pc = self._probes, ins.pc
+        shared, pc = self._probes_in(ins.routine.image), ins.pc
         before = merged(own.before, shared.before, pc)
         if not (pc in shared.after or pc in shared.taken or own.after or own.taken):
             return _Probes(before, (), ())
@@ -155,7 +154,7 @@ class BlockBuilder:
             program.assign(self._captures[ins.pc, "taken"], operation.taken)
         wanted = {kind for p in (*probes.after, *probes.taken) for kind in p.kinds}
         if ArgKind.SYSCALL_NUMBER in wanted:
-            program.assign(self._captures[ins.pc, "number"], Arg.reg(self._isa.syscall_number))
+            program.assign(self._state_cell("call_number"), Arg.reg(self._isa.syscall_number))
         for n, access in enumerate(operation.accesses if wanted & MEMORY_KINDS else ()):
             address = self._captures[ins.pc, f"address {n}"]
             program.assign(address, access.address)
@@ -203,8 +202,8 @@ class BlockBuilder:
         assert isinstance(image, NativeImage)
         starting = [ins.routine] if ins.pc == ins.routine.pc else []
         for routine in (*self._implemented.get(ins.pc, ()), *starting):
-            entries = self._probes.at(Place.ENTRY, routine.pc)
-            exits = self._probes.at(Place.EXIT, routine.pc)
+            probes = self._probes_in(routine.image)
+            entries, exits = probes.at(Place.ENTRY, routine.pc), probes.at(Place.EXIT, routine.pc)
             if not entries and not exits:
                 continue
             on_entry, on_exit = self._new(), self._new()
@@ -261,13 +260,17 @@ class BlockBuilder:
         operation, before = ins.operation, place is Place.BEFORE
         match arg.kind:
             case ArgKind.PC:
-                return self._left_pc if place is Place.EXIT else (site.routine or ins).pc
+                return (
+                    self._state_cell("left_pc") if place is Place.EXIT else (site.routine or ins).pc
+                )
             case ArgKind.CLOCK:
-                return self._clock
+                return self._state_cell("clock")
             case ArgKind.ENTRY_SP:
-                return self._sp
+                return self._state_cell("sp")
             case ArgKind.PREVIOUS_PC:
-                return site.previous_pc or self._left_pc
+                return site.previous_pc or self._state_cell("left_pc")
+            case ArgKind.THREAD_ID | ArgKind.PROCESS_ID:
+                return self._state_cell(arg.field_name)
             case ArgKind.RETURN_VALUE:
                 return Arg.reg(isa.result)
             case ArgKind.BRANCH_TAKEN:
@@ -275,7 +278,7 @@ class BlockBuilder:
             case ArgKind.BRANCH_TARGET:
                 return operation.destination if before else ins.target or Arg.reg(isa.pc)
             case ArgKind.SYSCALL_NUMBER:
-                return Arg.reg(isa.syscall_number) if before else self._captures[ins.pc, "number"]
+                return Arg.reg(isa.syscall_number) if before else self._state_cell("call_number")
             case ArgKind.FUNCTION_ARG:
                 if before and ins.is_syscall:
                     passed = isa.syscall_arguments

@@ -33,11 +33,11 @@ class Catalogue:
         self, processor: Processor, tools: Instrumentation | None, context: NativeContext
     ) -> None:
         self._processor, self._memory, self._scan = processor, processor.memory, processor.isa.scan
-        self._probes = tools.probes if tools else ProbeTable()
+        self._probes_in = tools.probes_in if tools else lambda image: ProbeTable()
         wants_traces = tools is not None and tools.wants_traces
         shown_to = tools if wants_traces else None
         self.discovery = Discovery(processor.memory, processor.images, shown_to)
-        self.watching = wants_traces or any(self._probes.by_place.values())
+        self.watching = wants_traces or (tools is not None and tools.has_probes)
         self._context, self.stepping = context, Stepping(processor)
         self._block_runs = tools.answers.block_runs if tools else []
         self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
@@ -51,8 +51,9 @@ class Catalogue:
         memory, slot = self._memory, pc & SLOT_MASK
         first, last = pc >> PAGE_BITS, pc + size - 1 >> PAGE_BITS
         memory.code_pages.update((first, last))
-        kind = WRITABLE if (memory.pages[first] | memory.pages[last]) & WRITE else 0
-        code = memory.bytes[pc : pc + size]
+        rights = memory.permissions(pc) | (first != last and memory.permissions(last << PAGE_BITS))
+        kind = WRITABLE if rights & WRITE else 0
+        code = memory.peek(pc, size)
         scanned = None if self.watching else self._scan(code, pc)
         if scanned and scanned[0] <= most:
             count, ending, last_pc = scanned
@@ -68,7 +69,7 @@ class Catalogue:
 
     def shortened(self, pc: int, size: int, count: int, skipped: bool) -> int:
         """The address of a record for the first `count` instructions of a block."""
-        key = pc, self._memory.bytes[pc : pc + size], _SKIPPED if skipped else _SHORTENED, count
+        key = pc, self._memory.peek(pc, size), _SKIPPED if skipped else _SHORTENED, count
         if key not in self._built:
             code = self.discovery.instructions(pc, size)
             self._remember(key, code, self._builder.build(code[:count], count, size, 0, skipped))
@@ -135,15 +136,7 @@ class Catalogue:
     def _builder(self) -> BlockBuilder:
         from emu.native.engine.blocks import BlockBuilder
 
-        processor = self._processor
-        return BlockBuilder(
-            processor.isa,
-            processor.arena,
-            self._probes,
-            self._context,
-            processor.state,
-            self.note_probe,
-        )
+        return BlockBuilder(self._processor, self._probes_in, self._context, self.note_probe)
 
     def _new_table(self) -> None:
         table = layout.reserve(8 * (SLOT_MASK + 1))

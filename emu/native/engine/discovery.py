@@ -52,7 +52,7 @@ class Discovery:
         routine = self._images.routine_at(pc, self._memory)
         assert isinstance(routine.image, NativeImage)
         # Unicorn's block may end in the middle of an instruction that it does not know.
-        code = self._memory.bytes[pc : end + LONGEST_INSTRUCTION]
+        code = self._memory.peek(pc, end - pc + LONGEST_INSTRUCTION)
         end = min(end, routine.pc + routine.size)
         instructions: list[NativeInstruction] = []
         shown = self._shown

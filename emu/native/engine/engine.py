@@ -6,6 +6,8 @@ instruction. Whatever leaves unicorn, be it a fault, an exit or a tool's jump, i
 """
 
 from collections.abc import Callable
+from itertools import islice
+from typing import Protocol
 
 from emu.errors import Fault
 from emu.instrument.args import WORD_MASK
@@ -16,16 +18,27 @@ from emu.native.engine.catalogue import Catalogue
 from emu.native.engine.context import NativeContext, Request, Site
 from emu.native.engine.coroutines import Coroutines
 from emu.native.engine.hooks.base import on_tlb_fill
-from emu.native.engine.hooks.blocks import on_block, on_translation
+from emu.native.engine.hooks.blocks import leave, on_block, on_translation
 from emu.native.engine.hooks.layout import EXECUTE, Block
-from emu.native.engine.hooks.programs import unwind
+from emu.native.engine.hooks.programs import push, unwind
 from emu.native.engine.processor import Processor
-from emu.native.engine.stack import CallStack
 from emu.native.engine.stepping import NeedsStepping
 from emu.native.engine.stops import Stops
 
 MAX_FAULT_FRAMES = 64
-_SLICE = 1 << 21  # instructions between visits to Python, where Ctrl-C is noticed
+NEVER = 1 << 63
+_SIGNAL_MARK = 1 << 62  # in the return_pc of the frame that stands for an interruption
+
+
+class Pace(Protocol):
+    """Counts of instructions, over all threads. What happens at each is alike under any tools."""
+
+    budget: int
+    turn_end: int  # the thread pauses after exactly so many
+    next_tick: int  # `tick` is called at the first jump after so many
+
+    def tick(self) -> bool:
+        """Move `next_tick` on, and say whether the thread must pause."""
 
 
 class Stopped(Exception):
@@ -33,7 +46,14 @@ class Stopped(Exception):
 
 
 class Resume(Exception):
-    """Leave unicorn, and start it again at `pc`."""
+    """Leave unicorn, and start it again at `pc`, perhaps for only part of a block."""
+
+    def __init__(self, pc: int, until: int | None = None) -> None:
+        self.pc, self.until = pc, until
+
+
+class Pause(Exception):
+    """Leave unicorn, for the thread to go on later at `pc`."""
 
     def __init__(self, pc: int) -> None:
         self.pc = pc
@@ -44,13 +64,15 @@ class Engine:
         self,
         processor: Processor,
         tools: Instrumentation | None,
-        budget: int | None,
+        pace: Pace,
         progress: Callable[[float | None], object],
     ) -> None:
-        self._processor, self._state, self._tools = processor, processor.state, tools
-        self._budget, self._progress = budget or 1 << 63, progress
-        self._has_ended = False
+        self._processor, self._state = processor, processor.state
+        self._pace, self._progress = pace, progress
+        self._has_ended, self._ticks = False, 0
+        self._falls_to: int | None = None  # the end of the latest block that Python was asked for
         self._catalogue = Catalogue(processor, tools, NativeContext(processor, self._obey))
+        self.note_probe = self._catalogue.note_probe
         self._stops = Stops(processor)
         state, keep = processor.state, processor.arena.keep
         state.find_block, state.poll = keep(self._find_block), keep(self._poll)
@@ -62,43 +84,98 @@ class Engine:
         processor.add_hook(Hook.TRANSLATION, on_translation)
         processor.add_hook(Hook.BLOCK, on_block)
         processor.images.on_removal = self._catalogue.forget
-        if tools:
-            tools.on_attach = self._catalogue.note_probe
-            tools.answers.clock = lambda: processor.instructions
 
-    def close(self) -> None:
-        self._processor.images.on_removal = None
-        if self._tools:
-            self._tools.on_attach = None
-        self._processor.close()
+    def run(self, pc: int) -> int:
+        """Run the processor's thread until it pauses, and say where it goes on.
 
-    def run(self, stack: CallStack, pc: int) -> None:
-        """Run a thread until an exception ends it."""
-        self._processor.switch_to(stack)
+        After any exception, `state.left_pc` is the instruction that it was at.
+        """
+        self._has_ended, self._falls_to, until = False, None, None
         try:
             while True:
                 try:
                     self._state.halted = self._state.refused_access = 0
-                    pc = self._stops.explain(self._processor.cpu.start(pc))
+                    if until is None:
+                        status = self._processor.cpu.start(pc)
+                    else:
+                        status = self._stops.start_until(pc, until)
+                        if not status and self._processor.pc == until:
+                            self._processor.call_hook(leave, self._state, until)
+                            return until
+                    pc, until = self._stops.explain(status), None
                 except Resume as resume:
-                    pc = resume.pc
+                    pc, until = resume.pc, resume.until
                 except NeedsStepping as needed:
-                    pc = self._processor.pc
+                    pc, until = self._processor.pc, None
                     self._catalogue.start_stepping(needed.addresses)
-        except BaseException as reason:
-            self._settle(reason)
+        except Pause as pause:
+            return pause.pc
+        except BaseException:
+            self._settle()
             raise
 
-    def close_routines(self) -> None:
-        """Fire the exits of all that is still open."""
-        self._state.halted = 0
+    def heed_pace(self) -> None:
+        """Give back the fuel, since a count of the pace has come nearer."""
+        self._state.granted -= self._state.fuel
+        self._state.fuel = 0
+
+    def finish_block(self, pc: int) -> int:
+        """Fire the probes after a system call that paused. They may choose another pc."""
+        self._has_ended = False
+        return self._fire(leave, pc, pc)
+
+    def enter_handler(self, pc: int, restorer: int) -> None:
+        """The registers are set for a signal's handler, which nests in the code at `pc`."""
+        state, isa = self._state, self._processor.isa
+        sp = self._processor.cpu.get(isa.sp) + isa.call_push
+        push(state, sp + 1, _SIGNAL_MARK | state.came_from, pc, 0, 0)
+        push(state, sp, restorer, 0, 0, 0)
+        state.came_from = 0
+
+    def leave_handler(self, pc: int) -> int:
+        """Close the frames of the innermost handler, for the thread to go on at `pc`."""
+        assert self._processor.strand
+        inner = []
+        for frame in self._processor.strand.call_stack.frames(self._state.top):
+            inner.append(frame)
+            if frame.return_pc // _SIGNAL_MARK == 1:
+                for closing in inner:
+                    closing.caller_sp = 0
+                pc = self._fire(unwind, 1, pc)
+                self._state.came_from = frame.return_pc - _SIGNAL_MARK
+                break
+        return pc
+
+    def close_routines(self, is_last: bool) -> None:
+        """Fire the exits of all that the thread still has open. The last also closes coroutines."""
+        if self._state.current.count:  # it never came back from a system call
+            self._state.left_pc = self._state.current.last
+        self._state.current, self._has_ended = self._state.idle, True
         if self._catalogue.watching:
-            self._processor.call_hook(unwind, self._state, WORD_MASK)
-            self._coroutines.close()
+            self._fire(unwind, WORD_MASK, 0)
+            if is_last:
+                self._coroutines.close()
+
+    def locate(self, fault: Fault, pc: int) -> None:
+        processor = self._processor
+        fault.call_stack = processor.call_stack(pc, MAX_FAULT_FRAMES)
+        names = (name for name in processor.isa.context_registers if name != processor.isa.pc)
+        fault.registers = {name: processor.cpu.get(name) for name in names}
+        if processor.memory.permissions(pc) & EXECUTE:
+            fault.instruction = processor.operation_at(pc).text
+
+    def _fire(self, hook: Callable[..., object], argument: int, pc: int) -> int:
+        self._state.halted = 0
+        try:
+            self._processor.call_hook(hook, self._state, argument)
+        except Resume as resume:
+            return resume.pc
+        return pc
 
     def _obey(self, site: Site, request: Request) -> None:
         if self._has_ended:
             return
+        self._falls_to = None
         if request.result is not None and not request.stop:
             self._processor.cpu.set(self._processor.isa.result, request.result)
             if site.is_before_call:
@@ -113,7 +190,7 @@ class Engine:
     def _shorten_block(self, count: int, skipped: bool = False) -> None:
         """Take back the running block's instructions after the first `count`."""
         block, state = self._state.current, self._state
-        state.fuel += block.count - count
+        self._state.granted -= block.count - count
         block.runs -= bool(block.runs)
         state.current = state.idle
         if count:
@@ -137,25 +214,32 @@ class Engine:
         return address
 
     def _find_block(self, pc: int, size: int) -> int:
-        state = self._state
-        fuel = state.fuel
-        left = self._budget - state.granted + fuel
-        if not left:
-            reason = f"ran past the budget of {self._budget:,} instructions"
+        """Once a tick is due, each block gets only its own fuel, and so comes by here."""
+        processor, pace = self._processor, self._pace
+        done = processor.instructions
+        if done >= pace.budget:
+            reason = f"ran past the budget of {pace.budget:,} instructions"
             raise Fault(reason, kind="budget", hint="raise it with --max-instructions")
-        address, count = self._catalogue.find(pc, size, left)
-        if count > fuel:
+        if done >= pace.turn_end:
+            raise Pause(pc)
+        if done > pace.next_tick and pc != self._falls_to:
             self._catalogue.stepping.check_cost()
-            if (state.granted // _SLICE).bit_count() <= 2:
-                self._processor.cpu.forget_permissions()  # only then does unicorn grow its TLB
+            self._ticks += 1
+            if (self._ticks // 2).bit_count() <= 2:
+                processor.cpu.forget_permissions()  # only then does unicorn grow its TLB
             self._poll()
-            state.fuel = min(left, _SLICE)
-            state.granted += state.fuel - fuel
+            if pace.tick():
+                raise Pause(pc)
+        address, count = self._catalogue.find(pc, size, pace.budget - done)
+        if count > (left := pace.turn_end - done):
+            raise Resume(pc, next(islice(processor.decode(pc, pc + size), left, None))[0])
+        self._falls_to = Block.at(address).end
+        self._state.fuel = max(min(pace.budget, pace.turn_end, pace.next_tick) - done, count)
+        self._state.granted = done + self._state.fuel
         return address
 
     def _poll(self, *unused: int) -> int:
-        if self._state.granted:
-            self._progress(None)
+        self._progress(None)
         return 0
 
     def _store_restarted(self, pc: int, _: int) -> bool:
@@ -171,16 +255,15 @@ class Engine:
         starts = [at for at, _, _ in self._processor.decode(block.pc, pc)]
         return starts.index(pc) + 1 if pc in starts else 0
 
-    def _settle(self, reason: BaseException) -> None:
-        """Make the counts exact, and say where a fault happened."""
+    def _settle(self) -> None:
+        """Make the counts exact."""
         self._has_ended = True
         block, pc = self._state.current, self._processor.pc
+        if self._state.refused_access and self._catalogue.stepping.touches(range(pc, pc + 1)):
+            # Unicorn's way back from a fault undoes what its hook did to the flags.
+            self._processor.cpu.set(self._processor.isa.flags, self._state.refused_flags)
         if position := self._position(pc):
             self._abandon_block(position)
         elif block.count:  # in a system call, with the pc already past it
             pc = block.last
         self._state.current, self._state.left_pc = self._state.idle, pc
-        if isinstance(reason, Fault):
-            reason.call_stack = self._processor.call_stack(pc, MAX_FAULT_FRAMES)
-            if self._processor.memory.permissions(pc) & EXECUTE:
-                reason.instruction = self._processor.operation_at(pc).text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_right, insort
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
@@ -144,25 +145,62 @@ def _page_name(pc: int) -> str:
     return f"sub_{pc & -PAGE:x}"
 
 
-class Images:
-    """What tools have been shown. It outlives a process, since their probes do too."""
+class Shelf:
+    """The files that tools have been shown. It outlives processes, since their probes do too."""
 
-    def __init__(self, isa: Isa, instrumentation: Instrumentation) -> None:
-        self._isa, self._instrumentation = isa, instrumentation
+    def __init__(self, instrumentation: Instrumentation) -> None:
+        self.instrumentation = instrumentation
+        self._images: dict[int, list[FileImage]] = {}  # by base
+        self.holders: Counter[FileImage] = Counter()  # address spaces that have each
+
+    def image(self, name: str, isa: Isa, file: Executable, base: int, is_main: bool) -> FileImage:
+        for image in self._images.setdefault(base, []):
+            if image.file.data == file.data:
+                return image
+        self._images[base].append(image := FileImage(name, isa, file, base, is_main))
+        self.instrumentation.add_image(image, whole=False)
+        return image
+
+    def unload(self, image: FileImage) -> None:
+        """One that no process has any more is shown again if it comes back."""
+        self.holders[image] -= 1
+        if not self.holders[image]:
+            del self.holders[image]
+            self._images[image.base].remove(image)
+            self.instrumentation.forget_image(image)
+
+
+class Images:
+    """Those of one address space."""
+
+    def __init__(self, isa: Isa, shelf: Shelf) -> None:
+        self._isa, self._shelf, self._instrumentation = isa, shelf, shelf.instrumentation
         self._files: list[FileImage] = []
         self._pages: dict[int, NativeImage] = {}  # of code that no file's sections hold
+        self.implemented: dict[int, list[Routine]] = {}  # IFUNCs, by the code that they chose
         self.on_removal: Callable[[range], object] | None = None
 
+    def inherit(self, parent: Images) -> None:
+        """After a fork. Each side may rewrite its generated code, so that is shown again."""
+        self._files += parent._files
+        self._shelf.holders.update(self._files)
+        self.implemented.update((pc, [*served]) for pc, served in parent.implemented.items())
+
     def add_file(self, name: str, file: Executable, base: int, is_main: bool = False) -> None:
-        image = FileImage(name, self._isa, file, base, is_main)
+        image = self._shelf.image(name, self._isa, file, base, is_main)
         start, stop = image.addresses.start, image.addresses.stop
-        if any(other.base == base and other.file.data == file.data for other in self._files):
+        if image in self._files:
             return
         for other in (*self._files, *self._pages.values()):
             if other.addresses.start < stop and start < other.addresses.stop:
                 self._remove(other)
         insort(self._files, image, key=_first_address)
-        self._instrumentation.add_image(image, whole=False)
+        self._shelf.holders[image] += 1
+
+    def close(self) -> None:
+        self._shelf.holders.subtract(self._files)
+        for image in self._pages.values():
+            self._instrumentation.forget_image(image)
 
     def locate(self, address: int) -> Region | None:
         return next((f.locate(address) for f in self._files if address in f.addresses), None)
@@ -181,7 +219,7 @@ class Images:
         start = pc & -PAGE
         if start in self._pages:
             return self._pages[start].routines[0]
-        code, addresses = memory.bytes[start : start + PAGE], range(start, start + PAGE)
+        code, addresses = memory.peek(start, PAGE), range(start, start + PAGE)
         image = NativeImage("[generated]", self._isa, addresses, lambda pc, size: code)
         image.sections = [Section("code", start, PAGE)]
         image.set_routines([image.new_routine(_page_name(pc), start, PAGE)])
@@ -205,8 +243,11 @@ class Images:
     def _remove(self, image: NativeImage) -> None:
         if isinstance(image, FileImage):
             self._files.remove(image)
+            self._shelf.unload(image)
+            for pc in [pc for pc in self.implemented if pc in image.addresses]:
+                del self.implemented[pc]
         else:
             del self._pages[image.addresses.start]
-        self._instrumentation.forget_code(image.addresses)
+            self._instrumentation.forget_image(image)
         if self.on_removal:
             self.on_removal(image.addresses)

@@ -1,17 +1,26 @@
-"""The guest's address space: one host buffer, and a byte of permissions for each page."""
+"""The guest's address space.
+
+Each chunk of it that is touched gets a slot in one host buffer, and a byte of permissions for each
+of that slot's pages. Slot 0 stays empty, and stands for all the other chunks.
+"""
 
 import ctypes
 import mmap
-import re
-import sys
+import os
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
+from emu.errors import Error, Fault
 from emu.jit.language.raw import address_of
 from emu.native.arch.cpu import Cpu
 from emu.native.engine.hooks.layout import (
-    EXECUTE,
+    CHUNK,
+    CHUNK_BITS,
     MAPPED,
     MAX_ADDRESS,
+    MAX_TOUCHED_BYTES,
+    NO_RESERVE,
     PAGE,
     PAGE_BITS,
     READ,
@@ -19,26 +28,14 @@ from emu.native.engine.hooks.layout import (
     WRITE,
     reserve,
 )
+from emu.native.engine.regions import Backing, Region, Regions, page_up
 
-LOWEST_ADDRESS = 0x1000
-
-_ACCESS = READ | WRITE | EXECUTE
-_PAGES_WITH = {
-    bit: bytes(bits for bits in range(2 * VETTED) if bits & bit)
-    for bit in (READ, WRITE, EXECUTE, MAPPED)
-}
+_FIXED = 0x10
+_ZEROS = bytes(1 << 16)
 
 
 class BadAddress(Exception):
     """The guest could not make this access itself."""
-
-
-def page_down(address: int) -> int:
-    return address & -PAGE
-
-
-def page_up(address: int) -> int:
-    return (address + PAGE - 1) & -PAGE
 
 
 class Memory:
@@ -46,37 +43,59 @@ class Memory:
 
     def __init__(self, cpu: Cpu) -> None:
         self._cpu = cpu
-        self.bytes = reserve(MAX_ADDRESS + PAGE)  # the extra page lets a word be read anywhere
-        self.pages = reserve(MAX_ADDRESS >> PAGE_BITS)
+        self.regions = Regions()
+        self.buffer = reserve(MAX_TOUCHED_BYTES)
+        self.pages = reserve(MAX_TOUCHED_BYTES >> PAGE_BITS)
+        self.directory = memoryview(reserve(2 * (MAX_ADDRESS >> CHUNK_BITS))).cast("H")
+        self._slots: dict[int, int] = {}  # by chunk, as in the directory
+        self._free_slots = list(range(MAX_TOUCHED_BYTES // CHUNK - 1, 0, -1))
         self.code_pages: set[int] = set()  # those that unicorn may hold translations of
-        cpu.attach_memory(address_of(self.bytes), MAX_ADDRESS)
+        cpu.attach_memory(address_of(self.buffer), MAX_TOUCHED_BYTES)
 
     def close(self) -> None:
-        self.bytes.close()
+        self.regions.clear()
+        self.buffer.close()
         self.pages.close()
 
     def permissions(self, address: int) -> int:
-        return self.pages[address >> PAGE_BITS] if 0 <= address < MAX_ADDRESS else 0
+        """The byte of the address's page."""
+        return self.pages[self._place(address) >> PAGE_BITS]
 
-    def allows(self, address: int, size: int, access: int) -> bool:
-        if size == 0:
-            return True
-        if not 0 <= address < address + size <= MAX_ADDRESS:
-            return False
-        return not self.pages[_page_slice(address, size)].translate(None, _PAGES_WITH[access])
+    def mark_vetted(self, address: int) -> None:
+        self.pages[self._place(address) >> PAGE_BITS] |= VETTED
+
+    def allows(self, address: int, size: int, access: int = 0) -> bool:
+        return self.regions.reach(address, size, access) == size >= 0
 
     def require(self, address: int, size: int, access: int) -> None:
         if not self.allows(address, size, access):
             raise BadAddress
 
+    def is_free(self, address: int, size: int) -> bool:
+        fits = 0 <= address <= address + size <= MAX_ADDRESS
+        return fits and not self.regions.within(address, address + size)
+
+    def peek(self, address: int, size: int) -> bytes:
+        """Whatever the permissions."""
+        if (address & CHUNK - 1) + size <= CHUNK:
+            at = self._place(address)
+            return self.buffer[at : at + size]
+        return b"".join(self.peek(*piece) for piece in _pieces(address, size))
+
     def read(self, address: int, size: int) -> bytes:
         self.require(address, size, READ)
-        return self.bytes[address : address + size]
+        return self.peek(address, size)
 
     def read_string(self, address: int, limit: int) -> bytes:
         """The bytes before the first NUL, or the first `limit` if there is none among them."""
-        end = self.bytes.find(b"\0", address, address + limit) if address < MAX_ADDRESS else -1
-        return self.read(address, limit) if end < 0 else self.read(address, end - address + 1)[:-1]
+        text = b""
+        while len(text) < limit:
+            at = address + len(text)
+            part, end, _ = self.read(at, min(PAGE - at % PAGE, limit - len(text))).partition(b"\0")
+            text += part
+            if end:
+                break
+        return text
 
     def write(self, address: int, data: bytes) -> None:
         self.require(address, len(data), WRITE)
@@ -84,62 +103,64 @@ class Memory:
 
     def fill(self, address: int, data: bytes) -> None:
         """Write to mapped pages, whatever their permissions."""
-        if data:
-            self.forget_code(address, len(data))
-            self.bytes[address : address + len(data)] = data
+        self.forget_code(address, len(data))
+        for start, size in _pieces(address, len(data)):
+            at, done = self._place(start), start - address
+            self.buffer[at : at + size] = data[done : done + size]
 
-    def map(self, address: int, size: int, access: int) -> None:
+    def map(
+        self, address: int, size: int, access: int, backing: Backing | None = None, offset: int = 0
+    ) -> None:
         self.unmap(address, size)
-        self._set(address, size, access)
+        region = Region(address, address + size, _granted(access), backing, offset)
+        self.regions.replace(address, address + size, [region])
+        self._show(region)
 
     def unmap(self, address: int, size: int) -> None:
-        if not self.is_free(address, size):
-            self.clear(address, size)
-            self.pages[_page_slice(address, size)] = bytes(size >> PAGE_BITS)
-            self._cpu.forget_permissions()
+        if not (regions := self.regions.within(address, address + size)):
+            return
+        self.forget_code(address, size)
+        self.regions.replace(address, address + size, ())
+        for region in regions:
+            self._hide(region)
+        for start, _, _ in list(self._touched(address, address + size)):
+            if self.is_free(start & -CHUNK, CHUNK):
+                self._free_slots.append(self._slots.pop(start >> CHUNK_BITS))
+                self.directory[start >> CHUNK_BITS] = 0
+        self._cpu.forget_permissions()
 
     def protect(self, address: int, size: int, access: int) -> None:
         self.forget_code(address, size)
-        self._set(address, size, access)
+        old = self.regions.within(address, address + size)
+        regions = [region._replace(access=_granted(access)) for region in old]
+        self.regions.replace(address, address + size, regions)
+        for region in regions:
+            self._paint(region.start, region.usable_end, MAPPED | region.access)
         self._cpu.forget_permissions()
 
     def clear(self, address: int, size: int) -> None:
+        """Make private pages hold zeros."""
         self.forget_code(address, size)
-        if sys.platform == "linux" and mmap.PAGESIZE == PAGE:
-            self.bytes.madvise(mmap.MADV_DONTNEED, address, size)
-        else:
-            ctypes.memset(address_of(self.bytes) + address, 0, size)
+        for _, at, length in self._touched(address, address + size):
+            self.buffer.madvise(mmap.MADV_DONTNEED, at, length)
 
-    def move(self, source: int, destination: int, size: int) -> None:
-        host = address_of(self.bytes)
-        ctypes.memmove(host + destination, host + source, size)
-        self.unmap(source, size)
+    def note_resizing(self, region: Region) -> None:
+        """The size of its backing has changed."""
+        self.forget_code(region.start, region.end - region.start)
+        self._hide(region.clipped(region.usable_end, region.end))
+        self._show(region)
+        self._cpu.forget_permissions()
 
-    def is_free(self, address: int, size: int) -> bool:
-        if not 0 <= address <= address + size <= MAX_ADDRESS:
-            return False
-        pages = self.pages[_page_slice(address, size)]
-        return pages.count(0) == len(pages)
-
-    def find_free(self, size: int, below: int) -> int | None:
-        """The highest address that has room."""
-        wanted, end = size >> PAGE_BITS, below >> PAGE_BITS
-        while (end := self.pages.rfind(b"\0", 0, end) + 1) - wanted >= LOWEST_ADDRESS // PAGE:
-            in_the_way = len(self.pages[end - wanted : end].lstrip(b"\0"))
-            if not in_the_way:
-                return (end - wanted) << PAGE_BITS
-            end -= in_the_way
-        return None
-
-    def regions(self) -> Iterator[tuple[int, int, int]]:
-        """The start, end and permissions of each run of like pages."""
-        kinds = (b"[\\x%02x\\x%02x]+" % (bits, bits | VETTED) for bits in range(MAPPED, VETTED))
-        like_pages = re.compile(b"|".join(kinds))
-        empty = bytes(1 << 16)
-        for at in range(0, len(self.pages), len(empty)):
-            if self.pages[at : at + len(empty)] != empty:  # far quicker than the search
-                for run in like_pages.finditer(self.pages, at, at + len(empty)):
-                    yield run.start() << PAGE_BITS, run.end() << PAGE_BITS, run[0][0] & _ACCESS
+    def copy(self, source: "Memory", region: Region, destination: int) -> None:
+        """Map a region of `source` here too, with what it holds."""
+        size = region.end - region.start
+        self.map(destination, size, region.access, region.backing, region.offset)
+        touched = () if region.is_shared else list(source._touched(region.start, region.end))
+        for start, at, length in touched:
+            for done in range(0, length, len(_ZEROS)):
+                data = source.buffer[at + done : at + min(done + len(_ZEROS), length)]
+                if not _ZEROS.startswith(data):
+                    self.fill(destination + start + done - region.start, data)
 
     def forget_code(self, address: int, size: int) -> None:
         """Unicorn notices the guest's stores to executable pages, and no other change."""
@@ -152,10 +173,70 @@ class Memory:
             self._cpu.forget_code(page << PAGE_BITS, (page + 1) << PAGE_BITS)
         self.code_pages -= stale
 
-    def _set(self, address: int, size: int, access: int) -> None:
-        bits = MAPPED | access | (READ if access else 0)  # the hardware has no write-only pages
-        self.pages[_page_slice(address, size)] = bytes([bits]) * (size >> PAGE_BITS)
+    def give_slot(self, address: int, _: int = 0) -> int:
+        """To a chunk that has none, if anything is mapped in it."""
+        start = address & -CHUNK
+        if not (regions := self.regions.within(start, start + CHUNK)):
+            return 0
+        if not self._free_slots:
+            reason = f"the process has touched over {MAX_TOUCHED_BYTES >> 30} GiB of its addresses"
+            raise Fault(reason, kind="memory")
+        slot = self._slots[start >> CHUNK_BITS] = self._free_slots.pop()
+        self.directory[start >> CHUNK_BITS] = slot
+        for region in regions:
+            self._show(region)
+        return slot
+
+    def _place(self, address: int) -> int:
+        slot = self._slots.get(address >> CHUNK_BITS) or self.give_slot(address)
+        return slot << CHUNK_BITS | address & CHUNK - 1
+
+    def _touched(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """The address, place in the buffer and size of each part that has a slot."""
+        chunks, slots = range(start >> CHUNK_BITS, (end - 1 >> CHUNK_BITS) + 1), self._slots
+        for chunk in chunks if len(chunks) < len(slots) else sorted(slots):
+            low, high = max(start, chunk << CHUNK_BITS), min(end, chunk + 1 << CHUNK_BITS)
+            if low < high and chunk in slots:
+                yield low, self._place(low), high - low
+
+    def _paint(self, start: int, end: int, bits: int) -> None:
+        for _, at, size in self._touched(start, end):
+            self.pages[at >> PAGE_BITS : at + size >> PAGE_BITS] = bytes([bits]) * (size // PAGE)
+
+    def _show(self, region: Region) -> None:
+        self._paint(region.start, region.usable_end, MAPPED | region.access)
+        if (backing := region.backing) and (host := backing.shared_host) is not None:
+            access = READ | WRITE * backing.may_write
+            for start, at, size in self._touched(region.start, region.usable_end):
+                offset = region.offset + start - region.start
+                self._map_host(at, size, access, mmap.MAP_SHARED, host, offset)
+
+    def _hide(self, region: Region) -> None:
+        self._paint(region.start, region.end, 0)
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE
+        for _, at, size in self._touched(region.start, region.end):
+            self._map_host(at, size, READ | WRITE, flags, -1, 0)
+
+    def _map_host(self, at: int, size: int, access: int, flags: int, *source: int) -> None:
+        address = address_of(self.buffer) + at
+        if _host_mmap()(address, size, access, flags | _FIXED, *source) != address:
+            raise Error(f"cannot map the process's memory: {os.strerror(ctypes.get_errno())}")
 
 
-def _page_slice(address: int, size: int) -> slice:
-    return slice(address >> PAGE_BITS, page_up(address + size) >> PAGE_BITS)
+def _granted(access: int) -> int:
+    return access | READ if access else 0  # the hardware has no write-only pages
+
+
+def _pieces(address: int, size: int) -> Iterator[tuple[int, int]]:
+    """The parts of a range that lie in one chunk each."""
+    while size > 0:
+        length = min(size, CHUNK - address % CHUNK)
+        yield address, length
+        address, size = address + length, size - length
+
+
+@cache
+def _host_mmap() -> Any:
+    function = ctypes.CDLL(None, use_errno=True).mmap
+    function.argtypes, function.restype = [ctypes.c_long] * 6, ctypes.c_long
+    return function

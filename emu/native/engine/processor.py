@@ -10,11 +10,11 @@ from emu.jit.units import entry
 from emu.native.arch.cpu import Hook, Trap
 from emu.native.arch.isa import LONGEST_INSTRUCTION, Isa, NativeOperation, Value
 from emu.native.engine.hooks.base import on_instruction, on_interrupt, on_timer
-from emu.native.engine.hooks.layout import Block, State
+from emu.native.engine.hooks.layout import WATCHED, Block, State
 from emu.native.engine.images import Images
 from emu.native.engine.memory import Memory
-from emu.native.engine.programs import Arena
-from emu.native.engine.stack import CallStack
+from emu.native.engine.programs import Arena, Cell
+from emu.native.engine.stack import THREAD_WORDS, Strand
 
 
 class Processor:
@@ -25,21 +25,39 @@ class Processor:
         self.is_closed = False
         self.arena, self.cpu = Arena(), isa.new_cpu()
         self.memory = Memory(self.cpu)
-        self._stack: CallStack | None = None
+        self.strand: Strand | None = None
         self.state = state = State(uc=self.cpu.handle.value, call_push=isa.call_push)
         state.idle = state.current = Block.at(self.arena.store([0] * len(Block._layout_)))
-        state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.bytes)
+        state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.buffer)
+        state.directory, state.address_mask = address_of(self.memory.directory), isa.address_mask
+        state.give_slot = self.arena.keep(self.memory.give_slot)
+        state.flags_register = isa.registers[isa.flags]
         state.pc_register, state.sp_register = isa.registers[isa.pc], isa.registers[isa.sp]
 
     def close(self) -> None:
         self.is_closed = True
+        self.images.close()
         self.cpu.close()
         self.memory.close()
 
-    def switch_to(self, stack: CallStack) -> None:
-        if self._stack:
-            self._stack.top = self.state.top
-        self._stack, self.state.top, self.state.last_frame = stack, stack.top, stack.last_frame
+    def switch_to(self, strand: Strand) -> None:
+        if strand is self.strand:
+            return
+        state = self.state
+        if old := self.strand:
+            old.registers, old.call_stack.top = self.cpu.save(), state.top
+            old.unfinished = state.current if state.current.kind & WATCHED else None
+            old.words = [getattr(state, name) for name in THREAD_WORDS]
+        if strand.registers:
+            self.cpu.restore(strand.registers)
+        self.strand, stack = strand, strand.call_stack
+        state.top, state.last_frame = stack.top, stack.last_frame
+        state.current = strand.unfinished or state.idle
+        for name, word in zip(THREAD_WORDS, strand.words, strict=True):
+            setattr(state, name, word)
+
+    def state_cell(self, name: str) -> Cell:
+        return Cell(address_of(self.state) + State._layout_[name].offset)
 
     @property
     def pc(self) -> int:
@@ -55,7 +73,7 @@ class Processor:
         return self.instructions - running + min(begun, running)
 
     def call_stack(self, pc: int, most: int | None = None) -> list[Frame]:
-        callers = self._stack.callers(self.state.top) if self._stack else ()
+        callers = self.strand.call_stack.callers(self.state.top) if self.strand else ()
         return [self.images.frame_at(at, self.memory) for at in (pc, *islice(callers, most))]
 
     def evaluate(self, value: Value) -> int:
@@ -66,14 +84,15 @@ class Processor:
         assert isinstance(value, Binary)
         left, right = self.evaluate(value.left), self.evaluate(value.right)
         if value.symbol == "load":
-            return int.from_bytes(self.memory.bytes[left : left + right // 8], "little")
+            data = self.memory.peek(left & self.state.address_mask, right // 8)
+            return int.from_bytes(data, "little")
         if value.symbol == "<<":
             return left << right & WORD_MASK
         return int(OPERATORS[value.symbol](left, right))
 
     def decode(self, first: int, last: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
         """Guest memory from `first`, at least through an instruction that starts at `last`."""
-        return self.isa.decode(self.memory.bytes[first : last + LONGEST_INSTRUCTION], first)
+        return self.isa.decode(self.memory.peek(first, last - first + LONGEST_INSTRUCTION), first)
 
     def operation_at(self, pc: int) -> NativeOperation:
         return next(self.decode(pc, pc))[2]

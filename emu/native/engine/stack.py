@@ -1,10 +1,12 @@
-"""A thread's shadow call stack, which the hooks keep."""
+"""What the engine keeps for a thread: its shadow call stack, and its place while it waits."""
 
 from collections.abc import Iterator
 
 from emu.instrument.args import WORD_MASK
 from emu.jit.language.raw import address_of
-from emu.native.engine.hooks.layout import MAX_CALL_DEPTH, Frame, reserve
+from emu.native.engine.hooks.layout import MAX_CALL_DEPTH, Block, Frame, reserve
+
+THREAD_WORDS = ("came_from", "left_pc", "call_number", "sp", "has_loaded_sp")  # of the State
 
 
 class CallStack:
@@ -15,7 +17,26 @@ class CallStack:
         self.top.caller_sp = self.top.return_pc = WORD_MASK
         self.last_frame = Frame.at(self._outermost + Frame.SIZE * MAX_CALL_DEPTH)
 
+    def frames(self, top: Frame) -> Iterator[Frame]:
+        """The innermost first."""
+        return map(Frame.at, range(address_of(top), self._outermost, -Frame.SIZE))
+
     def callers(self, top: Frame) -> Iterator[int]:
-        for address in range(address_of(top), self._outermost, -Frame.SIZE):
-            if pc := Frame.at(address).call_pc:
-                yield pc
+        return (frame.call_pc for frame in self.frames(top) if frame.call_pc)
+
+    def inherit(self, top: Frame, parent: "CallStack") -> None:
+        """A forked child is in its parent's calls, but has entered no routine."""
+        size = address_of(top) - parent._outermost
+        self._frames[: size + Frame.SIZE] = parent._frames[: size + Frame.SIZE]
+        self.top = Frame.at(self._outermost + size)
+        for frame in self.frames(self.top):
+            frame.on_exit = 0
+
+
+class Strand:
+    """The processor holds all of this but `pc` while the thread is on it."""
+
+    def __init__(self, pc: int, registers: bytes | None = None) -> None:
+        self.pc, self.registers, self.call_stack = pc, registers, CallStack()
+        self.unfinished: Block | None = None  # it waits in the system call that ends this
+        self.words = [0] * len(THREAD_WORDS)

@@ -8,15 +8,15 @@ from emu.native.engine.hooks.blocks import leave, on_block
 from emu.native.engine.hooks.layout import (
     EXECUTE,
     PAGE,
-    PAGE_BITS,
     READ,
-    VETTED,
     WRITE,
 )
-from emu.native.engine.memory import page_down
 from emu.native.engine.processor import Processor
+from emu.native.engine.regions import page_down
 
 MAX_HAZARDS = 1 << 14  # places in the code that has run; real programs have next to none
+
+_NEEDS = {READING: READ, WRITING: WRITE, FETCHING: EXECUTE}
 
 
 class Stops:
@@ -30,12 +30,24 @@ class Stops:
 
         Its list of stops must not change under it, so a page that needs more is refused once.
         """
-        code = self._memory.bytes[page : page + PAGE + LONGEST_INSTRUCTION]
+        code = self._memory.peek(page, PAGE + LONGEST_INSTRUCTION)
         if hazards := {page + at for at in self._processor.isa.hazards(code)} - self._stops:
             self._wanted |= hazards
         else:
-            self._memory.pages[page >> PAGE_BITS] |= VETTED
+            self._memory.mark_vetted(page)
         return 0
+
+    def start_until(self, pc: int, last: int) -> int:
+        """`Cpu.start`, in a block that ends early: at `last`, which does not run."""
+        cpu = self._processor.cpu
+        cpu.stop_at({*self._stops, last})
+        cpu.forget_code(last, last + 1)
+        try:
+            return cpu.start(pc)
+        finally:
+            cpu.stop_at(self._stops)
+            if self._memory.permissions(pc) & EXECUTE:
+                cpu.forget_code(pc, last + 1)
 
     def explain(self, status: int) -> int:
         """Raise the fault that `Cpu.start` ended with, or say where to go on."""
@@ -62,7 +74,7 @@ class Stops:
                 self._set(self._stops | {straddler})
                 return pc
         processor.call_hook(leave, processor.state, pc)
-        raise faults.bad_access(FETCHING, address, bool(memory.permissions(address)))
+        raise self._bad_access(FETCHING, address)
 
     def _pass_stop(self, pc: int) -> int:
         if self._processor.operation_at(pc).refusal:
@@ -80,10 +92,17 @@ class Stops:
 
     def _memory_fault(self, pc: int, page: int, access: int) -> Fault:
         """Unicorn names the page alone, so the instruction tells the address."""
-        writes, address = access == WRITING, page
+        mask = self._processor.state.address_mask
+        writes, address = access == WRITING, (page := page & mask)
         for candidate in self._processor.operation_at(pc).accesses:
-            start = self._processor.evaluate(candidate.address)
+            start = self._processor.evaluate(candidate.address) & mask
             allowed = self._memory.allows(start, candidate.size, WRITE if writes else READ)
             if candidate.is_write == writes and not allowed:
                 address = max(start, page) if start + candidate.size > page else start
-        return faults.bad_access(access, address, bool(self._memory.permissions(address)))
+        return self._bad_access(access, address)
+
+    def _bad_access(self, access: int, address: int) -> Fault:
+        region = self._memory.regions.at(address)
+        if region and address >= region.usable_end and region.access & _NEEDS[access]:
+            return faults.past_the_end(access, address)
+        return faults.bad_access(access, address, region is not None)

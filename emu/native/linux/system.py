@@ -1,44 +1,39 @@
-"""What a kernel does for all of its processes: starting them, and running their threads."""
+"""One run: a kernel's parts put together, with its first process."""
 
-import errno
 import os
 import sys
 import time
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
 
-from emu.errors import Fault
-from emu.instrument import threads
-from emu.instrument.args import WORD_MASK
+from emu.errors import Fault, InputError, UsageError
 from emu.instrument.guest import Host
-from emu.native.arch.faults import unsupported
-from emu.native.arch.isa import Isa
-from emu.native.engine.engine import Engine
-from emu.native.engine.images import Images
-from emu.native.engine.processor import Processor
-from emu.native.linux.calls.attributes import AttributeCalls
-from emu.native.linux.calls.base import Block, Replace
-from emu.native.linux.calls.clocks import ClockCalls, sleep
+from emu.instrument.journal import Strayed
+from emu.native.engine.images import Shelf
+from emu.native.linux.calls.base import Model
+from emu.native.linux.calls.catalogue import MODELS
 from emu.native.linux.calls.dispatch import Dispatcher
-from emu.native.linux.calls.files import FileCalls
-from emu.native.linux.calls.folders import FolderCalls
-from emu.native.linux.calls.identity import IdentityCalls
-from emu.native.linux.calls.mappings import MappingCalls
-from emu.native.linux.calls.signals import SignalCalls
-from emu.native.linux.calls.streams import StreamCalls
-from emu.native.linux.calls.tasks import TaskCalls
-from emu.native.linux.calls.waiting import WaitingCalls
-from emu.native.linux.process import Launch, Process
+from emu.native.linux.delivery import Delivery, killed_by
+from emu.native.linux.events import Events, own_identity
+from emu.native.linux.scheduler import Pace, Scheduler
+from emu.native.linux.state import signals, startup
 from emu.native.linux.state.descriptors import Descriptors
 from emu.native.linux.state.entropy import Entropy
-from emu.native.linux.state.errors import failure, linux_error
-from emu.native.linux.state.outside import Outside
-from emu.native.linux.state.thread import Thread
+from emu.native.linux.state.futexes import Futexes
+from emu.native.linux.state.isas import isa_named
+from emu.native.linux.state.layout import Layout
+from emu.native.linux.state.lifecycle import Lifecycle
+from emu.native.linux.state.mirrors import Mirrors
+from emu.native.linux.state.outside import Outside, check
+from emu.native.linux.state.paths import Folders
+from emu.native.linux.state.spaces import Spaces
+from emu.native.linux.state.startup import MAX_ARGUMENT_BYTES, Launch, Loaded
+from emu.native.linux.state.table import Identity, Table
+from emu.native.linux.state.tasks import Process, Thread
 
-_BROKEN_PIPE = 32
+MAX_NOTED_CRASHES = 20
 
 
 class Settings(NamedTuple):
@@ -47,95 +42,158 @@ class Settings(NamedTuple):
     max_instructions: int | None
 
 
+class Rules(NamedTuple):
+    """What differs from one revision of the guest to the next."""
+
+    models: Mapping[str, Model] = MODELS
+    layout: Callable[[], Layout] = Layout
+    delivery: type[Delivery] = Delivery
+    events: type[Events] = Events
+    identity_size: int = len(Identity._fields)
+
+
 class System:
-    """One run. It has one process with one thread, so nothing wakes a thread that blocks."""
-
-    def __init__(self, isa: Isa, host: Host, outside: Outside, settings: Settings) -> None:
-        self._isa, self._host, self._outside, self._settings = isa, host, outside, settings
-        self._entropy, self._cleanup = Entropy(settings.seed, outside), ExitStack()
+    def __init__(
+        self, host: Host, shelf: Shelf, outside: Outside, settings: Settings, rules: Rules
+    ) -> None:
+        self._outside, self._settings, self._rules = outside, settings, rules
         self.notes: list[str] = []
-        self.unknown_calls: Counter[str] = Counter()
-
-    def start(self, launch: Launch, images: Images, streams: Sequence[int | None]) -> None:
-        tools, outside, settings = self._host.instrumentation, self._outside, self._settings
-        processor = Processor(self._isa, images)
-        watchers = tools if tools.watches(tools.invocations) else None
-        self._engine = Engine(processor, watchers, settings.max_instructions, self._host.progress)
-        self._cleanup.callback(self._engine.close)
-        descriptors = Descriptors(streams if outside.is_live else ())
-        self._process = process = Process(launch, processor, descriptors, outside, settings.sysroot)
-        self._cleanup.callback(process.close)
-        tools.answers.locate = process.mappings.locate
-        words = [os.fsdecode(word) for word in launch.arguments]
-        self._shown = threads.Thread(
-            0, 1, threads.Process(1, None, os.fsdecode(launch.path), words), None
-        )
-        process.load(self._entropy.draw(16))
-        families = self._families(process, process.thread)
-        dispatcher = Dispatcher(families, processor, process.user, outside, self.unknown_calls)
-        system_call = partial(self._system_call, process.thread, dispatcher)
+        self._entropy = Entropy(settings.seed, outside)
+        tools, pace, mirrors = host.instrumentation, Pace(settings.max_instructions), Mirrors()
+        self._table = table = Table(outside)
         clock = partial(outside.ask, "clock", time.monotonic_ns, int)
-        for trap in self._isa.traps(processor.cpu, system_call, clock):
-            processor.add_trap(trap)
+        self._spaces = spaces = Spaces(
+            host, shelf, outside, rules.layout(), pace, lambda: self._scheduler.system_call(), clock
+        )
+        waiters = Futexes(table)
+        self._lifecycle = lifecycle = Lifecycle(table, spaces, waiters, tools, self._note_crash)
+        parts = {"table": table, "lifecycle": lifecycle, "futexes": waiters, "mirrors": mirrors}
+        parts |= {"world": outside, "shared": spaces.shared}
+        parts |= {"entropy": self._entropy, "notes": self.notes}
+        dispatcher = Dispatcher(rules.models, outside, mirrors, parts)
+        self.unknown_calls = dispatcher.unknown
+        self._events = events = rules.events(table, outside, spaces.shared, mirrors)
+        delivery, seed = rules.delivery(table, tools), settings.seed or 0
+        self._scheduler: Scheduler = Scheduler(
+            table, lifecycle, dispatcher, delivery, events, pace, seed
+        )
+        outside.handle("mask", self._borrow_mask, int)
+        outside.handle("taken", self._take_signal, int)
+        outside.handle("stack", self._limit_stack, int, int)
 
-    def run(self) -> None:
-        """It ends with Exited, Stopped or a Fault."""
+    def load(
+        self,
+        program: Loaded,
+        arguments: Sequence[bytes],
+        environment: Sequence[bytes],
+        streams: Sequence[int | None],
+    ) -> None:
+        """Make the first process ready to start."""
+        if not startup.fits(arguments, environment):
+            raise UsageError(f"the arguments and environment pass {MAX_ARGUMENT_BYTES >> 20} MiB")
+        outside, size = self._outside, self._rules.identity_size
+        descriptors = Descriptors(streams if outside.is_live else ())
+        self._first = first = self._lifecycle.new_process(
+            0, None, descriptors, Folders(self._settings.sysroot)
+        )
+        random = self._entropy.draw(16)
+        launch = Launch(program, self._interpreter(program), program.path, arguments, environment)
+        self._table.adopt(first, Identity(*outside.ask("identity", own_identity, *[int] * size)))
+        space, strand = self._lifecycle.load(first, launch, random)
+        self._thread = Thread(first.id, first, space, strand, os.path.basename(program.path)[:15])
+
+    def run(self) -> int:
+        """The first process's status, once all have ended. If a signal killed it, a Fault."""
         for stream in filter(None, (sys.stdout, sys.stderr)):
             with suppress(OSError, ValueError):
                 stream.flush()  # what Python has printed comes before the guest's output
-        thread = self._process.thread
-        tools = self._host.instrumentation
-        tools.tell("on_process_start", self._shown.process)
-        tools.tell("on_thread_start", self._shown)
-        tools.switch_to(self._shown)
+        self._lifecycle.start(self._thread, None)
         try:
-            self._engine.run(thread.call_stack, thread.pc)
+            with self._events.listening() if self._outside.is_live else nullcontext():
+                self._scheduler.run()
         except Fault as fault:
-            fault.hint = fault.hint or thread.signals.hint_for(fault)
+            self._locate(fault)
             raise
+        except Strayed as error:
+            if paths := self._spaces.shared.paths:
+                changed = (
+                    f"another process may have changed {' or '.join(paths)}, which it had mapped"
+                )
+                raise Strayed(f"{error}; {changed}") from None
+            raise
+        ending = self._first.ending
+        assert ending
+        if ending.signal == signals.PIPE:  # as in `yes | head`, which is no fault
+            self.notes.append("the program was ended by SIGPIPE, since its reader had gone")
+        elif ending.signal:
+            death = ending.fault or killed_by(ending.signal)
+            death.status = ending.status
+            raise death
+        return ending.status
 
     @property
     def instructions(self) -> int:
-        return self._process.processor.instructions
+        return self._lifecycle.instructions
 
-    def close_routines(self) -> None:
-        self._engine.close_routines()
-        self._host.instrumentation.tell("on_thread_end", self._shown)
-        self._host.instrumentation.tell("on_process_end", self._shown.process)
+    def end_threads(self) -> None:
+        self._lifecycle.abandon()
 
     def close(self) -> None:
-        self._cleanup.close()
+        for thread in self._table.threads.values():
+            thread.call = thread.block = None
+        for process in self._table.processes.values():
+            process.descriptors.release()
+            process.paths.folders.release()
+        self._spaces.close()
 
-    def _families(self, process: Process, thread: Thread) -> list[object]:
-        user, descriptors, paths = process.user, process.descriptors, process.paths
-        isa = self._isa.architecture.name
-        return [
-            AttributeCalls(user, paths),
-            ClockCalls(user),
-            FileCalls(user, descriptors, paths, isa),
-            FolderCalls(user, descriptors, paths),
-            IdentityCalls(user, process.limits, self._isa.machine_name),
-            MappingCalls(user.memory, process.mappings),
-            SignalCalls(user, thread.signals, self._outside),
-            StreamCalls(user, descriptors, process.mappings.shared, isa),
-            TaskCalls(user, thread, self._entropy, self.notes),
-            WaitingCalls(user, descriptors),
-        ]
-
-    def _system_call(self, thread: Thread, dispatcher: Dispatcher) -> None:
-        outcome = dispatcher.call()
-        if isinstance(outcome, Replace):
-            name = outcome.path.decode(errors="replace")
-            raise unsupported("exec", f"the program tried to run {name!r} with execve")
-        value = self._wait(outcome) if isinstance(outcome, Block) else outcome or 0
-        thread.registers.set(self._isa.result, value & WORD_MASK)
-        if value == -_BROKEN_PIPE:
-            thread.signals.break_pipe(self.notes)
-
-    def _wait(self, block: Block) -> int:
-        if block.nanoseconds is None:
-            raise Fault(
-                "deadlock: the program waits on a futex, and has no other threads", kind="deadlock"
+    def _interpreter(self, program: Loaded) -> Loaded | None:
+        try:
+            return startup.read_interpreter(self._outside, self._first.paths, program.file)
+        except (OSError, InputError) as error:
+            name, machine = (
+                program.file.interpreter or b"",
+                isa_named(program.file.isa).machine_name,
             )
-        self._outside.ask("futex", partial(sleep, block.nanoseconds, block.clock), type(None))
-        return -linux_error(failure(errno.ETIMEDOUT))
+            raise InputError(
+                f"{os.fsdecode(program.path)}: cannot load its interpreter {os.fsdecode(name)}: "
+                f"{getattr(error, 'strerror', error)}; give the folder that holds its libraries, "
+                f"as in --sysroot /usr/{machine.decode()}-linux-gnu"
+            ) from None
+
+    def _locate(self, fault: Fault) -> None:
+        """One that no signal stands for, and so ends the whole run."""
+        if thread := self._lifecycle.running or next(iter(self._table.threads.values()), None):
+            self._lifecycle.switch_to(thread)
+            state = thread.space.processor.state
+            waits_at = thread.strand.pc - thread.space.processor.isa.syscall_size
+            thread.space.engine.locate(fault, waits_at if thread.call else state.left_pc)
+            if thread.process is not self._first:
+                fault.reason += f" (in the child {thread.process.shown.program})"
+
+    def _note_crash(self, process: Process) -> None:
+        fault = process.ending and process.ending.fault
+        if fault and fault.call_stack and process is not self._first:
+            where = fault.call_stack[0]
+            note = f"the child {process.shown.program} crashed in {where}: {fault.reason}"
+            if note not in self.notes and len(self.notes) < MAX_NOTED_CRASHES:
+                self.notes.append(note)
+
+    def _running(self) -> Thread:
+        check(self._lifecycle.running is not None, "events")
+        assert self._lifecycle.running
+        return self._lifecycle.running
+
+    def _borrow_mask(self, mask: int) -> None:
+        self._running().borrow_mask(mask & ~signals.UNCATCHABLE & (1 << signals.LAST) - 1)
+
+    def _take_signal(self, number: int) -> None:
+        check(0 < number <= signals.LAST, "read")
+        self._running().take_signal(signals.signal_bit(number))
+
+    def _limit_stack(self, id: int, size: int) -> None:
+        """A stack is mapped whole, so it follows a limit that is raised."""
+        check(id in self._table.processes, "prlimit64")
+        process = self._table.processes[id]
+        process.stack_bytes = max(size, process.stack_bytes)
+        for thread in process.threads[:1]:
+            thread.space.mappings.grow_stack(size)

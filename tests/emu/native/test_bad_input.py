@@ -87,8 +87,8 @@ def test_damaged_headers(isa, changes):
 
 
 def test_a_segment_outside_the_address_space():
-    data = program_of("x86-64", b"\x90", base=1 << 40)
-    with pytest.raises(emu.InputError, match="64 GiB"):
+    data = program_of("x86-64", b"\x90", base=1 << 47)
+    with pytest.raises(emu.InputError, match="128 TiB"):
         emu.Session(data)
 
 
@@ -101,7 +101,10 @@ def test_the_wrong_isa_and_assembling(cli, tmp_path):
         emu.guests.frontend_for("x86-64").assemble("nop", "code.s", "x86-64")
 
 
-@pytest.mark.parametrize(("line", "command"), [("/bin/sh -e", "/bin/sh -e"), ("/bin/env sh", "sh")])
-def test_a_script_is_refused_with_the_command_that_runs_it(line, command):
-    with pytest.raises(emu.InputError, match=f"emu run -- {command} job$"):
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("", "names no interpreter"), ("/bin/sh\r", "Windows"), ("/no/such/shell", "/no/such/shell")],
+)
+def test_a_script_that_linux_would_not_run(line, words):
+    with pytest.raises(emu.InputError, match=words):
         emu.load(f"#!{line}\necho hi\n".encode(), name="job")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from emu.instrument.args import Arg
 from emu.instrument.image import Architecture
 from emu.native.arch import faults
-from emu.native.arch.aarch64 import decoder
+from emu.native.arch.aarch64 import decoder, frames
 from emu.native.arch.cpu import Cpu, Hook, Trap
 from emu.native.arch.isa import Isa
 from emu.native.arch.syscalls import describer
@@ -30,6 +30,11 @@ class AArch64(Isa):
     pc, sp, result, integer_arguments = "pc", "sp", "x0", _X[:8]
     call_push, return_address = 0, Arg.reg("x30")
     syscall_number, *syscall_arguments = decoder.SYSCALL.reads
+    syscall_size, thread_pointer = 4, "tpidr_el0"
+    address_mask = (1 << 56) - 1  # Linux lets the top byte be a tag
+    flags = "nzcv"
+    red_zone, least_signal_stack = 0, 5120
+    restorer = bytes.fromhex("681180d2 010000d4")  # mov x8, #139; svc #0
     hardware_capabilities = 0x1FB  # fp, asimd, aes, pmull, sha1, sha2, crc32 and atomics
     machine_name = b"aarch64"
     architecture = Architecture(
@@ -42,10 +47,17 @@ class AArch64(Isa):
         stack_pointer="sp",
         counts_blocks=True,
         function_args=16,
+        has_threads=True,
         syscalls=describer("aarch64"),
     )
     scan, decode = staticmethod(decoder.scan), staticmethod(decoder.decode)
     hazards = staticmethod(decoder.hazards)
+    push_frame, pop_frame = staticmethod(frames.push), staticmethod(frames.pop)
+
+    def adjust_fault(self, fault: faults.Trapped, pc: int, size: int) -> int:
+        if fault.kind == "instruction":
+            fault.signal, fault.code, fault.address = faults.SIGILL, 1, None
+        return pc
 
     def new_cpu(self) -> Cpu:
         cpu = Cpu(architecture=2, mode=0, model=_MOST_FEATURES, registers=_REGISTERS)

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from emu.errors import Fault
-from emu.instrument.args import Arg
+from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Architecture
 from emu.native.arch import faults
 from emu.native.arch.cpu import Cpu, Hook, Trap
 from emu.native.arch.isa import Isa, load
 from emu.native.arch.syscalls import describer
-from emu.native.arch.x86_64 import decoder
+from emu.native.arch.x86_64 import decoder, frames
 
 _GENERAL = {
     "rax": 35,
@@ -33,18 +32,18 @@ _VIEWS = {
     "sp": Arg.reg("rsp"),
 }
 _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
-_X87_CONTROL, _X87_TAGS, _MXCSR = 246, 247, 249
 _CPUID, _RDTSC, _RDTSCP, _SYSCALL = 113, 608, 609, 699
 _HASWELL = 19
 
 # eax, ebx, ecx and edx for the leaves that list features. Programs must not learn of AVX, BMI,
 # XSAVE or RDRAND, which emu refuses, nor of fast `rep`, which is slow here.
 _FEATURES = {1: (0x306C1, 0x10800, 0x2D82203, 0x78BFBFF), 7: (0, 0, 0, 0), 13: (0, 0, 0, 0)}
-_TRAPS = {
-    0: "arithmetic exception (SIGFPE): division by zero, or a quotient that is too large",
-    1: "trace trap (SIGTRAP)",
-    13: "general protection fault (SIGSEGV)",
-    16: "floating-point exception (SIGFPE)",
+_DIVISION = "arithmetic exception (SIGFPE): division by zero, or a quotient that is too large"
+_TRAPS: dict[int, Callable[[], faults.Trapped]] = {
+    0: lambda: faults.Trapped(_DIVISION, "signal", faults.SIGFPE, 1),
+    1: lambda: faults.Trapped("trace trap (SIGTRAP)", "signal", faults.SIGTRAP, 2),
+    13: lambda: faults.protection_fault("general protection fault (SIGSEGV)", "signal"),
+    16: lambda: faults.Trapped("floating-point exception (SIGFPE)", "signal", faults.SIGFPE, 7),
 }
 
 
@@ -53,6 +52,9 @@ class X86(Isa):
     pc, sp, result, integer_arguments = "rip", "rsp", "rax", _ARGUMENTS
     call_push, return_address = 8, load(Arg.reg("rsp"))
     syscall_number, *syscall_arguments = decoder.SYSCALL.reads
+    syscall_size, thread_pointer, address_mask = 2, "fs_base", WORD_MASK
+    flags = "rflags"
+    red_zone, least_signal_stack, restorer = 128, 2048, b""
     hardware_capabilities, machine_name = _FEATURES[1][3], b"x86_64"
     architecture = Architecture(
         "x86-64",
@@ -64,17 +66,23 @@ class X86(Isa):
         stack_pointer="rsp",
         counts_blocks=True,
         function_args=16,
+        has_threads=True,
         syscalls=describer("x86-64"),
     )
     scan, decode = staticmethod(decoder.scan), staticmethod(decoder.decode)
     hazards, count = staticmethod(decoder.hazards), staticmethod(decoder.count)
+    push_frame, pop_frame = staticmethod(frames.push), staticmethod(frames.pop)
+
+    def adjust_fault(self, fault: faults.Trapped, pc: int, size: int) -> int:
+        if fault.signal != faults.SIGTRAP or fault.code != 1:
+            return pc
+        fault.code, fault.address = faults.FROM_KERNEL, 0
+        return pc + size
 
     def new_cpu(self) -> Cpu:
         cpu = Cpu(architecture=4, mode=8, model=_HASWELL, registers=_REGISTERS)
         cpu.set("rflags", 0x202)
-        cpu.set_numbered(_MXCSR, 0x1F80)
-        cpu.set_numbered(_X87_CONTROL, 0x37F)
-        cpu.set_numbered(_X87_TAGS, 0xFFFF)
+        frames.reset_floating_point(cpu)
         return cpu
 
     def traps(
@@ -108,5 +116,5 @@ class X86(Isa):
 
 def _trap(number: int) -> NoReturn:
     if number in _TRAPS:
-        raise Fault(_TRAPS[number], kind="signal")
-    raise faults.unsupported("signal delivery", f"the processor raised exception {number}")
+        raise _TRAPS[number]()
+    raise faults.unsupported("this exception", f"the processor raised number {number}")

@@ -7,6 +7,8 @@ from emu.jit.language.raw import Struct, address_of, external, peek, poke
 from emu.jit.language.runtime import call_with_words, pending
 from emu.native.arch.cpu import FETCHING, READING, library
 from emu.native.engine.hooks.layout import (
+    CHUNK,
+    CHUNK_BITS,
     EXECUTE,
     MAX_ADDRESS,
     PAGE_BITS,
@@ -75,6 +77,29 @@ def register(state: State, number: u64) -> u64:
     return peek(value)
 
 
+@compiled(inline=True)
+def place(state: State, address: u64) -> u64:
+    """Where a guest's address lies in the host's buffer."""
+    if address >= MAX_ADDRESS:
+        return 0
+    slot = peek(state.directory + 2 * (address >> CHUNK_BITS), 2)
+    if not slot:
+        slot = ask(state, state.give_slot, address, 0)
+    return slot << CHUNK_BITS | address & CHUNK - 1
+
+
+@compiled(inline=True)
+def load_word(state: State, address: u64) -> u64:
+    """Unmapped memory holds zeros."""
+    address &= state.address_mask
+    if address & CHUNK - 1 <= CHUNK - 8:
+        return peek(state.memory + place(state, address))
+    word = 0
+    for n in range(8):
+        word |= peek(state.memory + place(state, address + n), 1) << 8 * n
+    return word
+
+
 @compiled
 def on_instruction(uc: u64, closure: Closure) -> u64:
     return ask(closure.state, closure.function, 0, 0)
@@ -96,15 +121,16 @@ def on_timer(uc: u64, destination: u32, source: SystemRegister, closure: Closure
 @compiled
 def on_tlb_fill(uc: u64, page: u64, access: u32, entry: TlbEntry, state: State) -> bool:
     """A page becomes executable when code is first fetched from it, if Python then vets it."""
-    if page < MAX_ADDRESS:
-        at = state.pages + (page >> PAGE_BITS)
-        if access == FETCHING and peek(at, 1) & (EXECUTE | VETTED) == EXECUTE:
-            ask(state, state.vet_page, page, 0)
-        bits = peek(at, 1)
-        permissions = bits & (READ | WRITE | (EXECUTE if bits & VETTED else 0))
-        if permissions >> (access - READING & 3) & 1:
-            entry.page, entry.permissions = page, permissions
-            return True
+    found = place(state, page if access == FETCHING else page & state.address_mask)
+    at = state.pages + (found >> PAGE_BITS)
+    if access == FETCHING and peek(at, 1) & (EXECUTE | VETTED) == EXECUTE:
+        ask(state, state.vet_page, page, 0)
+    bits = peek(at, 1)
+    permissions = bits & (READ | WRITE | (EXECUTE if bits & VETTED else 0))
+    if permissions >> (access - READING & 3) & 1:
+        entry.page, entry.permissions = found, permissions
+        return True
     if not state.refused_access:  # unicorn fetches again as it tidies up after a fault
         state.refused_page, state.refused_access = page, access
+        state.refused_flags = register(state, state.flags_register)
     return False

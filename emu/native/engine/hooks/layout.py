@@ -1,7 +1,6 @@
 """The data that Python shares with the hooks."""
 
 import mmap
-import sys
 
 from emu.errors import Error
 from emu.jit import u64
@@ -9,7 +8,11 @@ from emu.jit.language.raw import Struct
 
 PAGE_BITS = 12
 PAGE = 1 << PAGE_BITS
-MAX_ADDRESS = 1 << 36
+MAX_ADDRESS = 1 << 47
+CHUNK_BITS = 25
+CHUNK = 1 << CHUNK_BITS
+MAX_TOUCHED_BYTES = 1 << 36  # of one address space, counted in whole chunks
+NO_RESERVE = 0x4000  # a flag of mmap
 MAX_CALL_DEPTH = 1 << 20  # deeper calls run, but are left out of the call stack
 READ, WRITE, EXECUTE, MAPPED, VETTED = (1 << n for n in range(5))  # bits of a page's byte
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
@@ -64,30 +67,38 @@ class State(Struct):
     sp: u64  # at a routine's entry
     has_loaded_sp: u64  # since the last return or indirect jump
     steps_taken: u64  # calls of the hook on each instruction
+    call_number: u64  # of the thread's latest system call that a probe watched
+    thread_id: u64
+    process_id: u64
     turns: u64  # of `rep` instructions, since the start
     halted: u64  # a Python exception is pending
+    directory: u64  # the slot of each chunk, in 16 bits
+    address_mask: u64
     pages: u64
     memory: u64
     refused_page: u64
     refused_access: u64
+    refused_flags: u64
     uc: u64
+    flags_register: u64
     pc_register: u64
     sp_register: u64
     call_push: u64  # bytes that a call puts on the stack
     find_block: u64  # this and the rest are Python functions, for `ask`
     store_restarted: u64
     vet_page: u64
+    give_slot: u64
     poll: u64
     leap: u64
 
 
 def reserve(size: int) -> mmap.mmap:
     """Zeroed host memory that costs nothing until it is touched."""
-    no_reserve = 0x4000 if sys.platform == "linux" else 0
     try:
-        return mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve)
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE | NO_RESERVE)
     except OSError as error:
         raise Error(
             f"cannot reserve address space for the process ({error.strerror}); "
-            f"emu needs `ulimit -v` above {MAX_ADDRESS >> 30} GiB, though it uses little of it"
+            f"emu needs `ulimit -v` above {MAX_TOUCHED_BYTES >> 30} GiB for each process, "
+            "though it uses little of it"
         ) from None

@@ -5,8 +5,8 @@ from emu.instrument.storage import SPARE_WORDS
 from emu.jit import compiled, u64
 from emu.jit.language.raw import Struct, address_of, call, peek, poke, view_at
 from emu.jit.language.runtime import call_with_words, pending
-from emu.native.engine.hooks.base import halt, register, uc_reg_write
-from emu.native.engine.hooks.layout import MAX_ADDRESS, Frame, State
+from emu.native.engine.hooks.base import halt, load_word, register, uc_reg_write
+from emu.native.engine.hooks.layout import Frame, State
 
 # A program is a list of operations. All operands but those in brackets are addresses of words.
 END = 0
@@ -82,8 +82,8 @@ def _interpret(state: State, at: u64) -> None:
 
 @compiled(inline=True)
 def _compute(state: State, code: u64, a: u64, b: u64) -> int:
-    if code == LOAD:  # the low b bits of a word; unmapped memory holds zeros
-        return peek(state.memory + (a if a < MAX_ADDRESS else 0)) & WORD_MASK >> (64 - b & 63)
+    if code == LOAD:  # the low b bits of a word
+        return load_word(state, a) & WORD_MASK >> (64 - b & 63)
     if code in (ADD, SUB):
         return a + b if code == ADD else a - b
     if code in (AND, OR, XOR):

@@ -4,21 +4,23 @@ import errno
 import os
 from typing import NamedTuple
 
-from emu.native.linux.calls.base import outside, require_linux
+from emu.native.linux.calls.base import outside
+from emu.native.linux.state.descriptors import Descriptors
 from emu.native.linux.state.errors import failure
-from emu.native.linux.state.paths import CURRENT_FOLDER, EMPTY_PATH, NO_FOLLOW, Path, Paths, Subject
+from emu.native.linux.state.paths import NO_FOLLOW, Path, Paths
 from emu.native.linux.state.user import UserMemory
 
 
 class AttributeCalls(NamedTuple):
     user: UserMemory
+    descriptors: Descriptors
     paths: Paths
 
-    def _subject(self, file: int | Path, flags: int) -> Subject:
-        require_linux("extended attributes")
+    def _subject(self, file: int | Path, flags: int) -> tuple[int | bytes, bool]:
+        """What to give the functions of `os`, and whether they must follow it."""
         if isinstance(file, int):
-            return self.paths.subject(file, b"", EMPTY_PATH)
-        return self.paths.subject(CURRENT_FOLDER, file, flags)
+            return self.descriptors[file].host, True
+        return self.paths.find(file, follow=not flags).host, not flags
 
     def _give(self, value: bytes, address: int, size: int) -> int:
         if 0 < size < len(value):

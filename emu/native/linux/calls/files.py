@@ -2,114 +2,124 @@
 
 import errno
 import os
-import time
-from functools import cache
+import stat
+import struct
 from typing import NamedTuple
 
-from emu.native.linux.calls.base import host_structure, outside
-from emu.native.linux.state.descriptors import Descriptor, Descriptors
-from emu.native.linux.state.errors import failure
+from emu.native.arch.isa import Isa
+from emu.native.linux.calls.base import CLOSE_ON_EXEC, outside, read_time
+from emu.native.linux.state.blocking import Waits, retrying, soon
+from emu.native.linux.state.descriptors import Descriptors
+from emu.native.linux.state.errors import require
+from emu.native.linux.state.host import HOST_ISA, READABLE, HostFile, host_call, host_structure
 from emu.native.linux.state.paths import CURRENT_FOLDER, EMPTY_PATH, NO_FOLLOW, Path, Paths
+from emu.native.linux.state.sharing import SharedFiles
+from emu.native.linux.state.timers import SECOND
 from emu.native.linux.state.user import UserMemory
 
-CLOSE_ON_EXEC = 0o2000000
-
-_EFFECTIVE_IDS = 0x200
-_NOW, _UNCHANGED = (1 << 30) - 1, (1 << 30) - 2
-_OPEN_FLAGS = {
-    "WRONLY": 1,
-    "RDWR": 2,
-    "CREAT": 0o100,
-    "EXCL": 0o200,
-    "NOCTTY": 0o400,
-    "TRUNC": 0o1000,
-    "APPEND": 0o2000,
-    "NONBLOCK": 0o4000,
-    "DSYNC": 0o10000,
-    "NOATIME": 0o1000000,
-    "SYNC": 0o4010000,
-    "PATH": 0o10000000,
+# The flags of open that differ by machine: DIRECTORY, NOFOLLOW, DIRECT and LARGEFILE.
+_OWN_FLAGS = {
+    "x86-64": (1 << 16, 1 << 17, 1 << 14, 1 << 15),
+    "aarch64": (1 << 14, 1 << 15, 1 << 16, 1 << 17),
 }
-_OWN_OPEN_FLAGS = {
-    "x86-64": {"DIRECTORY": 0o200000, "NOFOLLOW": 0o400000, "TMPFILE": 0o20200000},
-    "aarch64": {"DIRECTORY": 0o40000, "NOFOLLOW": 0o100000, "TMPFILE": 0o20040000},
-}
+# A struct stat, in which the link count and mode change places.
+_STATUS = {"x86-64": struct.Struct("<3Q3I4xQ9q24x"), "aarch64": struct.Struct("<2Q4IQ8xqi4x7q8x")}
 
 
-@cache
-def _flag_pairs(isa: str) -> list[tuple[int, int]]:
-    flags = {**_OPEN_FLAGS, **_OWN_OPEN_FLAGS[isa]}
-    return [(bits, getattr(os, f"O_{n}")) for n, bits in flags.items() if hasattr(os, f"O_{n}")]
-
-
-def host_flags(isa: str, flags: int) -> int:
-    return _translated(flags, _flag_pairs(isa))
-
-
-def guest_flags(isa: str, flags: int) -> int:
-    pairs = _flag_pairs(isa)
-    return _translated(flags & ~os.O_NOFOLLOW, [(host, guest) for guest, host in pairs])
-
-
-def _translated(flags: int, pairs: list[tuple[int, int]]) -> int:
-    result = 0
-    for given, wanted in pairs:
-        result |= wanted if flags & given == given else 0
-    return result
+def translated_flags(flags: int, source: str, target: str) -> int:
+    pairs = zip(_OWN_FLAGS[source], _OWN_FLAGS[target], strict=True)
+    return flags & ~sum(_OWN_FLAGS[source]) | sum(new for old, new in pairs if flags & old)
 
 
 def _file_holding(contents: bytes) -> int:
-    import tempfile
+    host = os.memfd_create("proc")
+    os.pwrite(host, contents, 0)
+    return host
 
-    with tempfile.TemporaryFile() as file:
-        file.write(contents)
-        file.seek(0)
-        return os.dup(file.fileno())
+
+def _has_met_writer(fifo: HostFile) -> bool:
+    """With no data, a copy of it ends at once if there is no writer, and would wait if there is."""
+    scratch = [HostFile(end) for end in os.pipe()]
+    try:
+        host_call("tee", fifo.number, scratch[1].number, 1, os.SPLICE_F_NONBLOCK)
+    except BlockingIOError:
+        return True
+    return fifo.is_ready(READABLE)
+
+
+def _open_fifo(path: bytes, flags: int) -> Waits[int]:
+    """Each end waits for the other."""
+
+    def attempt() -> HostFile:
+        try:
+            return HostFile(os.open(path, flags | os.O_NONBLOCK))
+        except OSError as error:
+            require(error.errno != errno.ENXIO, errno.EAGAIN)
+            raise
+
+    fifo = yield from retrying(attempt, soon)
+    while flags & os.O_ACCMODE == os.O_RDONLY and not _has_met_writer(fifo):
+        yield soon()
+    os.set_blocking(fifo.number, True)
+    return os.dup(fifo.number)
+
+
+def _is_named_fifo(path: bytes) -> bool:
+    try:
+        return stat.S_ISFIFO(os.lstat(path).st_mode)
+    except OSError:
+        return False
 
 
 class FileCalls(NamedTuple):
     user: UserMemory
     descriptors: Descriptors
     paths: Paths
-    isa: str
+    shared: SharedFiles
+    isa: Isa
 
     @outside()
-    def openat(self, folder: int, path: Path, flags: int, mode: int) -> int:
-        wanted, exclusive = host_flags(self.isa, flags), os.O_CREAT | os.O_EXCL
+    def openat(self, folder: int, path: Path, flags: int, mode: int) -> Waits[int]:
+        wanted = translated_flags(flags & 0x7FFFFFFF, self.isa.architecture.name, HOST_ISA)
+        exclusive = os.O_CREAT | os.O_EXCL
         follow = not wanted & os.O_NOFOLLOW and wanted & exclusive != exclusive
+        self.descriptors.first_free()
         found = self.paths.find(path, folder, follow)
+        added = 0 if found.follows else os.O_NOFOLLOW & ~wanted
         if found.contents is not None:
             host = _file_holding(found.contents)
+        elif not wanted & (os.O_NONBLOCK | os.O_PATH) and _is_named_fifo(found.host):
+            host = yield from _open_fifo(found.host, wanted | added)
         else:
-            wanted |= 0 if found.follows else os.O_NOFOLLOW
-            with self.paths.creating():
-                host = os.open(found.host, wanted, mode & 0o7777)
-        return self.descriptors.add(Descriptor(host, found.path, bool(flags & CLOSE_ON_EXEC)))
+            with self.paths.folders.creating():
+                host = os.open(found.host, wanted | added, mode & 0o7777)
+        number = self.descriptors.adopt(host, flags & CLOSE_ON_EXEC, found.path)
+        self.descriptors[number].description.hidden_flags = added
+        if wanted & os.O_TRUNC:
+            self.shared.note_change()
+        return number
 
     @outside()
-    def open_(self, path: Path, flags: int, mode: int) -> int:
+    def open_(self, path: Path, flags: int, mode: int) -> Waits[int]:
         return self.openat(CURRENT_FOLDER, path, flags, mode)
 
     @outside()
-    def creat(self, path: Path, mode: int) -> int:
-        return self.open_(path, sum(_OPEN_FLAGS[n] for n in ("WRONLY", "CREAT", "TRUNC")), mode)
+    def creat(self, path: Path, mode: int) -> Waits[int]:
+        return self.open_(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
 
     @outside()
     def memfd_create(self, name: Path, flags: int) -> int:
-        return self.descriptors.add(Descriptor(_file_holding(b""), None, bool(flags & 1)))
+        return self.descriptors.adopt(host_call("memfd_create", name, flags | 1), flags & 1)
 
     @outside()
     def newfstatat(self, folder: int, path: Path, address: int, flags: int) -> None:
-        target, follows = self.paths.subject(folder, path, flags)
-        s = os.stat(target, follow_symlinks=follows)
-        stamps = s.st_atime_ns, s.st_mtime_ns, s.st_ctime_ns
-        times = [part for nanoseconds in stamps for part in divmod(nanoseconds, 10**9)]
-        rest = s.st_uid, s.st_gid, s.st_rdev, s.st_size, s.st_blksize, s.st_blocks, *times
-        if self.isa == "x86-64":
-            layout, middle = "3Q3I4xQ9q24x", (s.st_nlink, s.st_mode)
-        else:
-            layout, middle = "2Q4IQ8xqi4x7q8x", (s.st_mode, s.st_nlink)
-        self.user.pack(address, layout, s.st_dev, s.st_ino, *middle, *rest)
+        folder, path, flags = self.paths.subject(folder, path, flags)
+        host, guest = _STATUS[HOST_ISA], _STATUS[self.isa.architecture.name]
+        data = host_structure("newfstatat", host.size, folder, path, last=flags)
+        if guest is not host:
+            device, inode, first, second, *rest = host.unpack(data)
+            data = guest.pack(device, inode, second, first, *rest)
+        self.user.put(address, data)
 
     @outside()
     def stat(self, path: Path, address: int) -> None:
@@ -121,16 +131,13 @@ class FileCalls(NamedTuple):
 
     @outside()
     def fstat(self, number: int, address: int) -> None:
+        require(number >= 0, errno.EBADF)
         self.newfstatat(number, b"", address, EMPTY_PATH)
 
     @outside()
     def statx(self, folder: int, path: Path, flags: int, mask: int, address: int) -> None:
-        target, follows = self.paths.subject(folder, path, flags)
-        if isinstance(target, int):
-            where = target, b"", EMPTY_PATH
-        else:
-            where = CURRENT_FOLDER, target, 0 if follows else NO_FOLLOW
-        self.user.put(address, host_structure("statx", 256, *where, mask & 0xFFF))
+        subject = self.paths.subject(folder, path, flags)
+        self.user.put(address, host_structure("statx", 256, *subject, mask))
 
     @outside()
     def statfs(self, path: Path, address: int) -> None:
@@ -142,12 +149,8 @@ class FileCalls(NamedTuple):
 
     @outside("faccessat")
     def faccessat2(self, folder: int, path: Path, mode: int, flags: int = 0) -> None:
-        target, follows = self.paths.subject(folder, path, flags)
-        target = b"/dev/fd/%d" % target if isinstance(target, int) else target
-        os.stat(target, follow_symlinks=follows)  # `os.access` does not say why it fails
-        effective = bool(flags & _EFFECTIVE_IDS)
-        if not os.access(target, mode, effective_ids=effective, follow_symlinks=follows):
-            raise failure(errno.EACCES)
+        *subject, flags = self.paths.subject(folder, path, flags)
+        host_call("faccessat2" if flags else "faccessat", *subject, mode, flags)
 
     @outside()
     def access(self, path: Path, mode: int) -> None:
@@ -155,10 +158,14 @@ class FileCalls(NamedTuple):
 
     @outside()
     def readlinkat(self, folder: int, path: Path, address: int, size: int) -> int:
-        found = self.paths.find(path, folder, follow=False)
-        link = (found.link or os.readlink(found.host))[:size]
-        self.user.put(address, link)
-        return len(link)
+        require(size > 0)
+        if path == b"" and folder != CURRENT_FOLDER:
+            link = os.readlink(path, dir_fd=self.descriptors[folder].host)
+        else:
+            found = self.paths.find(path, folder, follow=False)
+            link = found.link or os.readlink(found.host)
+        self.user.put(address, link[:size])
+        return len(link[:size])
 
     @outside()
     def readlink(self, path: Path, address: int, size: int) -> int:
@@ -167,24 +174,25 @@ class FileCalls(NamedTuple):
     @outside()
     def truncate(self, path: Path, size: int) -> None:
         os.truncate(self.paths.find(path).host, size)
+        self.shared.note_change()
 
-    @outside()
-    def fchmodat(self, folder: int, path: Path, mode: int) -> None:
-        os.chmod(self.paths.find(path, folder).host, mode & 0o7777)
+    @outside("fchmodat")
+    def fchmodat2(self, folder: int, path: Path, mode: int, flags: int = 0) -> None:
+        *subject, flags = self.paths.subject(folder, path, flags)
+        host_call("fchmodat2" if flags else "fchmodat", *subject, mode, flags)
 
     @outside()
     def chmod(self, path: Path, mode: int) -> None:
-        self.fchmodat(CURRENT_FOLDER, path, mode)
+        self.fchmodat2(CURRENT_FOLDER, path, mode)
 
     @outside()
     def fchmod(self, number: int, mode: int) -> None:
-        os.chmod(self.descriptors[number].host, mode & 0o7777)
+        host_call("fchmod", self.descriptors[number].host, mode)
 
     @outside()
     def fchownat(self, folder: int, path: Path, user: int, group: int, flags: int) -> None:
-        target, follows = self.paths.subject(folder, path, flags)
-        user, group = (n if n == -1 else n & 0xFFFFFFFF for n in (user, group))
-        os.chown(target, user, group, follow_symlinks=follows)
+        *subject, flags = self.paths.subject(folder, path, flags)
+        host_call("fchownat", *subject, user, group, flags)
 
     @outside()
     def chown(self, path: Path, user: int, group: int) -> None:
@@ -196,21 +204,28 @@ class FileCalls(NamedTuple):
 
     @outside()
     def fchown(self, number: int, user: int, group: int) -> None:
-        self.fchownat(number, b"", user, group, EMPTY_PATH)
+        host_call("fchown", self.descriptors[number].host, user, group)
 
     @outside()
     def utimensat(self, folder: int, path: Path, address: int, flags: int) -> None:
-        target, follows = self.paths.subject(folder, path, flags | EMPTY_PATH * (path is None))
-        given = self.user.unpack("4q", address) if address else (0, _NOW, 0, _NOW)
-        if given[1] == given[3] == _NOW:  # the one form that a mere writer may use
-            os.utime(target, follow_symlinks=follows)
-            return
-        old, now = os.stat(target, follow_symlinks=follows), time.time_ns()
-        read, written = (
-            {_NOW: now, _UNCHANGED: before}.get(nanoseconds, seconds * 10**9 + nanoseconds)
-            for before, seconds, nanoseconds in (
-                (old.st_atime_ns, *given[:2]),
-                (old.st_mtime_ns, *given[2:]),
-            )
+        times = self.user.optional(address, 32)
+        if path is None and folder != CURRENT_FOLDER:
+            host_call("utimensat", self.descriptors[folder].host, None, times, flags)
+        else:
+            *subject, flags = self.paths.subject(folder, path, flags)
+            host_call("utimensat", *subject, times, flags)
+
+    @outside()
+    def utimes(self, path: Path, address: int) -> None:
+        times = [read_time(self.user, address + at, 1000) for at in (0, 16) if address]
+        self._set_times(path, times)
+
+    @outside()
+    def utime(self, path: Path, address: int) -> None:
+        self._set_times(
+            path, [n * SECOND for n in self.user.unpack("2q", address)] if address else []
         )
-        os.utime(target, ns=(read, written), follow_symlinks=follows)
+
+    def _set_times(self, path: Path, times: list[int]) -> None:
+        packed = b"".join(struct.pack("<2q", *divmod(time, SECOND)) for time in times)
+        host_call("utimensat", CURRENT_FOLDER, self.paths.find(path).host, packed or None, 0)

@@ -6,21 +6,26 @@ import stat
 import struct
 from typing import NamedTuple
 
-from emu.native.linux.calls.base import host_call, outside
-from emu.native.linux.state.descriptors import Descriptor, Descriptors
-from emu.native.linux.state.errors import Unmodelled, failure
-from emu.native.linux.state.paths import CURRENT_FOLDER, Path, Paths
+from emu.native.linux.calls.base import outside
+from emu.native.linux.state.descriptors import Descriptors
+from emu.native.linux.state.errors import Unmodelled, require
+from emu.native.linux.state.host import HostFile, buffer, host_call
+from emu.native.linux.state.paths import CURRENT_FOLDER, EMPTY_PATH, Path, Paths
 from emu.native.linux.state.user import UserMemory
 
-_UNKNOWN, _FOLDER, _FILE, _LINK = 0, 4, 8, 10
+_FOLDER, _LINK = 4, 10
 _REMOVE_FOLDER, _FOLLOW = 0x200, 0x400
-_ENTRY = struct.Struct("<QqHB")
+_ENTRY, _LARGEST_LISTING = struct.Struct("<QqHB"), 1 << 20
 
 
-def _kind(entry: os.DirEntry[str]) -> int:
-    if entry.is_symlink():
-        return _LINK
-    return _FOLDER if entry.is_dir() else _FILE if entry.is_file() else _UNKNOWN
+def _entries(names: list[bytes], kind: int, room: int) -> bytes:
+    """Take as many as fit."""
+    records = b""
+    while names and len(records) + (length := _ENTRY.size + len(names[0]) + 8 & -8) <= room:
+        entry = _ENTRY.pack(1, 0, length, kind if names[0].isdigit() else _FOLDER)
+        records += (entry + names.pop(0)).ljust(length, b"\0")
+    require(records or not names)
+    return records
 
 
 class FolderCalls(NamedTuple):
@@ -30,46 +35,32 @@ class FolderCalls(NamedTuple):
 
     @outside()
     def getdents64(self, number: int, address: int, size: int) -> int:
-        descriptor = self.descriptors[number]
-        listing = descriptor.listing
-        if listing.entries is None:
-            listing.entries = self._entries(descriptor)
-        records, position = bytearray(), listing.position
-        while position < len(listing.entries):
-            name, inode, kind = listing.entries[position]
-            length = _ENTRY.size + len(name) + 8 & -8
-            if len(records) + length > size:
-                if not records:
-                    raise failure(errno.EINVAL)
-                break
-            position += 1
-            records += (_ENTRY.pack(inode, position, length, kind) + name).ljust(length, b"\0")
-        self.user.put(address, bytes(records))
-        listing.position = position
+        descriptor, size = self.descriptors[number], min(size & 0xFFFFFFFF, _LARGEST_LISTING)
+        description, room = descriptor.description, self.user.room([(address, size)])
+        require(room or not size, errno.EFAULT)
+        if description.names is None:
+            description.names = self.paths.made_up_names(descriptor.path)
+        if description.names is None:
+            length = host_call("getdents64", descriptor.host, listed := buffer(room), room)
+            records = listed.raw[:length]
+        else:
+            kind = _LINK if descriptor.path.endswith(b"/fd") else _FOLDER
+            records = _entries(description.names, kind, room)
+        self.user.put(address, records)
         return len(records)
-
-    def _entries(self, descriptor: Descriptor) -> list[tuple[bytes, int, int]]:
-        with os.scandir(descriptor.host) as scan:
-            entries = [(os.fsencode(entry.name), entry.inode(), _kind(entry)) for entry in scan]
-        if self.paths.lists_descriptors(descriptor.path):
-            entries = [(b"%d" % number, 1, _LINK) for number in sorted(self.descriptors)]
-        own = os.fstat(descriptor.host).st_ino
-        parent = os.stat(os.path.dirname(descriptor.path)).st_ino
-        return [(b".", own, _FOLDER), (b"..", parent, _FOLDER), *entries]
 
     @outside()
     def getcwd(self, address: int, size: int) -> int:
-        path = self.paths.current + b"\0"
-        if len(path) > size:
-            raise failure(errno.ERANGE)
+        require(not self.paths.folders.current.is_removed, errno.ENOENT)
+        path = self.paths.folder_path() + b"\0"
+        require(len(path) <= size, errno.ERANGE)
         self.user.put(address, path)
         return len(path)
 
     @outside()
     def chdir(self, path: Path, folder: int = CURRENT_FOLDER) -> None:
-        found = self.paths.find(path, folder)
-        os.stat(found.host + b"/.")  # it must be a folder that the user may search
-        self.paths.current = found.path
+        inside = self.paths.find(path, folder).host + b"/."  # which the user must be able to search
+        self.paths.folders.current = HostFile(os.open(inside, os.O_PATH))
 
     @outside()
     def fchdir(self, number: int) -> None:
@@ -77,12 +68,12 @@ class FolderCalls(NamedTuple):
 
     @outside()
     def umask(self, mask: int) -> int:
-        previous, self.paths.mask = self.paths.mask, mask & 0o777
+        previous, self.paths.folders.mask = self.paths.folders.mask, mask & 0o777
         return previous
 
     @outside()
     def mkdirat(self, folder: int, path: Path, mode: int) -> None:
-        with self.paths.creating():
+        with self.paths.folders.creating():
             os.mkdir(self.paths.entry(path, folder), mode & 0o7777)
 
     @outside()
@@ -91,10 +82,10 @@ class FolderCalls(NamedTuple):
 
     @outside()
     def mknodat(self, folder: int, path: Path, mode: int, device: int) -> None:
-        if not stat.S_ISFIFO(mode & 0xFFFF):  # a new device could stand for the host's memory
-            raise Unmodelled("mknod of anything but a FIFO", errno.EPERM)
-        with self.paths.creating():
-            os.mkfifo(self.paths.entry(path, folder), mode & 0o7777)
+        if stat.S_IFMT(mode & 0xFFFF) in (stat.S_IFCHR, stat.S_IFBLK):
+            raise Unmodelled("mknod of a device", errno.EPERM)  # it could be the host's memory
+        with self.paths.folders.creating():
+            host_call("mknodat", CURRENT_FOLDER, self.paths.entry(path, folder), mode, 0)
 
     @outside()
     def mknod(self, path: Path, mode: int, device: int) -> None:
@@ -102,7 +93,7 @@ class FolderCalls(NamedTuple):
 
     @outside()
     def unlinkat(self, folder: int, path: Path, flags: int) -> None:
-        (os.rmdir if flags & _REMOVE_FOLDER else os.unlink)(self.paths.entry(path, folder))
+        host_call("unlinkat", CURRENT_FOLDER, self.paths.entry(path, folder), flags)
 
     @outside()
     def unlink(self, path: Path) -> None:
@@ -117,13 +108,7 @@ class FolderCalls(NamedTuple):
         self, old_folder: int, old: Path, new_folder: int, new: Path, flags: int = 0
     ) -> None:
         source, destination = self.paths.entry(old, old_folder), self.paths.entry(new, new_folder)
-        if flags > 1:  # more than "do not replace"
-            raise Unmodelled(f"renameat2 with flags {flags:#x}")
-        if flags:
-            host_call("renameat2", CURRENT_FOLDER, source, CURRENT_FOLDER, destination, flags)
-        else:
-            os.rename(source, destination)
-        self.paths.note_renaming(source, destination)
+        host_call("renameat2", CURRENT_FOLDER, source, CURRENT_FOLDER, destination, flags)
 
     @outside()
     def rename(self, old: Path, new: Path) -> None:
@@ -131,10 +116,11 @@ class FolderCalls(NamedTuple):
 
     @outside()
     def linkat(self, old_folder: int, old: Path, new_folder: int, new: Path, flags: int) -> None:
-        source = self.paths.find(old, old_folder, follow=bool(flags & _FOLLOW))
-        destination = self.paths.entry(new, new_folder)
-        # Python heeds `follow_symlinks` only beside a folder, which an absolute path ignores.
-        os.link(source.host, destination, src_dir_fd=0, follow_symlinks=source.follows)
+        if old == b"" and flags & EMPTY_PATH:
+            source = self.descriptors[old_folder].host, old
+        else:
+            source = CURRENT_FOLDER, self.paths.find(old, old_folder, bool(flags & _FOLLOW)).host
+        host_call("linkat", *source, CURRENT_FOLDER, self.paths.entry(new, new_folder), flags)
 
     @outside()
     def link(self, old: Path, new: Path) -> None:

@@ -1,85 +1,189 @@
-"""Setting up signals, and sending them."""
+"""Setting up signals, sending them, and waiting for them."""
 
 import errno
 import os
-from typing import NamedTuple, NoReturn
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from emu.native.arch.faults import unsupported
-from emu.native.linux.calls.base import inside
-from emu.native.linux.state.errors import failure
+from emu.native.arch.isa import Isa
+from emu.native.engine.memory import BadAddress
+from emu.native.linux.calls.base import inside, read_time
+from emu.native.linux.state import signals
+from emu.native.linux.state.blocking import STEP_OUT, Block, Waits, after
+from emu.native.linux.state.errors import RESTART_UNLESS_HANDLED, failure, require
 from emu.native.linux.state.outside import Outside
-from emu.native.linux.state.signals import DELIVERY, LAST, UNCATCHABLE, Signals, signal_bit
+from emu.native.linux.state.signals import (
+    INFO_BYTES,
+    LAST,
+    UNCATCHABLE,
+    Action,
+    AlternateStack,
+    signal_bit,
+    signal_info,
+)
+from emu.native.linux.state.table import FIRST_OWN_ID, Table
+from emu.native.linux.state.tasks import Ending, Process, Thread
 from emu.native.linux.state.user import UserMemory
 
-_ACTION_BYTES = 32
+_KNOWN_FLAGS = 0xDC000807
 
 
 class SignalCalls(NamedTuple):
     user: UserMemory
-    signals: Signals
-    outside: Outside
+    thread: Thread
+    process: Process
+    table: Table
+    world: Outside
+    isa: Isa
 
     @inside()
     def rt_sigaction(self, number: int, new: int, old: int, size: int) -> None:
-        if not 0 < number <= LAST or size != 8 or (new and number in UNCATCHABLE):
-            raise failure(errno.EINVAL)
-        actions = self.signals.actions
-        previous = actions.get(number, bytes(_ACTION_BYTES))
+        require(size == 8 and 0 < number <= LAST)
+        actions, bit = self.process.actions, signal_bit(number)
+        previous = actions[number]
         if new:
-            actions[number] = self.user.memory.read(new, _ACTION_BYTES)
+            handler, flags, restorer, mask = self.user.unpack("4Q", new)
+            require(not bit & UNCATCHABLE)
+            actions[number] = Action(handler, flags & _KNOWN_FLAGS, restorer, mask & ~UNCATCHABLE)
+            if actions.ignores(number):
+                self.table.discard(self.process, bit)
         if old:
-            self.user.put(old, previous)
+            self.user.pack(old, "4Q", *previous)
+
+    def _mask(self, address: int, size: int) -> int:
+        require(size == 8)
+        return self.user.word(address) & ~UNCATCHABLE
 
     @inside()
     def rt_sigprocmask(self, how: int, new: int, old: int, size: int) -> None:
-        signals, previous = self.signals, self.signals.blocked
-        if size != 8 or (new and how not in range(3)):
-            raise failure(errno.EINVAL)
+        require(size == 8 and (not new or how in range(3)))
+        previous = self.thread.blocked
         if new:
-            mask = self.user.unpack("Q", new)[0] & ~sum(map(signal_bit, UNCATCHABLE))
-            signals.blocked = (previous | mask, previous & ~mask, mask)[how]
+            mask = self._mask(new, size)
+            self.thread.blocked = (previous | mask, previous & ~mask, mask)[how]
         if old:
             self.user.pack(old, "Q", previous)
-        if signals.pending:
-            signals.deliver()
 
     @inside()
     def rt_sigpending(self, address: int, size: int) -> None:
-        self.user.pack(address, "Q", self.signals.pending)
+        require(size <= 8)
+        self.user.put(address, self.thread.all_pending.to_bytes(8, "little")[:size])
 
     @inside()
     def sigaltstack(self, new: int, old: int) -> None:
-        previous = self.signals.stack
+        sp = self.thread.space.processor.cpu.get(self.isa.sp)
+        previous = self.thread.alternate_stack.packed(sp)
         if new:
-            self.signals.stack = self.user.memory.read(new, len(previous))
+            self._set_stack(self.user.memory.read(new, len(previous)), sp)
         if old:
             self.user.put(old, previous)
 
-    @inside("tkill")
-    def kill(self, target: int, number: int) -> None:
-        """The guest can signal itself alone; any other process might be emu's."""
-        if not 0 <= number <= LAST:
-            raise failure(errno.EINVAL)
-        if target not in (0, self.outside.ask("getpid", os.getpid, int)):
-            raise failure(errno.EPERM)
-        if number:
-            self.signals.send(number)
+    def _set_stack(self, packed: bytes, sp: int) -> None:
+        stack = AlternateStack.unpacked(packed)
+        require(not self.thread.alternate_stack.holds(sp), errno.EPERM)
+        mode = stack.flags & ~signals.DISARMS
+        require(mode <= signals.DISABLED)
+        require(mode == signals.DISABLED or stack.size >= self.isa.least_signal_stack, errno.ENOMEM)
+        self.thread.alternate_stack = AlternateStack() if mode == signals.DISABLED else stack
 
     @inside()
-    def tgkill(self, group: int, thread: int, number: int) -> None:
-        self.kill(thread, number)
+    def rt_sigreturn(self) -> Waits[int]:
+        yield STEP_OUT
+        thread = self.thread
+        processor, engine = thread.space.processor, thread.space.engine
+        try:
+            saved = self.isa.pop_frame(processor.cpu, self.user.memory.read)
+        except BadAddress:
+            self.table.end(self.process, Ending(signal=signals.SEGV))
+            return 0
+        thread.blocked = saved.mask & ~UNCATCHABLE
+        with suppress(OSError):
+            self._set_stack(saved.stack, processor.cpu.get(self.isa.sp))
+        engine.finish_block(thread.strand.pc)
+        thread.strand.pc = engine.leave_handler(saved.pc)
+        return processor.cpu.get(self.isa.result)
 
-    @inside("rt_sigsuspend", "rt_sigtimedwait", "rt_sigreturn")
-    def pause(self, *ignored: int) -> NoReturn:
-        raise unsupported(DELIVERY, "the program waits for a signal")
+    def _info(self, number: int, code: int, address: int = 0) -> bytes:
+        """The one at `address`, or else one from this process."""
+        require(0 <= number <= LAST)
+        if address:
+            return bytes([number, 0, 0, 0]) + self.user.memory.read(address, INFO_BYTES)[4:]
+        return signal_info(number, code, "iI", self.process.id, self.table.identity.user)
+
+    def _send(self, targets: Sequence[Process], info: bytes, thread: Thread | None = None) -> None:
+        for process in targets if info[0] else ():
+            self.table.send(process, info, thread)
+
+    def _stranger(self, id: int) -> OSError:
+        """The guest can signal only what it has started."""
+        exists = 0 < id < FIRST_OWN_ID and self.world.ask(
+            "process", lambda: os.path.exists(f"/proc/{id}"), bool
+        )
+        return failure(errno.EPERM if exists else errno.ESRCH)
+
+    @inside("rt_sigqueueinfo")
+    def kill(self, id: int, number: int, address: int = 0) -> None:
+        processes = self.table.processes
+        if id > 0:
+            thread = self.table.threads.get(id)
+            targets = [thread.process] if thread else [processes[id]] if id in processes else []
+        elif id == -1:
+            targets = [process for process in processes.values() if process is not self.process]
+        else:
+            targets = self.table.group(-id or self.process.group)
+        if not targets:
+            raise self._stranger(abs(id) if id != -1 else 0)
+        self._send(targets, self._info(number, signals.FROM_USER, address))
+
+    @inside("rt_tgsigqueueinfo")
+    def tgkill(self, process: int | None, id: int, number: int, address: int = 0) -> None:
+        require(id > 0 and (process is None or process > 0))
+        if (thread := self.table.threads.get(id)) is None:
+            raise self._stranger(0 if id in self.table.processes else id)
+        require(process in (None, thread.process.id), errno.ESRCH)
+        self._send([thread.process], self._info(number, signals.FROM_THREAD, address), thread)
 
     @inside()
-    def alarm(self, seconds: int) -> None:
-        if seconds:
-            raise unsupported(DELIVERY, "the program set a timer that would send it a signal")
+    def tkill(self, id: int, number: int) -> None:
+        self.tgkill(None, id, number)
 
     @inside()
-    def setitimer(self, which: int, new: int, old: int) -> None:
-        self.alarm(bool(new) and any(self.user.unpack("16x2q", new)))
-        if old:
-            self.user.put(old, bytes(32))
+    def pidfd_send_signal(self, descriptor: int, number: int, address: int, flags: int) -> None:
+        self.kill(process_behind(self.process, descriptor, self.world), number, address)
+
+    @inside()
+    def pause(self) -> Waits[None]:
+        while True:
+            yield Block(interruption=RESTART_UNLESS_HANDLED)
+
+    @inside()
+    def rt_sigsuspend(self, address: int, size: int) -> Waits[None]:
+        self.thread.borrow_mask(self._mask(address, size))
+        return self.pause()
+
+    @inside()
+    def rt_sigtimedwait(self, wanted: int, address: int, timeout: int, size: int) -> Waits[int]:
+        thread, mask = self.thread, self._mask(wanted, size)
+        nanoseconds = read_time(self.user, timeout) if timeout else None
+        block, has_expired = Block((), after(nanoseconds), errno.EINTR), nanoseconds == 0
+        try:
+            thread.awaited = mask
+            while not (info := thread.take_signal(mask)):
+                require(not has_expired, errno.EAGAIN)
+                has_expired = yield block
+        finally:
+            thread.awaited = 0
+        self.user.put(address, info if address else b"")
+        return info[0]
+
+
+def process_behind(process: Process, number: int, outside: Outside) -> int:
+    """The id that a pidfd stands for."""
+
+    def look() -> int:
+        descriptor = process.descriptors.get(number)
+        return (descriptor and descriptor.description.process) or 0
+
+    require(id := outside.ask("pidfd", look, int), errno.EBADF)
+    return int(id)

@@ -1,80 +1,92 @@
-"""The process itself: one thread on one CPU, with no children."""
+"""What a thread and its process are called and belong to, and how they are run."""
 
 import errno
 from typing import NamedTuple, NoReturn
 
-from emu.native.arch.faults import unsupported
-from emu.native.engine.hooks.layout import MAX_ADDRESS, WRITE
-from emu.native.linux.calls.base import Block, Replace, inside
-from emu.native.linux.calls.clocks import read_time
+from emu.native.engine.hooks.layout import MAX_ADDRESS, PAGE
+from emu.native.linux.calls.base import inside
 from emu.native.linux.state.entropy import Entropy
-from emu.native.linux.state.errors import Exited, Unmodelled, failure
-from emu.native.linux.state.thread import Thread
+from emu.native.linux.state.errors import Unmodelled, failure, require
+from emu.native.linux.state.lifecycle import DEATH_SIGNAL
+from emu.native.linux.state.signals import LAST
+from emu.native.linux.state.table import Table
+from emu.native.linux.state.tasks import Process, Thread
 from emu.native.linux.state.user import UserMemory
 
-_NEW_THREAD = 0x10000
-_WAIT_FOR, _WAIT_UNTIL, _WAKES, _BY_REAL_TIME = 0, 9, (1, 3, 4, 10), 0x100
 _SET_BASE = {0x1001: "gs_base", 0x1002: "fs_base"}
 _GET_BASE = {0x1003: "fs_base", 0x1004: "gs_base"}
-_SHADOW_STACK = (*range(0x3001, 0x3005), *range(0x5001, 0x5006))
-_SET_NAME, _GET_NAME = 15, 16
+_ABSENT_FEATURES = (*range(0x1021, 0x1026), *range(0x3001, 0x3005), *range(0x5001, 0x5006))
+_GET_DEATH_SIGNAL, _SET_NAME, _GET_NAME, _NAME_MEMORY = 2, 15, 16, 0x53564D41
+# Options of prctl that change nothing here: by the one that reads it, what sets it and its default.
+_SETTINGS = {3: (4, 1), 7: (8, 0), 30: (29, 50_000), 39: (38, 0), 42: (41, 0), -1: (0x59616D61, 0)}
 _KEY_BYTES = 16  # malloc draws fewer than this, for its own checks
 _LARGEST_DRAW = (1 << 25) - 1
+_BARRIERS, _TRACE_ME, _TRACED, _QUERY = 0x7F, 0, -2, 0xFFFFFFFF
 
 
 class TaskCalls(NamedTuple):
     user: UserMemory
     thread: Thread
+    process: Process
+    table: Table
     entropy: Entropy
     notes: list[str]
 
-    @inside("exit")
-    def exit_group(self, status: int) -> NoReturn:
-        raise Exited(status & 0xFF)
-
-    @inside("vfork")
-    def fork(self) -> NoReturn:
-        raise unsupported("fork", "the program tried to start a child process")
+    @inside()
+    def getpid(self) -> int:
+        return self.process.id
 
     @inside()
-    def clone(self, flags: int, *ignored: int) -> NoReturn:
-        if flags & _NEW_THREAD:
-            raise unsupported("threads", "the program tried to start one with clone")
-        self.fork()
+    def gettid(self) -> int:
+        return self.thread.id
 
     @inside()
-    def clone3(self, address: int, size: int) -> NoReturn:
-        self.clone(*self.user.unpack("Q", address))
+    def getppid(self) -> int:
+        return self.process.parent_id
+
+    def _named(self, id: int) -> Process:
+        process = self.table.processes.get(id or self.process.id)
+        if process is None:
+            raise failure(errno.ESRCH)
+        return process
+
+    @inside("getpgrp")
+    def getpgid(self, id: int = 0) -> int:
+        return self._named(id).group
 
     @inside()
-    def execve(self, path: bytes | None, *ignored: int) -> Replace:
-        return Replace(path or b"")
+    def getsid(self, id: int) -> int:
+        return self._named(id).session
 
     @inside()
-    def execveat(self, folder: int, path: bytes | None, *ignored: int) -> Replace:
-        return self.execve(path)
-
-    @inside("waitid")
-    def wait4(self, *ignored: int) -> NoReturn:
-        raise failure(errno.ECHILD)
+    def setpgid(self, id: int, group: int) -> None:
+        require(group >= 0)
+        own, process = self.process, self._named(id)
+        require(own in (process, process.parent), errno.ESRCH)
+        require(process is own or not process.has_run_exec, errno.EACCES)
+        group = group or process.id
+        exists = group in (process.id, self.table.identity.process_group) or any(
+            other.session == own.session for other in self.table.group(group)
+        )
+        require(exists and own.session == process.session != process.id, errno.EPERM)
+        process.group = group
 
     @inside()
-    def futex(self, address: int, operation: int, expected: int, timeout: int) -> Block | None:
-        """With one thread, there is nobody to wake."""
-        clock = 0 if operation & _BY_REAL_TIME else 1
-        operation &= 0x7F
-        if operation in _WAKES:
-            return None
-        if operation not in (_WAIT_FOR, _WAIT_UNTIL):
-            raise Unmodelled(f"futex operation {operation}", errno.ENOSYS)
-        if self.user.unpack("i", address)[0] != expected:
-            raise failure(errno.EAGAIN)
-        nanoseconds = read_time(self.user, timeout) if timeout else None
-        return Block(nanoseconds, clock if operation == _WAIT_UNTIL else None)
+    def setsid(self) -> int:
+        process = self.process
+        require(not self.table.group(process.id), errno.EPERM)
+        process.group = process.session = process.id
+        return process.id
 
-    @inside("sched_yield")
-    def set_robust_list(self, *ignored: int) -> None:
-        """These matter only to other threads."""
+    @inside()
+    def sched_yield(self) -> None:
+        self.thread.yields = True
+
+    @inside()
+    def membarrier(self, command: int, flags: int, cpu: int) -> int:
+        """One thread runs at a time, so each barrier holds already."""
+        require(not flags & 0xFFFFFFFF and command.bit_count() <= 1 and not command & ~_BARRIERS)
+        return 0 if command else _BARRIERS
 
     @inside()
     def rseq(self, *ignored: int) -> NoReturn:
@@ -83,10 +95,13 @@ class TaskCalls(NamedTuple):
 
     @inside()
     def sched_getaffinity(self, target: int, size: int, address: int) -> int:
-        if size < 8:
-            raise failure(errno.EINVAL)
+        require(size & 0xFFFFFFFF and not size % 8)
         self.user.pack(address, "Q", 1)
         return 8
+
+    @inside()
+    def sched_setaffinity(self, target: int, size: int, address: int) -> None:
+        require(size and self.user.word(address, "B") & 1)
 
     @inside()
     def getcpu(self, *addresses: int) -> None:
@@ -94,35 +109,60 @@ class TaskCalls(NamedTuple):
             self.user.pack(address, "I", 0)
 
     @inside()
+    def personality(self, persona: int) -> int:
+        """Addresses are never randomised, whatever it says."""
+        previous = self.process.options.get(_QUERY, 0)
+        if persona & _QUERY != _QUERY:
+            self.process.options[_QUERY] = persona & _QUERY
+        return previous
+
+    @inside()
+    def ptrace(self, request: int, *ignored: int) -> None:
+        """A program asks to be traced to learn whether it already is."""
+        if request != _TRACE_ME:
+            raise Unmodelled(f"ptrace request {request}", errno.EPERM)
+        require(_TRACED not in self.process.options, errno.EPERM)
+        self.process.options[_TRACED] = 1
+
+    @inside()
     def arch_prctl(self, request: int, address: int) -> None:
+        cpu = self.thread.space.processor.cpu
         if request in _SET_BASE:
-            if address >= MAX_ADDRESS:
-                raise failure(errno.EPERM)
-            self.thread.registers.set(_SET_BASE[request], address)
+            require(address < MAX_ADDRESS - PAGE, errno.EPERM)
+            cpu.set(_SET_BASE[request], address)
         elif request in _GET_BASE:
-            self.user.pack(address, "Q", self.thread.registers.get(_GET_BASE[request]))
-        elif request in _SHADOW_STACK:  # this processor has none
-            raise failure(errno.EINVAL)
+            self.user.pack(address, "Q", cpu.get(_GET_BASE[request]))
         else:
+            require(request not in _ABSENT_FEATURES)
             raise Unmodelled(f"arch_prctl request {request:#x}")
 
     @inside()
     def prctl(self, option: int, argument: int, *ignored: int) -> int:
+        options = self.process.options
         if option == _SET_NAME:
             self.thread.name = self.user.memory.read_string(argument, 15)
         elif option == _GET_NAME:
             self.user.pack(argument, "16s", self.thread.name)
+        elif option == _GET_DEATH_SIGNAL:
+            self.user.pack(argument, "i", options.get(DEATH_SIGNAL, 0))
+        elif option == DEATH_SIGNAL or any(option == setter for setter, _ in _SETTINGS.values()):
+            require(option != DEATH_SIGNAL or argument <= LAST)
+            options[option] = argument
+        elif option > 0 and option in _SETTINGS:
+            return options.get(*_SETTINGS[option])
         else:
+            require(option != _NAME_MEMORY)  # as on kernels that are built without it
             raise Unmodelled(f"prctl option {option}")
         return 0
 
     @inside()
     def getrandom(self, address: int, size: int, flags: int) -> int:
-        size = min(size, _LARGEST_DRAW)
-        self.user.memory.require(address, size, WRITE)
-        self.user.put(address, self.entropy.draw(size))
+        require(flags & 0xFFFFFFFF < 6)
+        room = self.user.room([(address, min(size, _LARGEST_DRAW))])
+        require(room or not size, errno.EFAULT)
+        self.user.put(address, self.entropy.draw(room))
         seed = self.entropy.seed
         note = f"getrandom gave bytes from seed {seed}, which are no secret; see --seed"
         if seed is not None and size >= _KEY_BYTES and note not in self.notes:
             self.notes.append(note)
-        return size
+        return room

@@ -1,70 +1,106 @@
-"""The guest's table of open files. Each has a host descriptor of its own, so no number that the
+"""A process's table of open files. Each has a host descriptor of its own, so no number that the
 guest picks can name one of emu's."""
 
 import errno
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import count
 
-from emu.native.linux.state.errors import failure
+from emu.native.linux.state.errors import failure, require
+from emu.native.linux.state.host import HostFile
 
 MAX_DESCRIPTORS = 1 << 20
 
 
-class Listing:
-    """How far a folder has been read. Duplicates of a descriptor share one."""
+class Description:
+    """What emu adds to the host's open file. Duplicates of a descriptor share one."""
 
-    entries: list[tuple[bytes, int, int]] | None = None  # name, inode and kind
-    position = 0
+    def __init__(self, path: bytes | None) -> None:
+        self.opened_as = path  # with no link in it
+        self.hidden_flags = 0  # that emu opened it with, and the guest did not
+        self.names: list[bytes] | None = None  # still to be listed, of a folder that emu makes up
+        self.signals: int | None = None  # the mask of a signalfd
+        self.process: int | None = None  # the id behind a pidfd
 
 
 class Descriptor:
-    def __init__(self, host: int, path: bytes | None, closes_on_exec: bool = False) -> None:
-        self.host, self.closes_on_exec = host, closes_on_exec
-        self.opened_as = path  # with no link in it
-        self.listing = Listing()
-
-    @property
-    def host_path(self) -> bytes:
-        return b"/dev/fd/%d" % self.host
+    def __init__(self, file: HostFile, description: Description, closes_on_exec: bool) -> None:
+        self.file, self.host = file, file.number
+        self.description, self.closes_on_exec = description, closes_on_exec
 
     @property
     def path(self) -> bytes:
-        return self.opened_as or os.path.realpath(self.host_path)
+        return self.description.opened_as or os.readlink(self.file.path)
 
 
 class Descriptors(dict[int, Descriptor]):
-    def __init__(self, streams: Sequence[int | None]) -> None:
+    def __init__(self, streams: Sequence[int | None] = ()) -> None:
+        self.limit = MAX_DESCRIPTORS
+        self.users = 1  # processes that share the table
+        self.lockers: dict[tuple[int, int], HostFile] = {}  # by each file's identity
         # If emu was started with a stream closed, a file of its own may have that number.
         hosts = [_inherited(n) if stream is None else stream for n, stream in enumerate(streams)]
         for number, host in enumerate(hosts):
             if host is not None:
-                self[number] = Descriptor(os.dup(host), None)
+                self.adopt(os.dup(host), lowest=number)
 
     def __missing__(self, number: int) -> Descriptor:
         raise failure(errno.EBADF)
 
+    def adopt(
+        self, host: int, closes_on_exec: object = False, path: bytes | None = None, lowest: int = 0
+    ) -> int:
+        return self.add(Descriptor(HostFile(host), Description(path), bool(closes_on_exec)), lowest)
+
     def add(self, descriptor: Descriptor, lowest: int = 0) -> int:
+        self[number := self.first_free(lowest)] = descriptor
+        return number
+
+    def add_pair(self, files: Sequence[HostFile], closes_on_exec: object) -> list[int]:
+        self.first_free(self.first_free() + 1)
+        return [self.add(Descriptor(f, Description(None), bool(closes_on_exec))) for f in files]
+
+    def locker(self, file: HostFile) -> HostFile:
+        """To the host all processes are one, so each takes record locks by a file of its own."""
+        if file.identity not in self.lockers:
+            may_do_both = os.access(file.path, os.R_OK | os.W_OK, effective_ids=True)
+            mode = os.O_RDWR if may_do_both else file.flags & os.O_ACCMODE
+            self.lockers[file.identity] = HostFile(os.open(file.path, mode | os.O_NONBLOCK))
+        return self.lockers[file.identity]
+
+    def first_free(self, lowest: int = 0) -> int:
         number = next(number for number in count(lowest) if number not in self)
-        self[number] = descriptor
+        require(number < self.limit, errno.EMFILE)
         return number
 
     def duplicate(self, number: int, closes_on_exec: bool) -> Descriptor:
         original = self[number]
-        copy = Descriptor(os.dup(original.host), original.opened_as, closes_on_exec)
-        copy.listing = original.listing
-        return copy
+        return Descriptor(HostFile(os.dup(original.host)), original.description, closes_on_exec)
+
+    def forked(self) -> "Descriptors":
+        child = Descriptors()
+        child.limit = self.limit
+        for number, descriptor in self.items():
+            child[number] = Descriptor(
+                descriptor.file, descriptor.description, descriptor.closes_on_exec
+            )
+        return child
 
     def close(self, number: int) -> None:
-        host = self[number].host
+        file = self[number].file
         del self[number]
-        os.close(host)
+        if self.lockers:
+            self.lockers.pop(file.identity, None)
 
-    def close_all(self) -> None:
-        for number in list(self):
-            with suppress(OSError):
-                self.close(number)
+    def close_for_exec(self) -> None:
+        for number in [number for number, held in self.items() if held.closes_on_exec]:
+            self.close(number)
+
+    def release(self) -> None:
+        self.users -= 1
+        if self.users <= 0:
+            self.clear()
+            self.lockers.clear()
 
 
 def _inherited(number: int) -> int | None:

@@ -1,25 +1,11 @@
-"""How a system call fails, or ends its process."""
+"""How a system call fails."""
 
 import errno
 import os
 
-# Linux's numbers, for the errors that other hosts number differently.
-_ERRORS = {
-    errno.EAGAIN: 11,
-    errno.ENAMETOOLONG: 36,
-    errno.ENOSYS: 38,
-    errno.ENOTEMPTY: 39,
-    errno.ELOOP: 40,
-    errno.EOVERFLOW: 75,
-    errno.ENOTSOCK: 88,
-    errno.ENOTSUP: 95,
-    errno.ETIMEDOUT: 110,
-}
-
-
-class Exited(Exception):
-    def __init__(self, status: int) -> None:
-        self.status = status
+# Errors that no program sees, for a call that a signal interrupts. With the first, it starts again
+# unless a handler runs that lacks SA_RESTART. A call that does not start again gives EINTR.
+RESTART, RESTART_ALWAYS, RESTART_UNLESS_HANDLED = 512, 513, 514
 
 
 class Unmodelled(OSError):
@@ -30,10 +16,14 @@ class Unmodelled(OSError):
         self.name = name
 
 
+class Interrupted(OSError):
+    """A signal came while the call waited."""
+
+
 def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-def linux_error(error: OSError) -> int:
-    code = error.errno or errno.EIO
-    return _ERRORS.get(code, code)
+def require(condition: object, code: int = errno.EINVAL) -> None:
+    if not condition:
+        raise failure(code)

@@ -1,163 +1,191 @@
-"""What a process has mapped where. A mapped file is copied, so that a trace can hold it."""
+"""What an address space has mapped. A private mapping of a file is a copy, which a trace holds."""
 
 import errno
-import fcntl
 import os
 import stat
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 from emu.errors import InputError
 from emu.files import MAX_FILE_BYTES
-from emu.instrument.regions import Region
+from emu.instrument import regions
 from emu.loaders.elf import executable
 from emu.loaders.elf.executable import Executable
-from emu.native.engine.hooks.layout import EXECUTE, WRITE
+from emu.native.engine.hooks.layout import EXECUTE, PAGE, READ, WRITE
 from emu.native.engine.images import Images
-from emu.native.engine.memory import page_down, page_up
-from emu.native.linux.state import startup
+from emu.native.engine.memory import Memory
+from emu.native.engine.regions import Backing, Region, page_down, page_up
 from emu.native.linux.state.descriptors import Descriptors
-from emu.native.linux.state.errors import Unmodelled, failure
+from emu.native.linux.state.errors import Unmodelled, failure, require
+from emu.native.linux.state.host import HostFile
+from emu.native.linux.state.layout import Layout
 from emu.native.linux.state.outside import Outside
-from emu.native.linux.state.paths import Paths
-from emu.native.linux.state.sharing import SharedMappings
-from emu.native.linux.state.user import UserMemory
+from emu.native.linux.state.sharing import Shared, SharedFiles
 
 MAX_MAPPED_BYTES = 2 << 30  # of a file, in one mapping
 
+_RIGHTS = {executable.READ: READ, executable.WRITE: WRITE, executable.EXECUTE: EXECUTE}
+_ZERO_DEVICE = b"/dev/zero"
 
-class FileSpan(NamedTuple):
-    start: int
-    end: int
-    path: bytes
-    offset: int
+
+class Copied(Backing):
+    """A file that is mapped privately. A program that exec loaded has its `data` instead."""
+
+    def __init__(self, path: bytes, file: HostFile | None, data: bytes | None = None) -> None:
+        self.path, self.file, self.data = path, file, data
 
 
 class Mappings:
     def __init__(
-        self, user: UserMemory, descriptors: Descriptors, outside: Outside, images: Images
+        self, memory: Memory, images: Images, outside: Outside, shared: SharedFiles, layout: Layout
     ) -> None:
-        self._memory, self._descriptors = user.memory, descriptors
-        self._outside, self._images = outside, images
-        self.heap_start = self.heap_end = 0
-        self.files: list[FileSpan] = []
-        self.shared = SharedMappings(user)
+        self.memory, self._images, self._outside = memory, images, outside
+        self.shared, self.layout = shared, layout
+        self.heap_start = self.heap_end = self.stack_bytes = 0
+        self.shares_memory = False  # whether it has ever been able to write to another's
 
-    def load(self, file: Executable, base: int, path: bytes) -> None:
-        startup.load_segments(self._memory, file, base)
+    def inherit(self, parent: "Mappings") -> None:
+        self.heap_start, self.heap_end = parent.heap_start, parent.heap_end
+        self.stack_bytes, self.shares_memory = parent.stack_bytes, parent.shares_memory
+        self._images.inherit(parent._images)
+        for region in parent.memory.regions:
+            self.memory.copy(parent.memory, region, region.start)
+
+    def load(self, file: Executable, base: int, path: bytes, is_main: bool) -> None:
+        memory, backing = self.memory, Copied(path, None, file.data)
         for segment in file.loads:
-            start, end = (
-                page_down(base + segment.address),
-                base + segment.address + segment.file_size,
-            )
-            self.files.append(FileSpan(start, page_up(end), path, page_down(segment.offset)))
+            address = base + segment.address
+            start, end = page_down(address), page_up(address + segment.size)
+            access = sum(right for flag, right in _RIGHTS.items() if segment.flags & flag)
+            shared_page = memory.peek(start, address - start)  # with the segment before
+            memory.map(start, end - start, access)
+            if not segment.file_size:
+                memory.fill(start, shared_page)
+                continue
+            size = page_up(address + segment.file_size) - start
+            memory.map(start, size, access, backing, page_down(segment.offset))
+            memory.fill(start, shared_page)
+            # Linux maps whole pages, so what comes before the segment in its page shows too.
+            lead = address - start if (address - segment.offset) % PAGE == 0 else 0
+            data = file.data[segment.offset - lead : segment.offset + segment.file_size]
+            memory.fill(address - lead, data)
+        self._images.add_file(os.fsdecode(path), file, base, is_main)
 
-    def read_whole_file(self, paths: Paths, name: bytes) -> tuple[bytes, bytes]:
-        """The host's path for it, and its contents."""
-        with ExitStack() as stack:
-            host = -1
+    def grow_stack(self, size: int, access: int = READ | WRITE) -> None:
+        size = min(page_up(size), self.layout.largest_stack)
+        start, more = self.layout.stack_top - size, size - self.stack_bytes
+        if more > 0 and self.memory.is_free(start, more):
+            self.memory.map(start, more, access)
+            self.stack_bytes = size
 
-            def open_file() -> list[object]:
-                nonlocal host
-                found = paths.find(name)
-                host = os.open(found.host, os.O_RDONLY | os.O_NONBLOCK)
-                stack.callback(os.close, host)
-                return [found.path, os.fstat(host).st_size]
-
-            path, size = self._outside.ask("open", open_file, bytes, int)
-            return path, self._contents(host, min(size, MAX_FILE_BYTES))
-
-    def map_file(
-        self, address: int, size: int, access: int, is_shared: bool, number: int, offset: int
-    ) -> None:
-        inspect = partial(self._inspect, number, is_shared and bool(access & WRITE))
-        error, path, file_size = self._outside.ask("mmap", inspect, int, bytes, int)
+    def open(
+        self, descriptors: Descriptors, number: int, is_shared: bool, access: int, wanted: range
+    ) -> Backing | None:
+        """What a descriptor gives a mapping of the `wanted` bytes."""
+        inspect = partial(_inspect, descriptors, number, is_shared, access)
+        error, path, size = self._outside.ask("mmap", inspect, int, bytes, int)
         if error:
             raise failure(error % 4096)
-        host = self._descriptors[number].host if self._outside.is_live else -1
-        at, length = address, min(size, file_size - offset)
-        if (size if is_shared else length) > MAX_MAPPED_BYTES:
+        copies_all = is_shared and not self.layout.shares_files
+        if (
+            wanted.stop if copies_all else min(wanted.stop, size)
+        ) - wanted.start > MAX_MAPPED_BYTES:
             raise Unmodelled(f"mmap of over {MAX_MAPPED_BYTES >> 30} GiB of a file", errno.ENOMEM)
-        self.shared.flush()
-        self.replace(address, size, access)
-        for piece in self._outside.file_contents(partial(os.pread, host), offset, length):
-            self._memory.fill(at, piece)
-            at += len(piece)
-        self.files.append(FileSpan(address, address + size, path, offset))
-        if is_shared and self._outside.is_live and path != b"/dev/zero":
-            self.shared.add(address, size, host, offset)
-        if access & EXECUTE and file_size <= MAX_FILE_BYTES:
-            self._note_code(path, self._contents(host, file_size), address, offset)
+        file = descriptors[number].file if self._outside.is_live else None
+        if path == _ZERO_DEVICE:
+            return self.shared.anonymous(wanted.stop) if is_shared and not copies_all else None
+        if is_shared and not copies_all:
+            return self.shared.map(file, path, wanted)
+        backing = Copied(path, file)
+        backing.size = size
+        return backing
 
-    def replace(self, address: int, size: int, access: int) -> None:
-        self._forget_files(address, size)
-        self._memory.map(address, size, access)
+    def map(
+        self, address: int, size: int, access: int, backing: Backing | None = None, offset: int = 0
+    ) -> None:
+        with self._replacing(address, size):
+            self.memory.map(address, size, access, backing, offset)
+        self.shares_memory |= isinstance(backing, Shared) and backing.may_write
+        if isinstance(backing, Copied):
+            self.read_in(Region(address, address + size, access, backing, offset))
+            if access & EXECUTE and backing.size <= MAX_FILE_BYTES:
+                self._note_code(backing, address, offset)
+            if not self.layout.shares_files:
+                backing.size = Backing.size
+                self.memory.note_resizing(Region(address, address + size, access, backing, offset))
+
+    def extend(self, region: Region) -> None:
+        """Map more of a backing that is mapped already."""
+        start, end, access, backing, offset = region
+        self.memory.map(start, end - start, access, backing, offset)
+        if isinstance(backing, Shared) and backing.path:
+            self.shared.cover(backing.store, range(offset, offset + end - start))
+        self.read_in(region)
+
+    def read_in(self, region: Region) -> None:
+        """Give a private region what its file holds."""
+        at, backing = region.start, region.backing
+        if isinstance(backing, Copied):
+            size = min(region.end - at, backing.size - region.offset)
+            for piece in self._contents(backing, region.offset, size):
+                self.memory.fill(at, piece)
+                at += len(piece)
 
     def unmap(self, address: int, size: int) -> None:
-        self._forget_files(address, size)
-        self._memory.unmap(address, size)
+        with self._replacing(address, size):
+            self.memory.unmap(address, size)
         self._images.note_unmapping(range(address, address + size))
 
-    def _forget_files(self, start: int, size: int) -> None:
-        end = start + size
-        self.shared.remove(start, end)
-        for span in self.files_in(start, size):
-            self.files.remove(span)
-            above = FileSpan(end, span.end, span.path, span.offset + end - span.start)
-            self.files += (p for p in (span._replace(end=start), above) if p.start < p.end)
+    @contextmanager
+    def _replacing(self, address: int, size: int) -> Iterator[None]:
+        old = self.memory.regions.within(address, address + size)
+        yield
+        if any(region.is_shared for region in old):
+            self.shared.collect()
 
-    def files_in(self, start: int, size: int) -> list[FileSpan]:
-        return [span for span in self.files if span.start < start + size and start < span.end]
-
-    def locate(self, address: int) -> Region | None:
-        if 0 < startup.STACK_TOP - address <= startup.STACK_BYTES:
-            return Region("stack", "stack", address - startup.STACK_TOP)
+    def locate(self, address: int) -> regions.Region | None:
+        if 0 < (top := self.layout.stack_top) - address <= self.stack_bytes:
+            return regions.Region("stack", "stack", address - top)
         if self.heap_start <= address < self.heap_end:
-            return Region("heap", "heap", address - self.heap_start)
-        if region := self._images.locate(address):
-            return region
-        for span in self.files_in(address, 1):
-            name = os.path.basename(os.fsdecode(span.path))
-            return Region("file", name, span.offset + address - span.start)
+            return regions.Region("heap", "heap", address - self.heap_start)
+        if found := self._images.locate(address):
+            return found
+        region = self.memory.regions.at(address)
+        if region and isinstance(region.backing, Copied | Shared) and region.backing.path:
+            name = os.path.basename(os.fsdecode(region.backing.path))
+            return regions.Region("file", name, region.offset + address - region.start)
         return None
 
     def describe(self) -> bytes:
         """The text of /proc/self/maps."""
-        stack = FileSpan(startup.STACK_TOP - startup.STACK_BYTES, startup.STACK_TOP, b"[stack]", 0)
-        heap = FileSpan(self.heap_start, page_up(self.heap_end), b"[heap]", 0)
+        top = self.layout.stack_top
+        named = {b"[stack]": range(top - self.stack_bytes, top)}
+        named[b"[heap]"] = range(self.heap_start, page_up(self.heap_end))
+        edges = [at for span in named.values() for at in (span.start, span.stop)]
         lines = []
-        for start, end, access in self._memory.regions():
-            spans = [s for s in (*self.files, stack, heap) if s.start < end and start < s.end]
-            cuts = sorted({start, end, *(at for s in spans for at in s[:2] if start < at < end)})
+        for region in self.memory.regions:
+            start, end, access, backing, _ = region
             letters = bytes(c if access >> n & 1 else ord("-") for n, c in enumerate(b"rwx"))
-            for low, high in pairwise(cuts):
-                span = next(
-                    (s for s in spans if s.start <= low < s.end), FileSpan(low, high, b"", 0)
-                )
-                fields = low, high, letters, span.offset + low - span.start, span.path
-                lines.append(b"%08x-%08x %sp %08x 00:00 0 %s\n" % fields)
+            letters += b"s" if region.is_shared else b"p"
+            for low, high in pairwise(sorted({start, end, *(e for e in edges if start < e < end)})):
+                if isinstance(backing, Copied | Shared):
+                    name, offset = backing.path, region.offset + low - start
+                else:
+                    name, offset = next((n for n, span in named.items() if low in span), b""), 0
+                lines.append(b"%08x-%08x %s %08x 00:00 0 %s\n" % (low, high, letters, offset, name))
         return b"".join(lines)
 
-    def _inspect(self, number: int, writes_to_file: bool) -> list[object]:
-        try:
-            descriptor = self._descriptors[number]
-            status, flags = os.fstat(descriptor.host), fcntl.fcntl(descriptor.host, fcntl.F_GETFL)
-            if flags & os.O_WRONLY or (writes_to_file and not flags & os.O_RDWR):
-                raise failure(errno.EACCES)
-            if not stat.S_ISREG(status.st_mode) and descriptor.path != b"/dev/zero":
-                raise failure(errno.ENODEV)
-            os.pread(descriptor.host, 0, 0)
-        except OSError as error:
-            return [error.errno, b"", 0]
-        return [0, descriptor.path, status.st_size]
+    def _contents(self, backing: Copied, offset: int, size: int) -> Iterable[bytes]:
+        if backing.data is not None:
+            return [backing.data[offset : offset + size]]
+        host = backing.file.number if backing.file else -1
+        return self._outside.file_contents(partial(os.pread, host), offset, size)
 
-    def _contents(self, host: int, size: int) -> bytes:
-        return b"".join(self._outside.file_contents(partial(os.pread, host), 0, size))
-
-    def _note_code(self, path: bytes, data: bytes, address: int, offset: int) -> None:
+    def _note_code(self, backing: Copied, address: int, offset: int) -> None:
         """A library becomes an image when its code is mapped."""
+        data = b"".join(self._contents(backing, 0, backing.size))
         try:
             file = Executable(data)
         except InputError:
@@ -165,4 +193,16 @@ class Mappings:
         for segment in file.loads:
             if segment.flags & executable.EXECUTE and page_down(segment.offset) == offset:
                 base = address - page_down(segment.address)
-                self._images.add_file(os.fsdecode(path), file, base)
+                self._images.add_file(os.fsdecode(backing.path), file, base)
+
+
+def _inspect(descriptors: Descriptors, number: int, is_shared: bool, access: int) -> list[object]:
+    """An error, or else the path and size. The host tries the mapping, and so names the error."""
+    try:
+        descriptor = descriptors[number]
+        descriptor.file.try_mapping(access, is_shared)
+        status = os.fstat(descriptor.host)
+        require(stat.S_ISREG(status.st_mode) or descriptor.path == _ZERO_DEVICE, errno.ENODEV)
+    except OSError as error:
+        return [error.errno, b"", 0]
+    return [0, descriptor.path, status.st_size]

@@ -1,26 +1,34 @@
 """All that reaches a process from outside passes through here, and so through the journal."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from emu.errors import InputError
 from emu.instrument.journal import Journal
-from emu.native.engine.hooks.layout import MAPPED
+from emu.native.engine.hooks.layout import READ
 from emu.native.engine.memory import Memory
 
 _FILE_PIECE = 1 << 18
 _MEMORY_PIECE = 1 << 22
 
-Result = TypeVar("Result")
 Span = tuple[int, int]  # an address and a size
+# A system call's result, or None if it waits; what had no model; and the memory that it wrote.
+Performed = tuple[int | None, str, list[Span]]
 
 
 class Outside:
-    """Saved answers may be damaged or forged, so each is checked before it is used."""
+    """Saved answers may be damaged or forged, so each is checked before it is used.
+
+    An answer may come with effects: changes to the system that a replay makes again, such as a
+    signal. Each is a list of a name and plain values, which go to that name's handler.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.is_live = not journal.replaying
+        self.is_journaled = journal.active
+        self.effects: list[list[object]] = []  # of the answer that is being found
+        self._handlers: dict[str, tuple[Callable[..., object], tuple[type, ...]]] = {}
         self._piece_numbers: dict[bytes, int] = {}  # by digest, while recording
         self._pieces: list[bytes] = []  # while replaying
 
@@ -38,20 +46,55 @@ class Outside:
         check(all(map(isinstance, parts, kinds)), question)
         return value
 
+    def handle(self, name: str, handler: Callable[..., object], *kinds: type) -> None:
+        self._handlers[name] = handler, kinds
+
+    def cause(self, name: str, *values: object) -> None:
+        self.effects.append([name, *values])
+
+    def apply(self, effects: list[Any]) -> None:
+        for effect in effects:
+            check(
+                isinstance(effect, list) and bool(effect) and isinstance(effect[0], str), "effect"
+            )
+            handler, kinds = self._handlers.get(effect[0], (print, None))
+            check(tuple(map(type, effect[1:])) == kinds, "effect")
+            handler(*effect[1:])
+
+    def settle(self, question: str, look: Callable[[], object]) -> None:
+        """Ask for nothing but the effects that `look` causes."""
+
+        def answer() -> list[list[object]]:
+            self.effects = []
+            look()
+            return self.effects
+
+        self.apply(self.ask(question, answer, list))
+
     def call(
-        self, question: str, perform: Callable[[], tuple[Result, str, list[Span]]], memory: Memory
-    ) -> tuple[Result, str]:
-        """A system call's result and remark. `perform` also gives the memory that it wrote."""
-        if not self._journal.active:
-            return perform()[:2]
-        result, remark, spans = self.ask(question, perform, int, str, list)
+        self, question: str, perform: Callable[[], Performed], memory: Memory
+    ) -> tuple[int | None, str]:
+        """A system call's result and remark."""
+
+        def answer() -> list[object]:
+            self.effects = []
+            return [*perform(), *self.effects]
+
+        match self._journal.ask(question, answer):
+            case [int() | None as result, str(remark), list(spans), *effects]:
+                if self.is_journaled:
+                    self._copy_spans(question, spans, memory)
+                self.apply(effects)
+                return result, remark
+        raise _damaged(question)
+
+    def _copy_spans(self, question: str, spans: list[Any], memory: Memory) -> None:
         for span in spans:
             check(isinstance(span, list | tuple) and list(map(type, span)) == [int, int], question)
             address, size = span
-            check(memory.allows(address, size, MAPPED), question)
+            check(memory.allows(address, size, READ), question)
             for start in range(address, address + size, _MEMORY_PIECE):
                 self._copy(memory, start, min(start + _MEMORY_PIECE, address + size))
-        return result, remark
 
     def file_contents(
         self, read: Callable[[int, int], bytes], offset: int, size: int
@@ -64,7 +107,7 @@ class Outside:
                 return
 
     def _copy(self, memory: Memory, start: int, end: int) -> None:
-        data = self.ask("memory", lambda: memory.bytes[start:end], bytes)
+        data = self.ask("memory", lambda: memory.peek(start, end - start), bytes)
         if not self.is_live:
             check(len(data) == end - start, "memory")
             memory.fill(start, data)
@@ -84,7 +127,7 @@ class Outside:
         return self._pieces[saved]
 
     def _bytes_or_number(self, data: bytes) -> bytes | int:
-        if not self._journal.active:
+        if not self.is_journaled:
             return data
         from hashlib import sha256
 
@@ -97,4 +140,8 @@ class Outside:
 
 def check(sound: bool, question: str) -> None:
     if not sound:
-        raise InputError(f"the trace's answer to {question!r} is damaged")
+        raise _damaged(question)
+
+
+def _damaged(question: str) -> InputError:
+    return InputError(f"the trace's answer to {question!r} is damaged")

@@ -7,14 +7,16 @@ included, and the host is only ever given the result.
 import errno
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+import stat
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from emu.native.engine.memory import BadAddress
 from emu.native.linux.state.descriptors import Descriptors
-from emu.native.linux.state.errors import failure
+from emu.native.linux.state.errors import failure, require
+from emu.native.linux.state.host import HostFile
 
 CURRENT_FOLDER = -100  # AT_FDCWD
 NO_FOLLOW, EMPTY_PATH = 0x100, 0x1000  # flags of the calls that end in "at"
@@ -42,34 +44,51 @@ Path = bytes | None
 
 
 class Subject(NamedTuple):
-    """What a call is about, as functions of `os` take it."""
+    """What a call is about, as the host's calls that end in "at" take it."""
 
-    target: bytes | int
-    follows: bool
+    folder: int
+    path: bytes
+    flags: int
 
 
-class Paths:
-    """`own_files` make the contents of the guest's files in /proc/self, by name."""
+class OwnFiles(Protocol):
+    """What /proc/self shows."""
 
-    def __init__(
-        self,
-        descriptors: Descriptors,
-        sysroot: bytes,
-        executable: bytes,
-        own_files: Mapping[bytes, Callable[[], bytes]],
-    ) -> None:
-        self._descriptors, self._sysroot = descriptors, sysroot.rstrip(b"/")
-        self._executable, self._own_files = executable, own_files
+    @property
+    def executable(self) -> bytes: ...
+    @property
+    def ids(self) -> list[int]:
+        """The process's, and then each thread's."""
+
+    def contents(self, name: bytes) -> bytes | None: ...
+
+
+class Folders:
+    """Where a process is. What it has not changed is emu's own, and is looked up when needed."""
+
+    def __init__(self, sysroot: bytes) -> None:
+        self.sysroot = sysroot.rstrip(b"/")
+        self.users = 1  # processes that share it
 
     @cached_property
-    def current(self) -> bytes:
-        return os.getcwdb()
+    def current(self) -> HostFile:
+        return HostFile(os.open(".", os.O_PATH))
 
     @cached_property
     def mask(self) -> int:
         mask = os.umask(0o077)
         os.umask(mask)
         return mask
+
+    def forked(self) -> "Folders":
+        child = Folders(self.sysroot)
+        vars(child).update(vars(self), users=1)
+        return child
+
+    def release(self) -> None:
+        self.users -= 1
+        if self.users <= 0:
+            vars(self).pop("current", None)
 
     @contextmanager
     def creating(self) -> Iterator[None]:
@@ -80,6 +99,21 @@ class Paths:
         finally:
             os.umask(own)
 
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """So does its folder, for the name of a socket, which the host keeps as it is given."""
+        own = HostFile(os.open(".", os.O_PATH))
+        os.fchdir(self.current.number)
+        try:
+            yield
+        finally:
+            os.fchdir(own.number)
+
+
+class Paths:
+    def __init__(self, descriptors: Descriptors, folders: Folders, own: OwnFiles) -> None:
+        self._descriptors, self.folders, self._own_files = descriptors, folders, own
+
     def find(self, path: bytes | None, folder: int = CURRENT_FOLDER, follow: bool = True) -> Found:
         """An absolute path is looked for in the sysroot first."""
         if path is None:
@@ -88,7 +122,7 @@ class Paths:
             raise failure(errno.ENOENT)
         if not path.startswith(b"/"):
             return self._walk(b"", self.folder_path(folder) + b"/" + path, follow)
-        if sysroot := self._sysroot:
+        if sysroot := self.folders.sysroot:
             with suppress(OSError):
                 found = self._walk(sysroot, path, follow)
                 if found.path != sysroot and os.path.lexists(found.host):
@@ -96,12 +130,13 @@ class Paths:
         return self._walk(b"", path, follow)
 
     def subject(self, folder: int, path: Path, flags: int) -> Subject:
+        """It has the other `flags` as they are, for the host to judge."""
         if not path and flags & EMPTY_PATH:
             if folder != CURRENT_FOLDER:
-                return Subject(self._descriptors[folder].host, True)
+                return Subject(self._descriptors[folder].host, b"", flags)
             path = b"."
         found = self.find(path, folder, follow=not flags & NO_FOLLOW)
-        return Subject(found.host, found.follows or found.link is None)
+        return Subject(CURRENT_FOLDER, found.host, flags)
 
     def entry(self, path: bytes | None, folder: int = CURRENT_FOLDER) -> bytes:
         """A name to create, remove or rename. Even with a slash after it, it is not followed."""
@@ -109,23 +144,19 @@ class Paths:
         found = self.find(name, folder, follow=False)
         return found.host + b"/" * (name != path)
 
-    def folder_path(self, folder: int) -> bytes:
-        return self.current if folder == CURRENT_FOLDER else self._descriptors[folder].path
+    def folder_path(self, folder: int = CURRENT_FOLDER) -> bytes:
+        """Where it is now, since it may have moved."""
+        file = self.folders.current if folder == CURRENT_FOLDER else self._descriptors[folder].file
+        require(stat.S_ISDIR(file.status.st_mode), errno.ENOTDIR)
+        return os.readlink(file.path)
 
-    def note_renaming(self, old: bytes, new: bytes) -> None:
-        old, new = old.rstrip(b"/"), new.rstrip(b"/")
-
-        def moved(path: bytes) -> bytes:
-            return new + path[len(old) :] if (path + b"/").startswith(old + b"/") else path
-
-        self.current = moved(self.current)
-        for descriptor in self._descriptors.values():
-            descriptor.opened_as = descriptor.opened_as and moved(descriptor.opened_as)
-
-    def lists_descriptors(self, path: bytes) -> bool:
-        """Whether it is a process's `fd` folder; the guest can open no other's than its own."""
-        found = re.fullmatch(rb"(.*?)/\d+(?:/task/\d+)?/fd", path)
-        return bool(found and _is_proc(found[1]))
+    def made_up_names(self, path: bytes) -> list[bytes] | None:
+        """Of a process's `fd` or `task` folder; the guest can open no other's `fd` than its own."""
+        found = re.fullmatch(rb"(.*?)/(\d+)(?:/task/\d+)?/(fd|task)", path)
+        if not (found and _is_proc(found[1]) and _is_emu(found[1], found[2])):
+            return None
+        numbers = sorted(self._descriptors) if found[3] == b"fd" else self._own_files.ids[1:]
+        return [b".", b"..", *(b"%d" % number for number in numbers)]
 
     def _walk(self, root: bytes, path: bytes, follow: bool) -> Found:
         done, names, links = root, path.split(b"/")[::-1], 0
@@ -139,6 +170,8 @@ class Paths:
                 continue
             if not (done + b"/").startswith(process_folder + b"/"):
                 process_folder = b""
+            if name.isdigit() and int(name) in self._own_files.ids and _lists_tasks(done):
+                name = b"%d" % os.getpid()
             here = done + b"/" + name
             if process_folder:
                 found = self._in_process_folder(process_folder, here)
@@ -163,7 +196,7 @@ class Paths:
         proc, _, pid = folder.rpartition(b"/")
         inner = re.sub(rb"^task/\d+/", b"", path[len(folder) + 1 :])
         name, _, rest = inner.partition(b"/")
-        if os.path.exists(proc + b"/self/task/" + pid) and (own := self._own(path, name, rest)):
+        if _is_emu(proc, pid) and (own := self._own(path, name, rest)):
             return own
         if name not in _PUBLIC:
             raise failure(errno.EACCES)
@@ -176,21 +209,29 @@ class Paths:
                 if not rest.isdigit() or int(rest) not in self._descriptors:
                     raise failure(errno.ENOENT)
                 descriptor = self._descriptors[int(rest)]
-                return Found(path, descriptor.host_path, follows=True, link=descriptor.path)
+                return Found(path, descriptor.file.path, follows=True, link=descriptor.path)
             case b"fd":
                 return Found(path, path)
             case b"exe":
-                return Found(path, path, link=os.path.realpath(self._executable))
+                return Found(path, path, link=os.path.realpath(self._own_files.executable))
             case b"cwd" | b"root":
-                return Found(path, path, link=self.current if name == b"cwd" else b"/")
-            case _ if name in self._own_files:
-                return Found(path, path, contents=self._own_files[name]())
+                return Found(path, path, link=self.folder_path() if name == b"cwd" else b"/")
+            case _ if (contents := self._own_files.contents(name)) is not None:
+                return Found(path, path, contents=contents)
         return None
 
 
 def _is_proc(folder: bytes) -> bool:
     """Whether a proc file system is mounted there."""
     return os.path.islink(folder + b"/thread-self")
+
+
+def _is_emu(proc: bytes, id: bytes) -> bool:
+    return os.path.exists(proc + b"/self/task/" + id)
+
+
+def _lists_tasks(folder: bytes) -> bool:
+    return _is_proc(re.sub(rb"/\d+/task$", b"", folder))
 
 
 def _look_at(path: bytes, is_last: bool) -> Found:

@@ -1,88 +1,212 @@
-"""Keeping the copy of a shared mapping in step with its file, as far as the guest can tell."""
+"""Shared mappings, which are the host's own pages of the file.
 
-import fcntl
+A replay has no files, so it maps a stand-in for each. The trace holds what a range held when it was
+mapped, what the program's calls then wrote to it, and what others wrote while the program waited.
+A change that it missed shows in a checksum, and stops the replay.
+"""
+
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import partial
 
-from emu.native.engine.hooks.layout import PAGE
-from emu.native.linux.state.user import UserMemory
+from emu.errors import Error
+from emu.native.engine.hooks.layout import PAGE, WRITE
+from emu.native.engine.memory import Memory
+from emu.native.engine.regions import Backing
+from emu.native.linux.state.host import HostFile
+from emu.native.linux.state.outside import Outside, check
+
+MAX_WATCHED_BYTES = 1 << 20  # of a file, for a recording to follow what others write to it
+_PIECE = 1 << 20
 
 
-class _Mapping(NamedTuple):
-    start: int
-    host: int
-    file: tuple[int, int]  # its device and inode
-    offset: int
-    clean: bytearray  # the mapping when it last agreed with the file
+class Store:
+    """A file that is mapped, or with no path, anonymous memory."""
+
+    def __init__(self, path: bytes, size: int, file: HostFile) -> None:
+        self.path, self.size, self.file = path, size, file
+        self.ranges: set[tuple[int, int]] = set()  # that have been mapped
+
+    def pieces(self, start: int = 0, end: int = 1 << 63) -> Iterator[tuple[int, bytes]]:
+        """What those ranges hold, with each piece's offset."""
+        done = start
+        for low, high in sorted(self.ranges):
+            high = min(high, end, self.size)
+            for at in range(max(low, done), high, _PIECE):
+                yield at, os.pread(self.file.number, min(_PIECE, high - at), at)
+            done = max(done, high)
+
+    @property
+    def is_small(self) -> bool:
+        return sum(max(min(b, self.size) - a, 0) for a, b in self.ranges) <= MAX_WATCHED_BYTES
 
 
-class SharedMappings:
-    """A replay has none: its files are gone, and what they gave is in the trace."""
+class Shared(Backing):
+    """One mapping of a store, through a descriptor that has the mapping's rights."""
 
-    def __init__(self, user: UserMemory) -> None:
-        self._user, self._memory = user, user.memory
-        self._mappings: list[_Mapping] = []
+    def __init__(self, store: Store, file: HostFile, may_write: bool) -> None:
+        self.store, self.file, self.may_write = store, file, may_write
+        self.shared_host, self.path = file.number, store.path
 
-    def add(self, start: int, size: int, host: int, offset: int) -> None:
-        clean = bytearray(self._memory.bytes[start : start + size])
-        self._mappings.append(_Mapping(start, os.dup(host), _identity(host), offset, clean))
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self.store.size
 
-    def remove(self, start: int, end: int) -> None:
-        for mapping in list(self._mappings):
-            low, high = start - mapping.start, end - mapping.start
-            if low < len(mapping.clean) and high > 0:
-                self._write_back(mapping, 0, len(mapping.clean))
-                self._mappings.remove(mapping)
-                for at, size in ((0, low), (high, len(mapping.clean) - high)):
-                    if size > 0:
-                        self.add(mapping.start + at, size, mapping.host, mapping.offset + at)
-                os.close(mapping.host)
 
-    def flush(self) -> None:
-        for mapping in self._mappings:
-            self._write_back(mapping, 0, len(mapping.clean))
+class SharedFiles:
+    """Those of all processes, whose `memories` it is given."""
 
-    def close(self) -> None:
-        self.remove(0, 1 << 64)
+    def __init__(self, outside: Outside, memories: Callable[[], Iterable[Memory]]) -> None:
+        self._outside, self._memories = outside, memories
+        self._stores: dict[int, Store] = {}  # by number
+        self._opened = 0
+        outside.handle("size", self._resize, int, int)
+        outside.handle("contents", self._overwrite, int, int, bytes)
+        outside.handle("checksum", self._compare, int, int)
+
+    def anonymous(self, size: int) -> Shared:
+        file = _stand_in(size)
+        return Shared(Store(b"", size, file), file, may_write=True)
+
+    def map(self, file: HostFile | None, path: bytes, wanted: range) -> Shared:
+        """A replay has no `file`."""
+        number, may_write = self._outside.ask("shared file", partial(self._find, file), int, bool)
+        if number not in self._stores:
+            self._stores[number], self._opened = Store(path, 0, file or _stand_in(0)), number + 1
+        store = self._stores[number]
+        self.cover(store, wanted)
+        return Shared(store, file or store.file, may_write)
+
+    def cover(self, store: Store, wanted: range) -> None:
+        self.look_again()
+        store.ranges.add((wanted.start, wanted.stop))
+        if self._outside.is_journaled:
+            at, read = wanted.start, partial(os.pread, store.file.number)
+            for piece in self._outside.file_contents(read, at, min(wanted.stop, store.size) - at):
+                if not self._outside.is_live:
+                    os.pwrite(store.file.number, piece, at)
+                at += len(piece)
+
+    def note_change(self, file: HostFile | None = None, start: int = 0, size: int = 0) -> None:
+        """A call that the host answers may have resized files, or written so much of one."""
+        for number, store in self._stores.items():
+            self._outside.effects += self._growth(number)
+            if file and file.identity == store.file.identity:
+                self._outside.effects += self._contents(number, start, start + size)
+
+    def holds(self, file: HostFile) -> bool:
+        return any(file.identity == store.file.identity for store in self._stores.values())
+
+    def look_again(self) -> None:
+        """Another process may have changed a file's size."""
+        self._outside.settle("sizes", self.note_change)
 
     @contextmanager
-    def around(self, host: int, offset: int | None, size: int) -> Iterator[None]:
-        """A read or write sees what mappings have changed, and they see what it changes."""
-        overlaps = []
-        for mapping in self._mappings:
-            if mapping.file == _identity(host):
-                at = _position(host, offset) - mapping.offset
-                low, high = max(at, 0), min(at + size, len(mapping.clean))
-                if low < high:
-                    self._write_back(mapping, low, high)
-                    overlaps.append((mapping, low, high))
+    def waiting(self) -> Iterator[None]:
+        """While no thread runs, all changes are another process's."""
+        stores = self._stores.items() if self._outside.is_journaled else ()
+        before = {number: dict(store.pieces()) for number, store in stores if store.is_small}
         yield
-        for mapping, low, high in overlaps:
-            data = os.pread(mapping.host, high - low, mapping.offset + low)
-            mapping.clean[low : low + len(data)] = data
-            self._memory.fill(mapping.start + low, data)
-            self._user.written.append((mapping.start + low, len(data)))
+        for number, pieces in before.items():
+            self._outside.cause("checksum", number, _checksum(pieces.items()))
+            for at, data in self._stores[number].pieces():
+                old = pieces.get(at, b"")
+                for n in range(0, len(data), PAGE) if data != old else ():
+                    if data[n : n + PAGE] != old[n : n + PAGE]:
+                        self._outside.cause("contents", number, at + n, data[n : n + PAGE])
+        self.note_change()
 
-    def _write_back(self, mapping: _Mapping, low: int, high: int) -> None:
-        if not fcntl.fcntl(mapping.host, fcntl.F_GETFL) & os.O_RDWR:
+    def collect(self) -> None:
+        """Let go of the files that nothing maps any more."""
+        if not self._stores:
             return
-        high = min(high, os.fstat(mapping.host).st_size - mapping.offset)
-        for at in range(low, high, PAGE):
-            end = min(at + PAGE, high)
-            data = self._memory.bytes[mapping.start + at : mapping.start + end]
-            if data != mapping.clean[at:end]:
-                os.pwrite(mapping.host, data, mapping.offset + at)
-                mapping.clean[at:end] = data
+        backings = (region.backing for memory in self._memories() for region in memory.regions)
+        in_use = {backing.store for backing in backings if isinstance(backing, Shared)}
+        for number in [number for number, store in self._stores.items() if store not in in_use]:
+            if self._outside.is_journaled:
+                pieces = self._stores[number].pieces()
+                self._compare(
+                    number, self._outside.ask("checksum", partial(_checksum, pieces), int)
+                )
+            del self._stores[number]
+
+    def close(self) -> None:
+        self._stores.clear()
+
+    @property
+    def paths(self) -> list[str]:
+        return [os.fsdecode(store.path) for store in self._stores.values()]
+
+    def _find(self, file: HostFile | None) -> list[int]:
+        assert file
+        same = (n for n, store in self._stores.items() if store.file.identity == file.identity)
+        return [next(same, self._opened), _may_map_for_writing(file)]
+
+    def _growth(self, number: int) -> list[list[object]]:
+        """The effects of a change in size."""
+        store = self._stores[number]
+        if (size := os.fstat(store.file.number).st_size) == (old := store.size):
+            return []
+        self._resize(number, size)
+        return [["size", number, size], *self._contents(number, old, size, zeros=False)]
+
+    def _contents(
+        self, number: int, start: int, end: int, zeros: bool = True
+    ) -> list[list[object]]:
+        pieces = self._stores[number].pieces(start, end) if self._outside.is_journaled else ()
+        return [["contents", number, at, data] for at, data in pieces if zeros or data.strip(b"\0")]
+
+    def _saved_store(self, number: int) -> Store:
+        check(number in self._stores, "shared file")
+        return self._stores[number]
+
+    def _resize(self, number: int, size: int) -> None:
+        store = self._saved_store(number)
+        if size == store.size:
+            return
+        check(0 <= size < 1 << 62, "shared file")
+        if not self._outside.is_live:
+            os.ftruncate(store.file.number, size)
+        store.size = size
+        for memory in self._memories():
+            for region in memory.regions:
+                if isinstance(region.backing, Shared) and region.backing.store is store:
+                    memory.note_resizing(region)
+
+    def _overwrite(self, number: int, offset: int, data: bytes) -> None:
+        if not self._outside.is_live:
+            store = self._saved_store(number)
+            check(0 <= offset <= store.size, "shared file")
+            os.pwrite(store.file.number, data[: store.size - offset], offset)
+
+    def _compare(self, number: int, saved: int) -> None:
+        store = self._saved_store(number)
+        if not self._outside.is_live and _checksum(store.pieces()) != saved:
+            raise Error(
+                f"the replay cannot go on: another process changed {os.fsdecode(store.path)} "
+                "while the program had it mapped, and the trace does not hold that change"
+            )
 
 
-def _identity(host: int) -> tuple[int, int]:
-    status = os.fstat(host)
-    return status.st_dev, status.st_ino
+def _stand_in(size: int) -> HostFile:
+    file = HostFile(os.memfd_create("shared"))
+    os.ftruncate(file.number, size)
+    return file
 
 
-def _position(host: int, offset: int | None) -> int:
-    if fcntl.fcntl(host, fcntl.F_GETFL) & (os.O_APPEND | os.O_WRONLY) == os.O_APPEND | os.O_WRONLY:
-        return os.fstat(host).st_size
-    return os.lseek(host, 0, os.SEEK_CUR) if offset is None else offset
+def _may_map_for_writing(file: HostFile) -> bool:
+    """The descriptor's mode, the file's seals and its file system all have a say."""
+    try:
+        file.try_mapping(WRITE, is_shared=True)
+    except OSError:
+        return False
+    return True
+
+
+def _checksum(pieces: Iterable[tuple[int, bytes]]) -> int:
+    value = 0
+    for _, data in pieces:
+        value = zlib.crc32(data, value)
+    return value

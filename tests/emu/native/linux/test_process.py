@@ -12,8 +12,7 @@ import pytest
 from processes import NATIVE, X86, guest, run, sysroot, system_program
 
 import emu
-from emu.native.linux import system  # noqa: F401 (it imports every family)
-from emu.native.linux.calls.base import MODELS
+from emu.native.linux.calls.catalogue import MODELS
 
 TEXT = str(NATIVE / "guest.c")
 COMMANDS = [
@@ -120,20 +119,12 @@ def test_an_unknown_call_gives_enosys_and_is_named():
     assert (outcome.value, outcome.report["unknown_syscalls"]) == (38, {"syscall_999": 1})
 
 
-@pytest.mark.parametrize(
-    ("case", "words"),
-    [
-        ("thread", "does not support threads"),
-        ("fork", "does not support fork"),
-        ("exec", "does not support exec: the program tried to run '/bin/true'"),
-        ("handler", "does not support signal delivery: the program has a handler for SIGUSR1"),
-        ("alarm", "does not support signal delivery"),
-        ("caught_fault", "has a handler for SIGSEGV, but emu does not support signal delivery"),
-        ("abort", "ended by the signal SIGABRT"),
-    ],
-)
-def test_what_ends_a_run_is_named(case, words):
-    assert words in str(run(guest(), case).fault)
+def test_a_signal_gives_the_shells_status_and_shows_the_registers(cli):
+    status, _, err = cli("run", guest(), "abort")
+    assert status == 134
+    assert "ended by the signal SIGABRT" in err
+    assert "in abort" in err or "called from abort" in err
+    assert " rdx 0x6 " in err  # tgkill's last argument
 
 
 def test_an_ignored_signal_changes_nothing():
@@ -169,7 +160,7 @@ def test_the_guest_owns_its_streams_and_status(cli):
     status, out, err = cli("run", "--json", "-t", "inscount", "--", X86, "work")
     assert (status, out) == (139, "sorted\n")
     assert json.loads(err)["returns"] == {"139": 1}
-    assert cli("run", X86, "bad_store")[0] == 1
+    assert cli("run", X86, "bad_store")[0] == 139
 
 
 def test_the_guests_folder_and_umask_are_its_own(cli, tmp_path, monkeypatch):
@@ -210,8 +201,13 @@ def test_no_path_leads_to_emus_descriptors(tmp_path):
 def test_no_call_leads_out_of_the_guest():
     outcome = run(guest(), "outward_calls")
     results = [line.split()[-1] for line in outcome.output.decode().splitlines()]
-    assert results == ["0", "ENOSYS", "ENOSYS", "EPERM", "ENOTTY", "ENOSYS"]
-    named = ["process_vm_readv", "ptrace", "ioctl request 0x5412", "socket"]
+    assert results == ["0", "ENOSYS", "EPERM", "EPERM", "ENOTTY", "ENOPROTOOPT"]
+    named = [
+        "process_vm_readv",
+        "ptrace request 16",
+        "ioctl request 0x5412",
+        "socket option 26 of level 1",
+    ]
     assert list(outcome.report["unknown_syscalls"]) == named
 
 

@@ -9,7 +9,7 @@ from processes import ISAS, NATIVE, X86, cases, guest, run, sysroot, system_prog
 import emu
 from emu import Arg, IPoint
 from emu.instrument.journal import Journal
-from emu.native.linux.calls.base import MODELS
+from emu.native.linux.calls.catalogue import MODELS
 from emu.native.linux.state.outside import Outside
 
 

@@ -1,0 +1,148 @@
+"""Futexes, which all locks between threads are built on."""
+
+import errno
+import operator
+import time
+from typing import NamedTuple
+
+from emu.native.linux.calls.base import inside, read_time
+from emu.native.linux.state.blocking import Block, Waits, after
+from emu.native.linux.state.errors import (
+    RESTART,
+    RESTART_ALWAYS,
+    RESTART_UNLESS_HANDLED,
+    Interrupted,
+    Unmodelled,
+    failure,
+    require,
+)
+from emu.native.linux.state.futexes import (
+    ANY,
+    HAS_WAITERS,
+    OWNER,
+    OWNER_DIED,
+    Futexes,
+    Waiter,
+    key_of,
+)
+from emu.native.linux.state.table import Table
+from emu.native.linux.state.tasks import Thread
+from emu.native.linux.state.user import UserMemory
+
+_WAIT, _WAKE, _, _REQUEUE, _CHECKED_REQUEUE, _WAKE_AND_CHANGE, _LOCK, _UNLOCK = range(8)
+_TRY_LOCK, _WAIT_FOR_BITS, _WAKE_BITS, _LOCK_BY_CLOCK = 8, 9, 10, 13
+_PRIVATE, _BY_REAL_TIME = 0x80, 0x100
+_CHANGES = (lambda old, n: n, operator.add, operator.or_, lambda old, n: old & ~n, operator.xor)
+_TESTS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_ROBUST_HEAD_BYTES = 24
+
+
+def _signed(value: int, bits: int) -> int:
+    sign = 1 << bits - 1
+    return (value & 2 * sign - 1 ^ sign) - sign
+
+
+class FutexCalls(NamedTuple):
+    user: UserMemory
+    thread: Thread
+    futexes: Futexes
+    table: Table
+
+    @inside()
+    def futex(
+        self, address: int, command: int, value: int, timeout: int, other: int, last: int
+    ) -> int | Waits[None]:
+        operation, futexes = command & ~(_PRIVATE | _BY_REAL_TIME), self.futexes
+        is_real = command & _BY_REAL_TIME or operation == _LOCK
+        clock = time.CLOCK_REALTIME if is_real else time.CLOCK_MONOTONIC
+        bits = last & ANY if operation in (_WAIT_FOR_BITS, _WAKE_BITS) else ANY
+        require(bits and not address % 4)
+        key, more = key_of(self.thread, address), _signed(timeout, 32)
+        if operation in (_WAIT, _WAIT_FOR_BITS):
+            deadline = self._deadline(timeout, None if operation == _WAIT else clock)
+            require(self.user.word(address, "i") == value, errno.EAGAIN)
+            return self._wait(Waiter(self.thread, key, bits), deadline)
+        if operation in (_WAKE, _WAKE_BITS):
+            return futexes.wake(key, max(value, 1), bits)
+        if operation in (_REQUEUE, _CHECKED_REQUEUE):
+            require(value >= 0 and more >= 0 and not other % 4)
+            require(
+                operation == _REQUEUE or self.user.word(address, "I") == last & ANY, errno.EAGAIN
+            )
+            woken, moved = futexes.wake(key, value), futexes.on(key)[:more]
+            for waiter in moved:
+                waiter.key = key_of(self.thread, other)
+            return woken + len(moved)
+        if operation == _WAKE_AND_CHANGE:
+            wakes_other = self._change(other, last)
+            woken = futexes.wake(key, max(value, 1))
+            return woken + futexes.wake(key_of(self.thread, other), max(more, 1) * wakes_other)
+        if operation in (_LOCK, _LOCK_BY_CLOCK, _TRY_LOCK):
+            waits = operation != _TRY_LOCK
+            return self._lock(address, waits, self._deadline(timeout * waits, clock))
+        if operation == _UNLOCK:
+            require(self.user.word(address, "I") & OWNER == self.thread.id, errno.EPERM)
+            heir = next((waiter.thread.id | HAS_WAITERS for waiter in futexes.on(key)), 0)
+            self.user.pack(address, "I", heir)
+            futexes.wake(key, 1)
+            return 0
+        raise Unmodelled(f"futex operation {operation}", errno.ENOSYS)
+
+    def _deadline(self, address: int, clock: int | None) -> int | None:
+        """Only the wait for the host looks at it, so a replay may read a clock for it too."""
+        if not address:
+            return None
+        start = 0 if clock is None else time.clock_gettime_ns(clock)
+        return after(read_time(self.user, address) - start)
+
+    def _wait(self, waiter: Waiter, deadline: int | None) -> Waits[None]:
+        interruption = RESTART if deadline is None else RESTART_UNLESS_HANDLED
+        self.futexes.add(waiter)
+        try:
+            while not waiter.was_woken:
+                has_expired = yield Block((), deadline, interruption, needs_guest=True)
+                require(waiter.was_woken or not has_expired, errno.ETIMEDOUT)
+        finally:
+            self.futexes.remove(waiter)
+
+    def _change(self, address: int, code: int) -> bool:
+        change, test, operand = code >> 28 & 7, code >> 24 & 15, _signed(code >> 12, 12)
+        require(change < len(_CHANGES) and test < len(_TESTS), errno.ENOSYS)
+        old = self.user.word(address, "i")
+        new = _CHANGES[change](old, 1 << operand % 32 if code >> 31 & 1 else operand)
+        self.user.pack(address, "I", new & ANY)
+        return bool(_TESTS[test](old, _signed(code, 12)))
+
+    def _lock(self, address: int, waits: bool, deadline: int | None) -> Waits[None]:
+        """A lock whose word holds its owner's id. Unlocking hands it to the first that waits."""
+        own, key = self.thread.id, key_of(self.thread, address)
+        require(self.user.word(address, "I") & OWNER != own, errno.EDEADLK)
+        while (owner := (word := self.user.word(address, "I")) & OWNER) != own:
+            if not owner:
+                others = HAS_WAITERS * bool(self.futexes.on(key))
+                self.user.pack(address, "I", own | word & OWNER_DIED | others)
+                return
+            require(waits, errno.EAGAIN)
+            require(owner in self.table.threads, errno.ESRCH)
+            self.user.pack(address, "I", word | HAS_WAITERS)
+            try:
+                yield from self._wait(Waiter(self.thread, key, ANY), deadline)
+            except Interrupted:
+                raise failure(RESTART_ALWAYS) from None
+
+    @inside()
+    def set_robust_list(self, head: int, size: int) -> None:
+        require(size == _ROBUST_HEAD_BYTES)
+        self.thread.robust_list = head
+
+    @inside()
+    def get_robust_list(self, id: int, address: int, size_at: int) -> None:
+        require(thread := self.table.threads.get(id or self.thread.id), errno.ESRCH)
+        assert thread
+        self.user.pack(address, "Q", thread.robust_list)
+        self.user.pack(size_at, "Q", _ROBUST_HEAD_BYTES)
+
+    @inside()
+    def set_tid_address(self, address: int) -> int:
+        self.thread.id_address = address
+        return self.thread.id

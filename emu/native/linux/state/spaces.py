@@ -1,0 +1,79 @@
+"""Address spaces. Each has a processor of its own, which the threads in it take turns on."""
+
+from collections.abc import Callable, Iterator
+
+from emu.instrument.guest import Host
+from emu.native.arch.isa import Isa
+from emu.native.engine.engine import Engine, Pace
+from emu.native.engine.images import Images, Shelf
+from emu.native.engine.memory import Memory
+from emu.native.engine.processor import Processor
+from emu.native.linux.state.layout import Layout
+from emu.native.linux.state.mappings import Mappings
+from emu.native.linux.state.outside import Outside
+from emu.native.linux.state.sharing import SharedFiles
+from emu.native.linux.state.user import UserMemory
+
+
+class Space:
+    def __init__(self, processor: Processor, engine: Engine, mappings: Mappings) -> None:
+        self.processor, self.engine, self.mappings = processor, engine, mappings
+        self.user = UserMemory(processor.memory)
+
+
+class Spaces:
+    """`system_call` and `clock` answer the instructions that leave a processor."""
+
+    def __init__(
+        self,
+        host: Host,
+        shelf: Shelf,
+        outside: Outside,
+        layout: Layout,
+        pace: Pace,
+        system_call: Callable[[], None],
+        clock: Callable[[], int],
+    ) -> None:
+        self._host, self._shelf, self._outside, self.layout = host, shelf, outside, layout
+        self._pace, self._answers = pace, (system_call, clock)
+        self._users: dict[Space, int] = {}
+        self.shared = SharedFiles(outside, self._memories)
+        host.instrumentation.on_attach = self._note_probe
+
+    def new(self, isa: Isa) -> Space:
+        processor = Processor(isa, Images(isa, self._shelf))
+        tools = self._host.instrumentation
+        watchers = tools if tools.watches(tools.invocations) else None
+        engine = Engine(processor, watchers, self._pace, self._host.progress)
+        for trap in isa.traps(processor.cpu, *self._answers):
+            processor.add_trap(trap)
+        memory, images = processor.memory, processor.images
+        mappings = Mappings(memory, images, self._outside, self.shared, self.layout)
+        space = Space(processor, engine, mappings)
+        self._users[space] = 0
+        return space
+
+    def enter(self, space: Space) -> None:
+        self._users[space] += 1
+
+    def has_one_user(self, space: Space) -> bool:
+        return self._users[space] == 1
+
+    def leave(self, space: Space) -> None:
+        self._users[space] -= 1
+        if not self._users[space]:
+            del self._users[space]
+            space.processor.close()
+
+    def close(self) -> None:
+        self._host.instrumentation.on_attach = None
+        while self._users:
+            self._users.popitem()[0].processor.close()
+        self.shared.close()
+
+    def _memories(self) -> Iterator[Memory]:
+        return (space.processor.memory for space in self._users)
+
+    def _note_probe(self, pc: int) -> None:
+        for space in self._users:
+            space.engine.note_probe(pc)
