@@ -140,7 +140,6 @@ class Isa(ABC):
     views: Mapping[str, Expression]  # readable names for parts of registers
     pc: str
     sp: str
-    flags: str
     result: str
     integer_arguments: Sequence[str]
     call_push: int  # bytes that a call puts on the stack
@@ -200,6 +199,9 @@ class Isa(ABC):
         """Instructions, and conditional branches."""
         flows = [operation.flow for _, _, operation in self.decode(code, 0)]
         return len(flows), flows.count(Flow.BRANCH)
+
+    def repair_flags(self, cpu: Cpu) -> None:  # noqa: B027
+        """After a bad access by an instruction that has a hook."""
 
     def function_argument(self, position: int, entered: bool) -> Value:
         """An integer argument, before a call instruction or once it has `entered` the callee."""

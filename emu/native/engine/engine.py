@@ -13,7 +13,7 @@ from emu.errors import Fault
 from emu.instrument.args import WORD_MASK
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import Place
-from emu.native.arch.cpu import Hook
+from emu.native.arch.cpu import READING, WRITING, Hook
 from emu.native.engine.catalogue import Catalogue
 from emu.native.engine.context import NativeContext, Request, Site
 from emu.native.engine.coroutines import Coroutines
@@ -259,9 +259,9 @@ class Engine:
         """Make the counts exact."""
         self._has_ended = True
         block, pc = self._state.current, self._processor.pc
-        if self._state.refused_access and self._catalogue.stepping.touches(range(pc, pc + 1)):
-            # Unicorn's way back from a fault undoes what its hook did to the flags.
-            self._processor.cpu.set(self._processor.isa.flags, self._state.refused_flags)
+        is_access = self._state.refused_access in (READING, WRITING)
+        if is_access and self._catalogue.stepping.touches(range(pc, pc + 1)):
+            self._processor.isa.repair_flags(self._processor.cpu)
         if position := self._position(pc):
             self._abandon_block(position)
         elif block.count:  # in a system call, with the pc already past it

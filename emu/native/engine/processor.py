@@ -31,7 +31,6 @@ class Processor:
         state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.buffer)
         state.directory, state.address_mask = address_of(self.memory.directory), isa.address_mask
         state.give_slot = self.arena.keep(self.memory.give_slot)
-        state.flags_register = isa.registers[isa.flags]
         state.pc_register, state.sp_register = isa.registers[isa.pc], isa.registers[isa.sp]
 
     def close(self) -> None:

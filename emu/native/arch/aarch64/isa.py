@@ -32,7 +32,6 @@ class AArch64(Isa):
     syscall_number, *syscall_arguments = decoder.SYSCALL.reads
     syscall_size, thread_pointer = 4, "tpidr_el0"
     address_mask = (1 << 56) - 1  # Linux lets the top byte be a tag
-    flags = "nzcv"
     red_zone, least_signal_stack = 0, 5120
     restorer = bytes.fromhex("681180d2 010000d4")  # mov x8, #139; svc #0
     hardware_capabilities = 0x1FB  # fp, asimd, aes, pmull, sha1, sha2, crc32 and atomics

@@ -34,6 +34,7 @@ _VIEWS = {
 _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _CPUID, _RDTSC, _RDTSCP, _SYSCALL = 113, 608, 609, 699
 _HASWELL = 19
+_STATUS_FLAGS, _FLAGS_OPERAND = 0x8D5, 192  # the second is a place in saved registers
 
 # eax, ebx, ecx and edx for the leaves that list features. Programs must not learn of AVX, BMI,
 # XSAVE or RDRAND, which emu refuses, nor of fast `rep`, which is slow here.
@@ -53,7 +54,6 @@ class X86(Isa):
     call_push, return_address = 8, load(Arg.reg("rsp"))
     syscall_number, *syscall_arguments = decoder.SYSCALL.reads
     syscall_size, thread_pointer, address_mask = 2, "fs_base", WORD_MASK
-    flags = "rflags"
     red_zone, least_signal_stack, restorer = 128, 2048, b""
     hardware_capabilities, machine_name = _FEATURES[1][3], b"x86_64"
     architecture = Architecture(
@@ -72,6 +72,11 @@ class X86(Isa):
     scan, decode = staticmethod(decoder.scan), staticmethod(decoder.decode)
     hazards, count = staticmethod(decoder.hazards), staticmethod(decoder.count)
     push_frame, pop_frame = staticmethod(frames.push), staticmethod(frames.pop)
+
+    def repair_flags(self, cpu: Cpu) -> None:
+        """The hook left them worked out in an operand, which unicorn then misreads."""
+        saved = int.from_bytes(cpu.save()[_FLAGS_OPERAND : _FLAGS_OPERAND + 8], "little")
+        cpu.set("rflags", cpu.get("rflags") & ~_STATUS_FLAGS | saved & _STATUS_FLAGS)
 
     def adjust_fault(self, fault: faults.Trapped, pc: int, size: int) -> int:
         if fault.signal != faults.SIGTRAP or fault.code != 1:

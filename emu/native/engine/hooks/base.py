@@ -132,5 +132,4 @@ def on_tlb_fill(uc: u64, page: u64, access: u32, entry: TlbEntry, state: State) 
         return True
     if not state.refused_access:  # unicorn fetches again as it tidies up after a fault
         state.refused_page, state.refused_access = page, access
-        state.refused_flags = register(state, state.flags_register)
     return False

@@ -78,9 +78,7 @@ class State(Struct):
     memory: u64
     refused_page: u64
     refused_access: u64
-    refused_flags: u64
     uc: u64
-    flags_register: u64
     pc_register: u64
     sp_register: u64
     call_push: u64  # bytes that a call puts on the stack

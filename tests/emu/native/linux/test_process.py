@@ -124,7 +124,7 @@ def test_a_signal_gives_the_shells_status_and_shows_the_registers(cli):
     assert status == 134
     assert "ended by the signal SIGABRT" in err
     assert "in abort" in err or "called from abort" in err
-    assert " rdx 0x6 " in err  # tgkill's last argument
+    assert "rdx 0x6" in " ".join(err.split())  # tgkill's last argument
 
 
 def test_an_ignored_signal_changes_nothing():
