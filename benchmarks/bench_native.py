@@ -1,6 +1,7 @@
 """Linux programs, beside callgrind and beside a plain unicorn hook."""
 
 import json
+import random
 import struct
 
 from harness import EMU, ROOT, Figure, best_time, process, scratch
@@ -33,6 +34,46 @@ def bench_sort_and_hash():
     ours, theirs, count = _beside_callgrind(program, 540_000, runs=3)
     name = f"sort and hash, {count / 1e6:.0f}M instructions, speed with inscount"
     yield Figure(name, f"{ours:.2f} s", f"callgrind {theirs:.2f} s", theirs / ours, at_least=2)
+
+
+def _sorts():
+    lines, numbers = scratch("lines.txt"), random.Random(1)
+    lines.write_text("".join(f"{numbers.getrandbits(64):x}\n" for _ in range(200_000)))
+    process("gcc", "-O2", ROOT / "benchmarks" / "sorthash.c", "-o", scratch("sorthash"), runs=1)
+    yield "GNU sort", ("/usr/bin/sort", "--parallel=1", lines)
+    yield "sort and hash", (scratch("sorthash"), 540_000)
+
+
+def bench_analyses():
+    for name, command in _sorts():
+        theirs = process(*CALLGRIND, *command, runs=2).seconds
+        for tool, most in (("profile", 1), ("reglife", 3), ("deadwrites", 3)):
+            process(EMU, "run", "-t", tool, "--", "/bin/ls", runs=1)  # fills the code cache
+            ours = process(EMU, "run", "-t", tool, "--", *command, runs=1).seconds
+            times = f"{ours:.2f} s", f"callgrind {theirs:.2f} s"
+            yield Figure(f"{name}, time with {tool}", *times, ours / theirs, at_most=most)
+
+
+def bench_much_code():
+    """Python's start runs 150,000 different instructions."""
+    python, trace = ("/usr/bin/python3", "-c", "pass"), scratch("python.trace")
+    plain = process(EMU, "run", "-t", "inscount", "-o", trace, "--", *python, runs=1)
+    coverage = process(EMU, "run", "-t", "coverage", "--", *python, runs=1)
+    report = process(EMU, "report", trace, "-o", scratch("python.html"), runs=1)
+    for name, done, most in (("coverage", coverage, 300), ("emu report", report, 500)):
+        megabytes = done.peak_bytes / 2**20
+        sizes = f"{megabytes:.0f} MB", f"a limit of {most} MB"
+        yield Figure(f"{name} of python3 -c pass, memory", *sizes, megabytes / most, at_most=1)
+    times = f"{report.seconds:.1f} s", f"recording it {plain.seconds:.2f} s"
+    yield Figure("emu report of python3 -c pass, time", *times, report.seconds / plain.seconds)
+
+
+def bench_strace():
+    command = "/usr/bin/dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=20000"
+    ours = process(EMU, "run", "-t", "strace", "--", *command, runs=2).seconds
+    theirs = process("strace", "-o", "/dev/null", *command, runs=2).seconds
+    times = f"{ours:.2f} s", f"strace {theirs:.2f} s"
+    yield Figure("40,000 system calls, time with strace", *times, ours / theirs)
 
 
 def bench_ls():

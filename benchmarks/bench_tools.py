@@ -25,6 +25,14 @@ def bench_analyses():
     yield Figure(name, f"{ours:.2f} s", f"inscount {peer:.2f} s", ours / peer, at_most=5)
 
 
+def bench_each_tool():
+    peer = process(EMU, "run", "-tinscount", *_gateway(100_000), runs=2).seconds
+    for tool in ("profile", "reglife", "deadwrites:memory=1", "branches", "calltrace", "strace"):
+        ours = process(EMU, "run", f"-t{tool}", *_gateway(100_000), runs=2).seconds
+        times = f"{ours:.2f} s", f"inscount {peer:.2f} s"
+        yield Figure(f"{tool}, 100,000 packets, time", *times, ours / peer)
+
+
 def _seconds_to_write(*flags):
     """The best of two processes, each with a new file: freeing an old one takes time too."""
     times = []
