@@ -9,7 +9,7 @@ from emu import jit
 from emu.instrument.image import Block, Image, Inlined, Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.entries import Entries
-from emu.instrument.paths.frames import NO_SITE, Arc, Calls, Stack, Visits
+from emu.instrument.paths.frames import Arc, Calls, Stack, Visits
 from emu.instrument.paths.table import slices
 from emu.instrument.paths.tokens import (
     BLOCK,
@@ -20,7 +20,7 @@ from emu.instrument.paths.tokens import (
 )
 from emu.instrument.probes import IPoint
 from emu.instrument.runs import Runs
-from emu.instrument.threads import Signal
+from emu.instrument.threads import Process, Signal
 from emu.instrument.tool import Tool
 
 _MOST_NODES = 1 << 17  # past this, new chains are charged to their callers
@@ -109,15 +109,15 @@ class CallTree(Analysis):
                 self._blocks.append(block)
 
     def on_stack_switch(self, stack: object) -> None:
-        now = self._binding.answers.clock()
-        self._calls.spend(now - self._calls.clock, NO_SITE, 1)
-        self._calls.clock = now
         if stack not in self._stacks:
             self._stacks[stack] = Stack(self._calls.root)
-        self._calls.switch_to(self._stacks[stack])
+        self._calls.switch_to(self._stacks[stack], self._binding.answers.clock())
 
     def on_signal(self, signal: Signal) -> None:
-        self._calls.is_unprompted = signal.handler is not None
+        self._calls.interrupt(self._binding.answers.clock())
+
+    def on_exec(self, process: Process) -> None:
+        self._calls.interrupt(self._binding.answers.clock())
 
     def on_runs(self, runs: Runs) -> None:
         if self._has_clock:
@@ -125,8 +125,8 @@ class CallTree(Analysis):
             if runs.cut_short and runs.cut_short.fault and self._calls.newest_visits:
                 self._take_back(cut_token(runs.cut_short.fault))
             self._stacks.clear()
-            self._calls.switch_to(Stack(self._calls.root))
-            self._calls.clock = self._calls.newest_visits = 0
+            self._calls.switch_to(Stack(self._calls.root), 0)
+            self._calls.newest_visits = 0
 
     def finish(self) -> None:
         for node in (nodes := [self.root]):
@@ -134,7 +134,8 @@ class CallTree(Analysis):
             nodes += node.children()
         for counter in (self.entries, self.inclusive, self.calls, self.call_costs):
             counter.clear()
-        self.root.cost = self._calls.root.own
+        for stray in self._calls.strays:
+            self._holder(self._instruction_at(stray.site)).cost += stray.cost
         for arc, call, routine in self._arcs:
             node = self._nodes[arc.node]
             node.cost += arc.own
@@ -149,7 +150,8 @@ class CallTree(Analysis):
     def link(self, arc: Arc, routine: int, is_replacing: bool) -> None:
         routines = self._entries.routines or self._path.routines
         caller, callee = self._nodes[arc.caller], routines[routine]
-        call = self._instruction_at(arc.site, caller, callee)
+        call = self._instruction_at(arc.site, (caller.routine or callee).image, callee.image)
+        caller = caller if caller.routine else self._holder(call)
         is_tail_call = is_replacing or not (call is None or call.is_call)
         node = self._extend(caller, call, callee, is_tail_call)
         if node not in self._numbers:
@@ -187,10 +189,14 @@ class CallTree(Analysis):
         visits.times -= 1
         Visits.at(self._calls.visits.find(visits.node, part, 0)).times += 1
 
-    def _instruction_at(self, pc: int, caller: CallNode, callee: Routine) -> Instruction | None:
+    def _instruction_at(self, pc: int, *likely: Image) -> Instruction | None:
         """Several programs may have one there."""
-        likely = ((caller.routine or callee).image, callee.image, *reversed(self._instructions))
-        return next(filter(None, (self._instructions[image].get(pc) for image in likely)), None)
+        images = (*likely, *self._instructions)
+        return next(filter(None, (self._instructions[image].get(pc) for image in images)), None)
+
+    def _holder(self, ins: Instruction | None) -> CallNode:
+        """The node for a routine that a thread started in the middle of."""
+        return self._extend(self.root, None, ins.routine, False) if ins else self.root
 
     def _extend(
         self, caller: CallNode, call: Instruction | None, routine: Routine, is_tail_call: bool

@@ -50,6 +50,15 @@ class Visits(Struct):
     times: u64
 
 
+class Stray(Struct):
+    """Instructions with no routine open, as in a forked child, by the last of them."""
+
+    site: u64
+    unused: u64
+    also_unused: u64
+    cost: u64
+
+
 class Frame(Struct):
     arc: Arc
     likely: u64  # the address of a guess at its next call's arc
@@ -81,16 +90,16 @@ class Stack:
         self.frames = (
             array("Q", (address_of(root), address_of(root) + _FIRST, 0, 0, NO_SITE, 0)) * 8
         )
-        self.depth = self.now = 0
+        self.depth = self.now = self.unspent = 0
 
 
 class Calls(jit.Record):
     arcs: Table
     visits: Table
+    strays: Table
     max_depth: u64
     clock: u64  # the engine's, when the stack's time was last brought up to it
     newest_visits: u64
-    is_unprompted: bool  # no instruction leads to the next entry
     _now: u64
     _top: u64  # these four are addresses in arrays that move as they grow
     _bottom: u64
@@ -101,19 +110,25 @@ class Calls(jit.Record):
     def __init__(self, tree: Tree) -> None:
         self._tree, self._facts, self._openings = tree, array("Q"), Table(Openings)
         self.arcs, self.visits, self.root = Table(Arc), Table(Visits), Arc()
-        self.stack = Stack(self.root)
+        self.strays, self.stack = Table(Stray), Stack(self.root)
         self._point_at_stack()
 
     def add_block(self, length: int, last: int, ends_in_tail_call: bool, is_visited: bool) -> None:
         self._facts.extend((length, last, ends_in_tail_call, is_visited))
         self._blocks = address_of(self._facts)
 
-    def switch_to(self, stack: Stack) -> None:
+    def switch_to(self, stack: Stack, clock: int) -> None:
+        self.stack.unspent, self.clock = clock - self.clock, clock - stack.unspent
         self._count_openings(-1)
         self.stack.depth, self.stack.now = (self._top - self._bottom) // Frame.SIZE, self._now
         self.stack, self._now = stack, stack.now
         self._point_at_stack()
         self._count_openings(1)
+
+    def interrupt(self, clock: int) -> None:
+        """No instruction leads to the next entry."""
+        self.spend(clock - self.clock, NO_SITE, 1)
+        self.clock = clock
 
     @jit.compiled
     def follow_tokens(self, tokens: jit.Array[u64], times: u64) -> None:
@@ -151,7 +166,10 @@ class Calls(jit.Record):
     def spend(self, instructions: u64, last: u64, times: u64) -> None:
         top = Frame.at(self._top)
         top.site = last
-        top.arc.own += instructions * times
+        if self._top == self._bottom:
+            Stray.at(self.strays.find(last, 0, 0)).cost += instructions * times
+        else:
+            top.arc.own += instructions * times
         self._now += instructions
 
     @jit.compiled(inline=True)
@@ -169,7 +187,7 @@ class Calls(jit.Record):
         if self._top == self._last_frame:
             self._deepen()
         outer = Frame.at(self._top)
-        site = NO_SITE if self.is_unprompted or self._top == self._bottom else outer.site
+        site = outer.site
         callee = routine + _REPLACING * outer.is_replaced & WORD_MASK
         arc, caller = Arc.at(peek(outer.likely)), outer.arc.node
         if arc is None or arc.site != site or arc.callee != callee or arc.caller != caller:
@@ -182,7 +200,7 @@ class Calls(jit.Record):
         frame = Frame.at(self._top)
         frame.arc, frame.start, frame.depth = arc, self._now, outer.depth + arc.depth
         frame.likely = address_of(arc) + _FIRST
-        frame.site, frame.is_replaced, self.is_unprompted = NO_SITE, False, False
+        frame.site, frame.is_replaced = NO_SITE, False
         self.max_depth = max(self.max_depth, frame.depth)
 
     @jit.compiled(inline=False)

@@ -162,3 +162,25 @@ def test_each_coroutine_has_its_own_stack(way):
         by_name[node["name"]] += node["self"]
     assert all(by_name[name] == routines[name]["self"] for name in ("heavy", "transfer", "spin"))
     assert by_name.total() == result["instructions"] and result["stack_bytes"] < 100_000
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_threads_children_and_handlers_are_kept_apart(seed):
+    program = processes.guest("-O2", "-static", "-pthread", source="strands.c")
+    tools = "profile", "reglife", "deadwrites:live=1"
+    results = processes.run(program, tools=tools, seed=seed).report["tools"]
+    profile, turns = results["profile"], 100_000
+    nodes = [(c[-2], n["calls"]) for c, n in chains(profile).items() if c[-1] == "step"]
+    assert sorted(nodes) == [("first", turns), ("handler", 1), ("main", 7), ("second", turns)]
+    assert all(c[0] == "main" for c in chains(profile) if c[-2:] == ("main", "step"))
+    routines = {r["name"]: r for r in profile["routines"]}
+    each = routines["step"]["self"] // routines["step"]["calls"]
+    assert routines["first"]["inclusive"] == routines["first"]["self"] + each * turns
+    assert profile["stack_bytes"] < 100_000
+    # Each turn of either loop is the same, wherever the other thread came in.
+    for name in ("first", "second"):
+        sites = [s for s in results["deadwrites"]["sites"] if s["routine"] == name]
+        assert all(s["dead"] in (0, 1, turns - 1, turns) for s in sites if s["executed"] == turns)
+    homes = {d["pc"]: d["routine"] for d in results["reglife"]["definitions"]}
+    pairs = {(homes[e["def"]], homes.get(e["use"])) for e in results["reglife"]["edges"]}
+    assert ("first", "step") in pairs and not pairs & {("first", "second"), ("second", "first")}
