@@ -9,12 +9,21 @@ from emu.agx.program import ShaderProgram
 from emu.errors import InputError
 
 _ASSEMBLED_SHORTER = re.compile(r"(?im)^[^;#/\n]*(fmul\.persp|cube\.face)(?!/8)")
+# What the assembler took then. A walk computes nothing, so only lengths and registers matter.
+_RESPELLED = {
+    "apple9-mesa": "apple9",
+    "minmax64": "cmpxchg",
+    r"(\b(?:simd|quad)\.\w+ .*), *mode=\w+": r"\1",
+    r"(\bsel\S* +flag\d *, *)!": r"\1",
+}
 
 
 def load(data: bytes, name: str, isa: str) -> ShaderProgram:
-    """`apple9-mesa` was today's rule."""
-    source, renamed = re.subn("(?i)apple9-mesa", "apple9", frontend.text_of(data))
-    program = frontend.load(source.encode() if renamed else data, name, "apple9")
+    """Its `apple9-mesa` was today's rule."""
+    source = saved = frontend.text_of(data)
+    for old, new in _RESPELLED.items():
+        source = re.sub(old, new, source, flags=re.IGNORECASE)
+    program = frontend.load(data if source == saved else source.encode(), name, "apple9")
     if isa == "apple9":
         _check_lengths(program, source)
     return program

@@ -8,9 +8,10 @@ from itertools import product
 
 from emu.agx.encodings import compact, lengths
 from emu.agx.encodings.bits import field, pattern
-from emu.agx.encodings.compact import ZERO
+from emu.agx.encodings.compact import SCALES, SOME_CONDITION, ZERO
 from emu.agx.encodings.forms import LONGEST, Encoding, Evidence, Form
 from emu.agx.encodings.operands import (
+    BFLOAT,
     Choice,
     Either,
     Halves,
@@ -22,14 +23,15 @@ from emu.agx.encodings.operands import (
     Synonym,
     Target,
     by_bit,
-    fixed,
     flag,
+    float_size,
     one_wait,
     option,
     result,
     slot,
     waits,
 )
+from emu.agx.encodings.values import Condition
 
 DECODER, SIBLING = Evidence.DECODER, Evidence.SIBLING
 INFERRED, NAME_ONLY = Evidence.INFERRED, Evidence.NAME_ONLY
@@ -37,7 +39,6 @@ INFERRED, NAME_ONLY = Evidence.INFERRED, Evidence.NAME_ONLY
 _RESULT = "3.0 0.4 7.3-7.4 0.7 7.5 2.7 2.3-2.4"
 _WHOLE_RESULT = _RESULT.replace("3.0", "_")
 _WAIT = waits("1.2-1.6 7.7 2.6 0.3")
-_SOME_CONDITION = fixed("cc?")  # where the bits of the condition are not established
 _HINTS = "0.5 4.5 6.5 6.7 7.1"
 
 # The first source has one of two layouts, by whether bit 3.4 is taken; the second nearly always
@@ -54,12 +55,14 @@ def _long(
     evidence: Evidence = DECODER,
     *,
     usual: str = "",
+    hints: str = "",
     wait: Operand = _WAIT,
 ) -> Form:
     """A form with the long header, whose fixed bits give its length."""
     size = lengths.apple10(pattern(when).value.to_bytes(LONGEST, "little"), 0)
     assert size is not None
-    return Form(mnemonic, size, when, [*operands, wait], evidence, usual=f"{_HINTS} {usual}")
+    usual, hints = f"{_HINTS} {usual}", f"{_HINTS} 4.6 {hints}"
+    return Form(mnemonic, size, when, [*operands, wait], evidence, usual=usual, hints=hints)
 
 
 def _opcode(operation: int, extension: int, selector: int) -> str:
@@ -86,35 +89,30 @@ def _from(
     )
 
 
-def _float_size(is_half: str, is_single: str) -> Size:
-    """With neither bit, a bfloat."""
-    return f"{is_half} {is_single}", {1: 1, 2: 2, 0: 1}
-
-
 def _up_to_64(is_32: str, is_64: str) -> Size:
     return f"{is_32} {is_64}", {0: 1, 1: 2, 2: 4}
 
 
 def _floats() -> Iterator[Form]:
     def first(index: str, is_single: str, **marks: str) -> Operand:
-        size = _float_size("6.2", is_single)
+        size = float_size("6.2", is_single)
         return _from(index, size, "6.3", "6.2", False, **marks, neg="11.2", keep="1.7")
 
-    to = _to(("3.1 5.4", {1: 2, 2: 1, 0: 1}), "3.3 5.5")
+    to = _to(("3.1 5.4", {1: 2, 2: 1, 0: BFLOAT}), "3.3 5.5")
     a = first("1.0-1.1 3.4-3.5 3.7 3.6 10.0 6.0-6.1", "10.1", abs="9.7", last="8.2")
     marks = {"abs": "11.6", "neg": "2.5", "keep": "9.2", "last": "9.3"}
-    b = _from("10.2-10.3 8.1 8.3-9.0", _float_size("10.6", "10.4"), "9.1", "9.2", False, **marks)
+    b = _from("10.2-10.3 8.1 8.3-9.0", float_size("10.6", "10.4"), "9.1", "9.2", False, **marks)
     yield _long("fadd", "0.0-0.2=1 2.0-2.2=4 4.0-4.1=2", [to, a, b, flag("9.4", "sat")])
 
     marks = {"abs": "11.3", "neg": "2.5", "keep": "10.4", "last": "10.5"}
-    b = _from(_SECOND, _float_size("9.7", "8.3"), "10.3", "10.4", False, **marks)
+    b = _from(_SECOND, float_size("9.7", "8.3"), "10.3", "10.4", False, **marks)
     a = first(_FIRST_DENSE, "8.4", abs="12.6", last="8.5")
-    index, size = "10.2 12.1-12.5 10.0-10.1 13.0", _float_size("10.6", "10.7")
+    index, size = "10.2 12.1-12.5 10.0-10.1 13.0", float_size("10.6", "10.7")
     c = _from(index, size, "13.1", "13.2", False, abs="11.6", neg="15.6", keep="13.2", last="13.3")
     saturate = flag("11.1", "sat")
     yield _long("ffma", "0.0-0.2=1 2.0-2.2=7 6.0-6.1=3 15.7", [to, a, b, c, saturate])
 
-    to = _to(("3.1 3.3", {0: 2, 2: 1, 1: 1}), "3.4 5.7")
+    to = _to(("3.1 3.3", {0: 2, 2: 1, 1: BFLOAT}), "3.4 5.7")
     a = first("1.0-1.1 3.5-3.7 12.1 8.0 6.0-6.1", "8.4", abs="10.2", last="8.2")
     yield _long("fmul", "0.0-0.2=1 2.0-2.2=5 4.0-4.1=2 13.4", [to, a, b, saturate])
 
@@ -144,19 +142,23 @@ def _half_floats() -> Iterator[Form]:
 
 def _float_functions() -> Iterator[Form]:
     def source(index: str) -> Operand:
-        return _from(index, _float_size("8.3", "8.4"), "4.2", "1.7", False, keep="1.7", last="8.5")
+        return _from(index, float_size("8.3", "8.4"), "4.2", "1.7", False, keep="1.7", last="8.5")
 
-    unary = _to(("3.1 3.3", {2: 2, 1: 1, 0: 1}), "3.4 5.5"), source(_FIRST)
+    unary = _to(("3.1 3.3", {2: 2, 1: 1, 0: BFLOAT}), "3.4 5.5"), source(_FIRST)
     for code, name in enumerate(("rint", "floor", "ceil", "trunc")):
         yield _long(name, f"{_opcode(4, 2, 0)} 8.6-8.7={code}", unary, INFERRED)
     for code, name in ((1, "rcp"), (2, "rsqrt.step"), (3, "rsqrt"), (6, "sinc")):
         yield _long(name, _opcode(4, 2, code), unary, INFERRED)
-    unary = _to(("3.1 5.4", {1: 2, 2: 1, 0: 1}), "3.3 5.5"), source(_FIRST_DENSE)
+    unary = _to(("3.1 5.4", {1: 2, 2: 1, 0: BFLOAT}), "3.3 5.5"), source(_FIRST_DENSE)
     for code, name in ((4, "log2"), (5, "exp2")):
         yield _long(name, _opcode(4, 2, code), unary, INFERRED)
 
-    operands = [_to(by_bit("3.1"), "3.3 3.4"), source(_FIRST), Number("8.6-9.1", name="mode")]
-    yield _long("cvt.f2i", _opcode(0, 2, 14), operands, INFERRED)
+    converted = _to(by_bit("3.1"), "3.3 3.4"), source(_FIRST)
+    kinds = Choice("8.6-9.1", {5: "s32", 14: "u32"})
+    yield _long("cvt.f2i", _opcode(0, 2, 14), [*converted, kinds], INFERRED)
+    yield _long(
+        "cvt.f2i", _opcode(0, 2, 14), [*converted, Number("8.6-9.1", name="mode")], NAME_ONLY
+    )
     integer = _from(_FIRST_DENSE, by_bit("8.3"), "4.2", "8.5", keep="1.7", last="8.5")
     operands = [_to(by_bit("3.1"), "5.7"), integer, flag("8.6", "signed")]
     yield _long("cvt.i2f", _opcode(0, 2, 15), operands, INFERRED)
@@ -174,11 +176,12 @@ def _integers() -> Iterator[Form]:
 
     shift = option("lsl", "10.0 10.2 11.0", {1: 0, 2: 1, 3: 2, 4: 3, 0: 4})
     for name, code, subtracts in (("iadd", 3, False), ("isub", 2, True)):
-        operands = [to, first(_FIRST, by_bit("8.3"), subtracts), second(by_bit("9.7"))]
+        a = first(_FIRST, by_bit("8.3"), subtracts, sx="10.6")
+        operands = [to, a, second(by_bit("9.7"), sx="10.7")]
         yield _long(name, f"{_opcode(4, 1, code)} !8.4", [*operands, shift])
         yield _long(name, f"{_opcode(4, 1, code)} 8.4", [*operands, flag("8.4", "sat")], INFERRED)
-        a = first(_FIRST_DENSE, _up_to_64("8.3", "8.4"), subtracts)
-        operands = [wide_to, a, second(_up_to_64("9.7", "5.7"))]
+        a = first(_FIRST_DENSE, _up_to_64("8.3", "8.4"), subtracts, sx="10.6")
+        operands = [wide_to, a, second(_up_to_64("9.7", "5.7"), sx="10.7")]
         yield _long(name, _opcode(4, 1, code + 8), operands, INFERRED)
 
     factors = to, first(_FIRST, by_bit("8.3"), sx="11.6"), second(by_bit("9.7"), sx="11.7")
@@ -203,8 +206,9 @@ def _integers() -> Iterator[Form]:
     index = "10.2-10.3 12.2 10.0 12.4 10.6-10.7 10.1 11.1"
     into = _from(index, by_bit("11.2"), "11.4", "11.5", keep="11.5", last="11.6")
     nothing = "11.4-11.5=3 10.0-10.3=0 10.6-10.7=0 !12.2 !12.4"
-    for name, code in (("shl", 0), ("shr", 1)):
-        yield _long(name, f"{_opcode(0, 2, code)} {nothing}", shifted, usual="9.7 11.2")
+    for name, code, width in (("shl", 0, []), ("shr", 1, [option("width", "13.5", {0: 0, 1: 2})])):
+        when = f"{_opcode(0, 2, code)} {nothing}"
+        yield _long(name, when, [*shifted, *width], usual="9.7 11.2", hints="11.2")
     for name, code in (("bfi", 0), ("bfx", 1), ("shl.hi", 4)):
         yield _long(name, _opcode(0, 2, code), [*shifted, into])
     yield _long("asr", _opcode(0, 2, 3), shifted, INFERRED, usual="10.6")
@@ -248,22 +252,26 @@ def _bitwise() -> Iterator[Form]:
         Synonym(Registers("u", _RESULT, size, "3.1 4.4 5.5")),
     )
     origin = _from(index, by_bit("6.2"), "6.3", "1.7", keep="1.7", last="4.2")
-    yield _long("mov", table(0b1010), [to, origin], INFERRED)
+    yield _long("mov", table(0b1010), [to, origin], INFERRED, hints="5.0")
     yield _long("mov", table(0b0000), [to, ZERO], INFERRED)
     yield _long("not", table(0b0101), [], NAME_ONLY)
 
 
 def _compares() -> Iterator[Form]:
-    """Of the long compares, only those against a constant are established."""
+    """Of the long compares, those against a constant are established, with two conditions."""
     family = "0.0-0.3=10 2.0-2.2=3 2.5 4.0-4.1=3"
     index, constant = "1.0-1.1 3.3-3.4 3.1 3.6-3.7 3.5 5.0", "8.6-8.7 4.7 9.1-9.4 5.2"
-    for when, size, bound, last_slot in (
-        ("6.0-6.2=5 5.7", by_bit("7.3"), Number(constant), "3.2"),
-        ("6.0-6.2=3", _float_size("7.3", "7.4"), SmallFloat(constant), "9.0"),
+    integer = "6.0-6.2=5 5.7", by_bit("7.3"), Number(constant), "3.2"
+    real = "6.0-6.2=3", float_size("7.3", "7.4"), SmallFloat(constant), "9.0"
+    for evidence, condition, (when, size, bound, last_slot) in (
+        (INFERRED, Choice("8.1 8.3", {1: Condition("eq"), 3: Condition("ugt")}), integer),
+        (NAME_ONLY, SOME_CONDITION, integer),
+        (NAME_ONLY, SOME_CONDITION, real),
     ):
         value = Registers("r", index, size, keep="1.7", last="2.3")
-        operands = [compact.flag_result("7.5 2.7 0.7"), _SOME_CONDITION, value, bound]
-        yield _long("cmp", f"{family} {when}", operands, wait=waits(f"1.2-1.6 7.7 8.4 {last_slot}"))
+        operands = [compact.flag_result("7.5 2.7 0.7"), condition, value, bound]
+        wait = waits(f"1.2-1.6 7.7 8.4 {last_slot}")
+        yield _long("cmp", f"{family} {when}", operands, evidence, wait=wait)
 
 
 def _selects() -> Iterator[Form]:
@@ -271,9 +279,9 @@ def _selects() -> Iterator[Form]:
     family = "0.0-0.3=2 2.0 4.0-4.1=3"
     marks = {"abs": "13.4", "neg": "5.3", "keep": "1.7", "last": "8.2"}
     index = "1.0-1.1 3.5-3.7 5.7 8.0 6.0-6.1"
-    a = _from(index, _float_size("8.3", "8.4"), "4.2", "6.3", False, **marks)
+    a = _from(index, float_size("8.3", "8.4"), "4.2", "6.3", False, **marks)
     marks = {"abs": "13.5", "neg": "2.5", "keep": "10.4", "last": "10.5"}
-    b = _from(_SECOND, _float_size("9.7", "10.0"), "10.1", "10.3", False, **marks)
+    b = _from(_SECOND, float_size("9.7", "10.0"), "10.1", "10.3", False, **marks)
     index = "12.1 8.1 12.3-12.4 8.5 12.6-12.7"
     x = Either(
         Registers("r", f"_ {index} 10.2", 2, "!10.6", keep="12.0", last="10.7"),
@@ -286,15 +294,15 @@ def _selects() -> Iterator[Form]:
         Registers("u", index, 2, "11.3 11.4"),
         *compact.immediates("12.2 3.0 12.5 13.0-13.3 11.0", "11.3 !11.4", "2.2"),
     )
-    operands = [_to(2, "3.1 3.3 !3.4", index=_WHOLE_RESULT), _SOME_CONDITION, a, b, x, y]
+    operands = [_to(2, "3.1 3.3 !3.4", index=_WHOLE_RESULT), SOME_CONDITION, a, b, x, y]
     for when, slots in (("2.2", "11.7 13.6"), ("!2.2", "14.0 14.7")):
         wait, when = waits(f"1.2-1.6 7.7 {slots}"), f"{family} 2.1 !6.2 {when}"
-        yield _long("sel", when, [*operands, compact.SELECTS_FLOATS], wait=wait)
+        yield _long("sel", when, [*operands, compact.SELECTS_FLOATS], NAME_ONLY, wait=wait)
 
     index = "1.0-1.1 3.5-3.7 5.7 6.0-6.1 8.2"
     operands = [
         _to(by_bit("2.1"), "3.1 3.3 !3.4"),
-        _SOME_CONDITION,
+        SOME_CONDITION,
         _from(index, by_bit("6.3"), "2.5", "4.2", keep="1.7", last="4.2"),
         _from(_SECOND, by_bit("9.7"), "8.0", "10.1", keep="10.4", last="10.5"),
         Number("10.2-10.3 _ 8.3-8.5 10.0 11.0", "10.6 !10.7"),
@@ -302,7 +310,7 @@ def _selects() -> Iterator[Form]:
     ]
     wait = waits("1.2-1.6 7.7 11.7 13.4")
     for when in ("!2.1 13.3", "2.1 13.5"):
-        yield _long("sel", f"{family} 2.2 6.2 {when}", operands, INFERRED, wait=wait)
+        yield _long("sel", f"{family} 2.2 6.2 {when}", operands, NAME_ONLY, wait=wait)
 
 
 def _masks(extension: str, third: int) -> Operand:
@@ -347,7 +355,7 @@ def _memory() -> Iterator[Form]:
             _masks(f"{b9}.5-{b9}.7", b5),
         ]
         sizes = (
-            (8, f"!{b7}.7", [compact.scale(scale, (16, 1, 4, 8)), one_wait(f"{b5}.5-{b5}.7")]),
+            (8, f"!{b7}.7", [compact.scale(scale, SCALES), one_wait(f"{b5}.5-{b5}.7")]),
             (10, f"{b7}.7 !{b8}.0", extended),
             (14, f"{b7}.7 {b8}.0", extended),
         )
@@ -355,6 +363,7 @@ def _memory() -> Iterator[Form]:
         enabled = [Registers("r", "5.0-5.7", 1, last="4.7")]
         variants = (("!4.5", []), ("4.5", enabled)) if is_masked else (("", []),)
         common = [flag("!0.3", "i16")]
+        hints = f"2.5 {b5}.2 {b6}.4 {b8}.5-{b9}.1 {b9}.3 {b9 + 1}.7"
         signal = slot(f"{b4}.3-{b4}.4 {b6}.4")
         for size, length, options in sizes:
             high = f"{b13}.0-{b13}.7" if size == 14 else ""
@@ -370,10 +379,12 @@ def _memory() -> Iterator[Form]:
                     [result(data), *rest, signal],
                     DECODER,
                     usual="4.3 11.3" if is_masked else "",
+                    hints=hints,
                     merges=bool(mask),
                 )
                 when, usual = f"{when} {b4}.0", "4.3 7.2 8.3-8.4=3" if is_masked else "5.2 6.4"
-                yield Form(f"st.{suffix}", whole, when, [data, *rest], DECODER, usual=usual)
+                operands = [data, *rest]
+                yield Form(f"st.{suffix}", whole, when, operands, DECODER, usual=usual, hints=hints)
         if not is_masked:
             yield from _atomics({"device": spaces["dev"], "threadgroup": spaces["tg"]})
 
@@ -390,15 +401,16 @@ def _atomics(spaces: Mapping[str, tuple[str, Sequence[Operand]]]) -> Iterator[Fo
         names = {code: compact.ATOMICS[n] for code, n in usable.items()}
         sizes = {code: 4 if n == 3 else 2 for code, n in usable.items()}
         data = Registers("r", "_ 9.1-9.7", (bits, sizes), last="8.7")
-        options = Number("6.5-7.4", name="offset"), compact.scale("7.5-7.6", (16, 1, 4, 8)), wait
+        options = Number("6.5-7.4", name="offset"), compact.scale("7.5-7.6", SCALES), wait
         for space, (where, address) in spaces.items():
             operands = [*address, data, *options]
             for fetches, some in (
                 ("4.0", [old, Choice(bits, names), *operands, slot("4.3-4.4 6.4")]),
-                ("!4.0", [Choice(bits, names | {2: compact.WIDE_ATOMIC}), *operands]),
+                ("!4.0", [Choice(bits, names | {2: "minmax64"}), *operands]),
             ):
                 when = f"0.0-0.2=7 2.0-2.2=3 6.2 {where} {length} {fetches}"
-                yield Form("atom", size, when, some, DECODER, usual="0.3 8.4", space=space)
+                usual, hints = "0.3 8.4", "8.4 10.6 11.1"
+                yield Form("atom", size, when, some, DECODER, usual=usual, hints=hints, space=space)
 
 
 def _special_memory() -> Iterator[Form]:
@@ -479,7 +491,10 @@ def _across_lanes() -> Iterator[Form]:
             *((12, "fadd", single), (13, "fmul", single)),
         ):
             evidence = DECODER if operands is any_size else INFERRED
-            yield _long(f"{scope}.{name}", _opcode(operation, 3, code), operands, evidence)
+            # Bits that repeat what the operation says: that it is signed, or of which size.
+            hints = {4: "8.6", 5: "8.6", 8: "3.1", 9: "3.1", 12: "8.3", 13: "8.3"}.get(code, "")
+            when = _opcode(operation, 3, code)
+            yield _long(f"{scope}.{name}", when, operands, evidence, hints=hints)
 
     shuffled = (
         _to(by_bit("3.1"), "3.3 3.4"),
@@ -517,18 +532,20 @@ def _control() -> Iterator[Form]:
             (3, "while", lanes, ""),
         ):
             bits = f"0.0-0.4=0x1e 0.5-0.6={code} {when}"
-            yield Form(
-                name, size, bits, [*operands, *options], DECODER, usual=f"3.0-3.3=14 {usual}"
-            )
+            usual, hints = f"3.0-3.3=14 {usual}", "1.0-1.1 2.5-2.7 3.5 3.7"
+            yield Form(name, size, bits, [*operands, *options], DECODER, usual=usual, hints=hints)
     target = Target("_ 0.7 1.4-1.6 2.1 2.3 2.5-2.7 1.0-1.3 3.4 4.0-4.4 6.0-7.2 7.6-9.6")
     for code, name in ((0x3E, "jmp.none"), (0x5E, "jmp.any")):
         yield Form(name, 10, f"0.0-0.6={code} 2.0 2.4", [target], DECODER, usual="3.0-3.3=14")
+    bits = "0.0-0.6=0x7e 2.0 2.4"
+    yield Form("call", 10, bits, [target], INFERRED, usual="3.0-3.3=14", hints="5.5")
+    yield _long("ret", _opcode(4, 0, 5), [], INFERRED)
     yield Form("end", 4, "0.0-0.4=0x0e !2.0", [], DECODER)
     yield Form("nop", 2, "0.0-0.3=6", [], DECODER)
     yield Form("nop", 4, "0.0-0.7=0x1e 2.0-2.2=4", [], DECODER)
-    for name, when, usual in (("barrier", "0.5", "1.0-1.7=0x51"), ("fence", "!0.5", "")):
+    for name, when, usual in (("barrier", "1.6", "0.5 1.0-1.7=0x51"), ("fence", "!1.6", "")):
         bits = f"0.0-0.2=7 2.0-2.2=0 3.0-3.7=6 4.0-4.1=0 {when}"
-        yield Form(name, 6, bits, [], INFERRED, usual=usual)
+        yield Form(name, 6, bits, [], INFERRED, usual=usual, hints="0.3-1.7")
 
 
 def _compact() -> Iterator[Form]:

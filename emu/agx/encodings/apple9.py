@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from emu.agx.encodings import compact, lengths
-from emu.agx.encodings.compact import WIDE_ATOMIC, ZERO, destination, first, second, third
+from emu.agx.encodings.compact import SCALES, ZERO, destination, first, second, third
 from emu.agx.encodings.forms import Encoding, Evidence, Form
 from emu.agx.encodings.meanings import STATE
 from emu.agx.encodings.operands import (
+    BFLOAT,
     Choice,
     Either,
     Halves,
@@ -18,14 +19,16 @@ from emu.agx.encodings.operands import (
     SmallFloat,
     Target,
     by_bit,
+    fixed,
     flag,
+    float_size,
     one_wait,
     option,
     result,
     slot,
     waits,
 )
-from emu.agx.encodings.values import ABSENT, Option
+from emu.agx.encodings.values import ABSENT, Condition, Option, Register
 
 HARDWARE, INFERRED, NAME_ONLY = Evidence.HARDWARE, Evidence.INFERRED, Evidence.NAME_ONLY
 
@@ -40,6 +43,7 @@ def _long(
     *,
     when: str = "",
     usual: str = "",
+    hints: str = "",
     space: str | None = None,
     writes: tuple[str, ...] = (),
 ) -> Form:
@@ -53,6 +57,7 @@ def _long(
         [*operands, _WAIT],
         evidence,
         usual=usual if mnemonic in ("else", "pop") else f"20-23=5 {usual}",
+        hints=f"20-22 {hints}",
         space=space,
         writes=writes,
     )
@@ -76,13 +81,8 @@ def _from(
     )
 
 
-def _float_size(is_half: int, is_single: int) -> Size:
-    """With neither bit, a bfloat."""
-    return f"{is_half} {is_single}", {1: 1, 2: 2, 0: 1}
-
-
 def _from_float(at: int, is_half: int, last: int, general: int, neg: int = 0) -> Operand:
-    size = _float_size(is_half, is_half + 1)
+    size = float_size(is_half, is_half + 1)
     marks = {"abs": str(general + 1), "neg": str(neg or general + 2)}
     return _from(at, size, last, general, floating=True, **marks)
 
@@ -131,8 +131,7 @@ def _integers() -> Iterator[Form]:
     )
     yield _long("asr", 0x1A7, pair, usual="65")
     yield _long("asr.hi", 0x3A7, pair, usual="65")
-    yield _long("simd.ballot", 0x717, [*pair, Number("72-76", name="test")], INFERRED, usual="65")
-    yield _long("quad.ballot", 0x217, [*pair, Number("72-76", name="test")], INFERRED, usual="65")
+    yield from _ballots(*pair)
 
     shifted = (
         _to(by_bit("68")),
@@ -141,7 +140,9 @@ def _integers() -> Iterator[Form]:
     )
     into, width = _from(59, by_bit("71"), 74, 83), Number("84-88", name="width")
     for name, opcode in (("shl", 0x027), ("shr", 0x0A7)):
-        yield _long(name, opcode, [*shifted, width], when="59-66=0 !74 !83", usual="70-71=3 76")
+        yield _long(
+            name, opcode, [*shifted, width], when="59-66=0 !74 !83", usual="70-71=3 76", hints="71"
+        )
     for name, opcode in (
         *(("bfi", 0x027), ("bfx", 0x0A7), ("funnel", 0x127)),
         *(("shl.hi", 0x227), ("shr.hi", 0x2A7)),
@@ -149,8 +150,25 @@ def _integers() -> Iterator[Form]:
         yield _long(name, opcode, [*shifted, into, width], usual="76")
 
 
+def _ballots(to: Operand, a: Operand, b: Operand) -> Iterator[Form]:
+    """Compiler output shows three of the conditions, one of them on constants alone."""
+
+    def condition(names: dict[int, str]) -> Operand:
+        both = ((code, name, sense) for code, name in names.items() for sense in (False, True))
+        return Choice("73-76", {n | 8 * sense: Condition(name, sense) for n, name, sense in both})
+
+    constants = Number("41-48", "!69 !62"), Number("50-57", "!71 !63")
+    for name, opcode in (("simd.ballot", 0x717), ("quad.ballot", 0x217)):
+        for operands in (
+            [condition({1: "eq", 2: "sgt"}), a, b],
+            [condition({4: "eq"}), *constants],
+        ):
+            yield _long(name, opcode, [to, *operands], INFERRED, usual="65", hints="60-61")
+        yield _long(name, opcode, [to, a, b, Number("72-76", name="test")], NAME_ONLY, usual="65")
+
+
 def _float_functions() -> Iterator[Form]:
-    unary = _to(("50 61", {0: 2, 3: 1, 2: 1, 1: 2})), _from_float(41, 51, 53, 62)
+    unary = _to(("50 61", {0: 2, 3: 1, 2: BFLOAT, 1: 2})), _from_float(41, 51, 53, 62)
     for code, name in enumerate(("rint", "floor", "ceil", "trunc")):
         yield _long(name, 0x02F, unary, when=f"65-66={code}", usual="55")
     for name, opcode in (
@@ -158,7 +176,7 @@ def _float_functions() -> Iterator[Form]:
         *(("log2", 0x22F), ("exp2", 0x2AF)),
     ):
         yield _long(name, opcode, unary, usual="55")
-    to = _to(("57 68", {0: 2, 3: 1, 2: 1, 1: 2}))
+    to = _to(("57 68", {0: 2, 3: 1, 2: BFLOAT, 1: 2}))
     yield _long("rcp", 0x0AF, [to, _from_float(41, 58, 52, 69)], usual="62")
 
     kinds = Choice(
@@ -235,50 +253,56 @@ def _device_address(at: int, last: str, constant_bits: str) -> list[Operand]:
 def _memory() -> Iterator[Form]:
     data, options = _data(64)
     operands = [result(data), *_device_address(75, "47", "47-48"), *options, slot("70-72")]
-    yield _long("ld.dev", 0x067, operands)
+    yield _long("ld.dev", 0x067, operands, hints="74 95")
     operands = [data, *_device_address(73, "48", "47-48"), *options]
-    yield _long("st.dev", 0x0E7, operands)
+    yield _long("st.dev", 0x0E7, operands, hints="70-72")
 
     data, options = _data(66)
-    index = Either(Registers("r", "41-48", 1, "55"), Number("41-48", "!55"))
-    address = Registers("u", "32-39", 1), index
-    operands = [result(data), *address, *options, slot("72-74")]
+    operands = [result(data), *_threadgroup_address(75), *options, slot("72-74")]
     yield _long("ld.tg", 0x267, operands, INFERRED, usual="75 94")
-    operands = [data, *address, *options]
-    yield _long("st.tg", 0x2E7, operands, INFERRED, usual="73 92")
+    operands = [data, *_threadgroup_address(73), *options]
+    yield _long("st.tg", 0x2E7, operands, INFERRED, usual="73 92", hints="72")
 
     yield from _atomics()
-    yield _long("barrier", 0x407, [], usual="24-39=0x961")
+    yield _long("barrier", 0x407, [], when="24", usual="24-39=0x961", hints="25-39")
+    yield _long("fence", 0x407, [], when="!24", usual="24-39=0xa84", hints="25-39")
+
+
+def _threadgroup_address(at: int) -> list[Operand]:
+    indexed = str(at + 20)
+    return [
+        Registers("u", "32-39", 1),
+        Either(Registers("r", "41-48", 1, indexed, last="55"), Number("41-48", f"!{indexed}")),
+        compact.scale(f"{at + 25} {at + 24}", SCALES),
+        Number(f"{at + 2}-{at + 17}", name="offset", signed=True),
+    ]
+
+
+_ATOMICS = {
+    **dict(enumerate(("add", "and", "cmpxchg", "fadd", "smax", "smin", "or"), 16)),
+    **dict(enumerate(("sub", "umax", "umin", "xchg", "xor"), 27)),
+}
 
 
 def _atomics() -> Iterator[Form]:
-    names = {
-        16: "add",
-        17: "and",
-        18: "cmpxchg",
-        19: "fadd",
-        20: "smax",
-        21: "smin",
-        22: "or",
-        27: "sub",
-        28: "umax",
-        29: "umin",
-        30: "xchg",
-        31: "xor",
-    }
-
     def operand(index: str, operation: str) -> Operand:
-        return Registers("r", index, (operation, {code: 4 if code == 18 else 2 for code in names}))
+        sizes = {code: 4 if name == "cmpxchg" else 2 for code, name in _ATOMICS.items()}
+        return Registers("r", index, (operation, sizes))
 
     # A device atomic leaves the old value in the state file, for a get.state to fetch.
     address = (
-        Registers("u", "_ _ 32-38", 4),
-        Either(Registers("r", "_ 55-61", 2, "102"), Number("", "!102")),
+        Either(
+            Registers("r", "_ 40-46", 4, "104", last="77"), Registers("u", "_ _ 40-46", 4, "!104")
+        ),
+        Either(Registers("r", "_ 55-61", 2, "102 63"), Number("", "!102")),
     )
-    data = operand("_ 47-53", "97-101")
+    options = compact.scale("106 105", SCALES), Number("80-94", name="offset")
+    narrow = [Choice("97-101", _ATOMICS), *address, operand("_ 47-53", "97-101"), *options]
+    wide = [fixed("umax64"), *address, Registers("r", "_ 47-53", 4), *options]
     for when, writes, operands in (
-        ("!73", (), [Choice("97-101", names | {18: WIDE_ATOMIC}), *address, data]),
-        ("73", STATE, [Choice("97-101", names), *address, data, flag("73", "fetch")]),
+        ("!73 !70", (), narrow),
+        ("!73 70 97-101=18", (), wide),
+        ("73", STATE, [*narrow, flag("73", "fetch")]),
     ):
         yield _long(
             "atom",
@@ -287,52 +311,61 @@ def _atomics() -> Iterator[Form]:
             INFERRED,
             when=when,
             usual="" if writes else "78",
+            hints="78",
             space="device",
             writes=writes,
         )
     operands = [
-        Choice("86-90", names),
+        Choice("86-90", _ATOMICS),
         Registers("u", "31-38", 1),
-        ZERO,
+        Either(Registers("r", "47-54", 1, "91"), Number("", "!91")),
         operand("_ 40-46", "86-90"),
+        compact.scale("95 94", SCALES),
     ]
     fetched = [result(Registers("r", "_ 24-30", 2)), *operands, slot("")]
     for when, some in (("65", fetched), ("!65", operands)):
         yield _long(
-            "atom", 0x367, some, INFERRED, when=f"47-63=0 {when}", usual="68", space="threadgroup"
+            "atom", 0x367, some, INFERRED, when=when, usual="68", hints="69", space="threadgroup"
         )
 
 
 def _across_lanes() -> Iterator[Form]:
-    def reduced(general: int) -> list[Operand]:
+    def reduced(general: int, last: int, **marks: str) -> list[Operand]:
+        size, prefix = by_bit("50"), last + 1 + ("sx" in marks)
         value = Either(
-            Registers("r", "41-48", by_bit("50"), str(general), keep="49"),
-            Registers("u", "41-49", by_bit("50"), f"!{general} 52"),
+            Registers("r", "41-48", size, str(general), **marks, keep="49", last=str(last)),
+            Registers("u", "41-49", size, f"!{general} 52", **marks),
         )
-        return [_to(by_bit("50")), value, Number(f"{general + 1}-61", name="mode")]
+        return [_to(size), value, flag(str(prefix), "prefix")]
 
-    integers, floats = reduced(56), reduced(57)
+    bits, integers, floats = reduced(56, 57), reduced(56, 57, sx="58"), reduced(57, 60)
     for scope, base in (("quad", 0x037), ("simd", 0x03F)):
-        for name, offset in (
-            *(("and", 0x000), ("xor", 0x100), ("smin", 0x200), ("umin", 0x300), ("fadd", 0x600)),
-            *(("or", 0x080), ("iadd", 0x180), ("smax", 0x280), ("umax", 0x380), ("fmin", 0x580)),
-            *(("fmul", 0x680), ("fmax", 0x780)),
+        for operands, offsets in (
+            (bits, {"and": 0x000, "or": 0x080, "xor": 0x100}),
+            (integers, {"iadd": 0x180, "smin": 0x200, "smax": 0x280, "umin": 0x300, "umax": 0x380}),
+            (floats, {"fmin": 0x580, "fadd": 0x600, "fmul": 0x680, "fmax": 0x780}),
         ):
-            operands = floats if name.startswith("f") else integers
-            yield _long(f"{scope}.{name}", base + offset, operands, usual="52")
+            for name, offset in offsets.items():
+                yield _long(f"{scope}.{name}", base + offset, operands, usual="52")
     lane = Either(Registers("r", "49-56", 1, "68", keep="57"), Number("49-56", "!68 !67"))
     shuffled = _to(2), Registers("r", "41-48", 2), lane
     for scope, base in (("quad", 0x047), ("simd", 0x447)):
         for name, offset in (("", 0), (".up", 0x100), (".xor", 0x080), (".down", 0x180)):
             name = f"{scope}.shuffle{name}"
-            yield _long(name, base + offset, shuffled, INFERRED, when="58-63=11", usual="66")
+            yield _long(
+                name, base + offset, shuffled, INFERRED, when="58-63=11", usual="66", hints="65-67"
+            )
     fragments = [Registers("r", f"_ {at}-{at + 6}", 2) for at in (41, 49, 57)]
-    yield _long("simd.mma", 0x0CF, [_to(2), *fragments], when="64-79=0x6210")
-    for name, opcode in (
-        ("simd.rotate.up", 0x647),
-        ("simd.rotate.down", 0x6C7),
-        ("simd.mma", 0x2CF),
-    ):
+    operands = [_to(2), *fragments]
+    yield _long("simd.mma", 0x0CF, operands, when="64-79=0x6210", hints="82-83 87")
+    # One example of each is published, which does not show where the fixed registers lie.
+    total, a, b = (Registers("r", f"_ {at}-{at + 6}", 4) for at in (24, 41, 49))
+    operands = [result(total), a, b, fixed(Register("r", 12, 4))]
+    yield _long("simd.mma", 0x2CF, operands, INFERRED, when="56-95=0x012443d409")
+    yield _long("simd.mma", 0x2CF, [], NAME_ONLY)
+    rotated = _to(2), fixed(Register("r", 0, 2)), Number("49-53")
+    for name, opcode in (("simd.rotate.up", 0x647), ("simd.rotate.down", 0x6C7)):
+        yield _long(name, opcode, rotated, INFERRED, when="40-48=0 54-63=0 64-95=0x2a214")
         yield _long(name, opcode, [], NAME_ONLY)
 
 
@@ -357,6 +390,13 @@ def _graphics() -> Iterator[Form]:
     yield _long("tile.acquire", 0x287, scope)
     yield _long("tile.release", 0x207, scope)
     yield _long("sample.mask", 0x457, [], INFERRED)
+    to = result(Registers("r", "_ 24-30", ("90-91", {0: 4, 1: 2, 2: 2})))
+    axes = [
+        Registers("r", f"_ {at}-{at + 6}", 2, keep=str(at + 7), last=str(73 + n))
+        for n, at in enumerate((41, 50, 59))
+    ]
+    operands = [to, *axes, Number("90-91", name="mode")]
+    yield _long("cube.face", 0x117, operands, when="32-33=3", usual="68 70 72 77 81 84 87")
     yield _long("cube.face", 0x117, [], NAME_ONLY)
     layer = [_to(2), Registers("r", "41-48", 1)]
     yield _long("tex.layer", 0x517, layer, INFERRED, when="49-63=0 64-87=0x4c0f0")
@@ -394,9 +434,10 @@ def _compact() -> Iterator[Form]:
     staged = result(Registers("u", "18 4-7 22-23", by_bit("3")))
     yield Form("mov", 10, "0-2=4 15 16-17=3 !20 70", [staged, compact.CONSTANT], INFERRED)
     operands = [destination("18", "60"), compact.SPECIAL_REGISTER, slot("29-31")]
-    yield Form("get.sr", 8, "0-2=4 15 16-17=1 !19 20", operands, HARDWARE, usual="24-27=6")
+    bits = "0-2=4 15 16-17=1 !19 20"
+    yield Form("get.sr", 8, bits, operands, HARDWARE, usual="24-27=6", hints="37-38 40")
     operands = [destination("18"), Number("8-14"), slot("29-31"), one_wait("45-47")]
-    yield Form("get.state", 8, "0-2=4 15 16-17=1 19", operands, HARDWARE)
+    yield Form("get.state", 8, "0-2=4 15 16-17=1 19", operands, HARDWARE, hints="20 24-26")
 
     size = by_bit("17")
     compared = (
@@ -405,13 +446,14 @@ def _compact() -> Iterator[Form]:
     )
     wait = waits("61-63 93-95")
     operands = [compact.flag_result("5-7"), compact.condition("48-50 34", "4"), *compared, wait]
-    yield Form("cmp", 14, "0-2=2 3 16-18=3 21-23=1 32-33=3", operands, INFERRED)
+    bits = "0-2=2 3 16-18=3 21-23=1 32-33=3"
+    yield Form("cmp", 14, bits, operands, INFERRED, hints="81 101-102")
     operands = [
         *(destination("3", "60", 54, size, "82"), compact.condition("48-50 34"), *compared),
         *(third(41, size, "18"), third(73, size, "18"), compact.SELECTS_FLOATS, wait),
     ]
     for low in ("!3 17", "!17"):
-        yield Form("sel", 14, f"0-2=2 {low} 16 32-33=3", operands, HARDWARE)
+        yield Form("sel", 14, f"0-2=2 {low} 16 32-33=3", operands, HARDWARE, hints="104")
 
     to, wait = destination("34", "44", 38, top="50"), waits("45-47 61-63")
     a, b = first(35, by_bit("8"), True), second(36, by_bit("24"), True)
@@ -423,10 +465,11 @@ def _compact() -> Iterator[Form]:
     for table, name, operands in rows:
         bits = f"0-2=3 17-18=3 32-33={table & 3} 43={table >> 2 & 1} 16={table >> 3}"
         if operands[0] is compact.STATE_RESULT:
-            yield Form(name, 10, f"{bits} 37", [*operands, wait], INFERRED)
+            yield Form(name, 10, f"{bits} 37", [*operands, wait], INFERRED, hints="3 58-60")
         else:
+            usual = "24" if b in operands else ""
             yield Form(
-                name, 10, bits, [*operands, wait], HARDWARE, usual="24" if b in operands else ""
+                name, 10, bits, [*operands, wait], HARDWARE, usual=usual, hints="58-60 69-70"
             )
 
 

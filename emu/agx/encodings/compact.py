@@ -73,8 +73,7 @@ ATOMICS = {
     10: "xor",
     12: "fadd",
 }
-# What the code of cmpxchg means where nothing is fetched.
-WIDE_ATOMIC = "minmax64"
+SCALES = (16, 1, 4, 8)  # of an index, where two bits give it
 _EXTREMES = {
     0: "fmax",
     1: "fmin",
@@ -86,6 +85,7 @@ _EXTREMES = {
     7: "smin",
 }
 
+SOME_CONDITION = fixed("cc?")  # where the bits of the condition are not established
 ZERO = fixed(Integer(0))
 SELECTS_FLOATS = flag("!18", "float")
 STATE_RESULT = result(fixed(Value("state", STATE)))
@@ -147,7 +147,7 @@ def source(
     uniform: str = "",
     integer: str | bool = False,
     **marks: str,
-) -> Operand:
+) -> Either:
     """Six bits of index start `at` a bit, and `keep` follows them. In a uniform or an immediate,
     `last` is one more bit of the index and `keep` tells which of the two it is.
 
@@ -216,7 +216,10 @@ def _floats(family: int, evidence: Evidence) -> Iterator[Form]:
         return source(25, 20, b_size, half(str(at), "24"), str(at + 6), str(at + 5), **marks)
 
     def form(name: str, size: int, bits: str, *operands: Operand) -> Form:
-        return Form(name, size, f"0-2={family} {bits}", operands, evidence, usual="8 24")
+        # A short form's addend is always a whole register.
+        hints = {"16-18=3": "24" * family, "16-18=6 32-33=3": "88"}.get(bits, "")
+        bits = f"0-2={family} {bits}"
+        return Form(name, size, bits, operands, evidence, usual="8 24", hints=hints)
 
     d4 = destination(half("_", "3"), size=d_size)
     a4, b4 = source(9, 19, a_size, half("_", "8")), source(25, 20, b_size, half("_", "24"))
@@ -262,6 +265,13 @@ def compared(a_negated: str = "") -> tuple[Operand, Operand]:
     return first(51, by_bit("8"), "50", **marks), second(52, by_bit("24"), "50", neg="59")
 
 
+def _register(at: int, last: int, half: int) -> Operand:
+    """What `first` or `second` gives, but with no immediate and no sign."""
+    high, uniform = (half + 5, half + 4) if at == 9 else (half + 6, half + 5)
+    either = source(at, last, by_bit(str(at - 1)), str(half), str(high), str(uniform))
+    return Either(*(case for case in either.cases if isinstance(case, Registers)))
+
+
 def selects(evidence: Evidence) -> Iterator[Form]:
     """cmp, min, max and sel. A 32-bit result at a high half stands for a flag."""
     to_flag = "0-2=2 3 17 !18 21 !22 !23"
@@ -274,13 +284,19 @@ def selects(evidence: Evidence) -> Iterator[Form]:
     operands = [which, condition("48-50 34", "4"), *compared("65"), wait]
     yield Form("cmp", 10, f"{to_flag} 16 32-33=2", operands, evidence)
     x, y = third(41, size, "18"), third(73, size, "18")
-    operands = [*operands, third(41, 1, True), third(73, 1, True)]
-    yield Form("sel", 10, "0-2=2 3 16-18=3 21-23=0 32-33=2", operands, Evidence.INFERRED)
+    choices = third(41, 1, True), third(73, 1, True)
+    operands = [which, condition("48-50 34"), *compared("65"), *choices, wait]
+    yield Form("sel", 10, "0-2=2 3 4 16-18=3 21-23=0 32-33=2", operands, Evidence.INFERRED)
 
     for low in ("!3 17", "!17"):
         for code, name in _EXTREMES.items():
-            operands = [destination("3", "44", 38, size), *short, wait6]
-            yield Form(name, 6, f"0-2=2 {low} !16 32-34={code}", operands, evidence, usual="18")
+            to, bits = destination("3", "44", 38, size), f"0-2=2 {low} !16 32-34={code}"
+            if name.startswith("f"):  # bit 18 passes on the chosen source as an integer
+                plain = _register(9, 19, 35), _register(25, 20, 36)
+                yield Form(name, 6, f"{bits} 18", [to, *plain, wait6], evidence)
+                yield Form(name, 6, f"{bits} !18", [to, *short, wait6], evidence)
+            else:
+                yield Form(name, 6, bits, [to, *short, wait6], evidence, usual="18")
         head = destination("3", "60", 54, size), condition("48-50 34")
         old = Registers("r", "3 4-7 22-23 60", size)
         for bits, length, operands in (
@@ -304,12 +320,14 @@ def moves(evidence: Evidence) -> Iterator[Form]:
     origin = source(9, 19, by_bit("3"), "8", "", "27", True)
     yield Form("mov", 4, "0-2=3 16-18=1", [to, origin, wait], evidence)
     yield Form("mov", 4, "0-2=3 16-18=0", [to, ZERO, wait], evidence)
-    yield Form("mov", 4, "0-2=3 16-18=0 25", [STATE_RESULT, ZERO, wait], Evidence.INFERRED)
+    operands = [STATE_RESULT, ZERO, wait]
+    yield Form("mov", 4, "0-2=3 16-18=0 25", operands, Evidence.INFERRED, hints="3")
     pair = destination(), source(9, 19, by_bit("8")), source(25, 20, by_bit("24"))
     for code, name in ((2, "and"), (3, "xor"), (4, "or")):
         yield Form(name, 4, f"0-2=3 16-18={code}", pair, evidence)
 
-    yield Form("mov", 8, "0-2=4 15 16-17=2 !20", [destination("18", "60"), CONSTANT], evidence)
+    operands = [destination("18", "60"), CONSTANT]
+    yield Form("mov", 8, "0-2=4 15 16-17=2 !20", operands, evidence, hints="37-38 45-47")
     operands = [destination("18"), SPECIAL_REGISTER, slot("29-31")]
     yield Form("get.sr", 4, "0-2=4 15 16-17=0 !19 20", operands, evidence, usual="24-27=6")
     operands = [destination("18"), Number("8-14"), slot("29-31")]

@@ -6,10 +6,10 @@ from functools import reduce
 from itertools import product
 from operator import or_
 
-from emu.agx.encodings.bits import pattern
+from emu.agx.encodings.bits import field, pattern
 from emu.agx.encodings.meanings import JUMP_KINDS, MEANINGS, Kind
 from emu.agx.encodings.operands import UNUSUAL, Operand, Role
-from emu.agx.encodings.values import ABSENT, Option, Value
+from emu.agx.encodings.values import ABSENT, Option, Register, Value
 
 LONGEST = 22
 _LEAVING_KINDS = JUMP_KINDS | {Kind.CALL, Kind.RETURN, Kind.END}
@@ -22,12 +22,13 @@ class Evidence(Enum):
     HARDWARE = "layout published by a project that ran it on hardware"
     SIBLING = "the other encoding's published layout, which compiler output agrees with"
     INFERRED = "worked out from compiler output and from forms like it"
-    NAME_ONLY = "its purpose is published, but not its operands"
+    NAME_ONLY = "its purpose is published, but not all of its operands"
 
 
 class Form:
     """`fixed` bits tell the form from others. `usual` bits have no known meaning, but Apple's
-    compiler sets them, so the assembler does too.
+    compiler sets them, so the assembler does too. `hints` are bits that change no result, such as
+    those for the scheduler.
 
     A form that `merges` may leave part of its result as it was. `space` and `writes` are for
     what its mnemonic's meaning leaves open.
@@ -42,12 +43,14 @@ class Form:
         evidence: Evidence,
         *,
         usual: str = "",
+        hints: str = "",
         space: str | None = None,
         writes: tuple[str, ...] = (),
         merges: bool = False,
     ) -> None:
         self.mnemonic, self.size, self.evidence = mnemonic, size, evidence
         self.fixed, self.usual = pattern(fixed), pattern(usual).value & (1 << 8 * size) - 1
+        self.hints = field(hints).mask
         self.operands = sorted(operands, key=_place_in_text)
         self.sized_name = f"{mnemonic}/{size}"
         self.positional = sum(not operand.is_option for operand in operands)
@@ -128,6 +131,12 @@ class Decoded:
         if self._explained == UNUSUAL:
             return self.word ^ (self.form.encode(self.values) or 0)
         return (self.word ^ self.form.usual) & ~self._explained
+
+    def unknown_bits(self) -> int:
+        """The unexplained bits that may change its result. An immediate has no size."""
+        pairs = zip(self.form.operands, self.values, strict=False)
+        sizes = (operand.size_mask for operand, value in pairs if not isinstance(value, Register))
+        return self.unexplained() & ~reduce(or_, sizes, self.form.hints)
 
 
 # The length of the instruction at an offset, or None for a pattern that no source gives one for.

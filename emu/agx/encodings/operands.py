@@ -41,6 +41,8 @@ class Role(IntEnum):
 class Operand(ABC):
     """Options follow an instruction's other operands, in any order, and can be left out."""
 
+    size_mask = 0  # the bits that give its size, where it is a register
+
     def __init__(self, mask: int, role: Role = Role.SOURCE, is_option: bool = False) -> None:
         self.mask, self.role, self.is_option = mask, role, is_option
         self.readings = _Memory(self.decode)
@@ -74,6 +76,7 @@ class _Memory(dict[_Key, _Answer]):
 
 # A size in 16-bit halves: fixed, or a field and the size for each of its values.
 Size = int | tuple[str, Mapping[int, int]]
+BFLOAT = -1  # in the place of a size: one half, with the mark `bf`
 
 
 def by_bit(bit: str) -> Size:
@@ -90,6 +93,7 @@ class Registers(Operand):
         self.file, self.index, self.when = file, field(index), pattern(when)
         size_bits, self.sizes = ("", {0: size}) if isinstance(size, int) else size
         self.size = field(size_bits)
+        self.size_mask = self.size.mask
         self.marks = {name: field(bit).mask for name, bit in marks.items()}
         self._shape_mask = reduce(or_, self.marks.values(), self.when.mask | self.size.mask)
         super().__init__(self.index.mask | self._shape_mask)
@@ -107,21 +111,28 @@ class Registers(Operand):
         count = self.sizes.get(self.size[word & self.size.mask])
         if count is None or word & self.when.mask != self.when.value:
             return None
-        alignment, explains = self._alignment(count)
         is_usual = word & self.size.mask == self._codes(count)[0]
         marks = tuple(name for name, bit in self.marks.items() if word & bit)
+        if count == BFLOAT:
+            count, marks = 1, ("bf", *marks)
+        alignment, explains = self._alignment(count)
         return _registers(self.file, count, marks), alignment, explains if is_usual else UNUSUAL
 
     def encode(self, value: Value) -> Sequence[Bits]:
-        if not isinstance(value, Register) or not self.marks.keys() >= set(value.marks):
+        if not isinstance(value, Register):
+            return ()
+        size, marks = value.count, set(value.marks)
+        if size == 1 and "bf" in marks - self.marks.keys():
+            size, marks = BFLOAT, marks - {"bf"}
+        if not self.marks.keys() >= marks:
             return ()
         first, (alignment, mask) = value.first, self._alignment(value.count)
         exists = value.file == self.file and _registers(self.file, value.count, ())[first]
         if not exists or first & ~alignment or not self.index.holds(first):
             return ()
-        word = reduce(or_, map(self.marks.__getitem__, value.marks), self.when.value)
+        word = reduce(or_, map(self.marks.__getitem__, marks), self.when.value)
         word |= self.index.place(first)
-        return [Bits(word | code, mask) for code in self._codes(value.count)]
+        return [Bits(word | code, mask) for code in self._codes(size)]
 
     def _codes(self, count: int) -> list[int]:
         return [self.size.place(code) for code, size in self.sizes.items() if size == count]
@@ -267,6 +278,7 @@ class Either(Operand):
     def __init__(self, *cases: Operand, role: Role = Role.SOURCE) -> None:
         self.cases = cases
         super().__init__(reduce(or_, (case.mask for case in cases)), role)
+        self.size_mask = reduce(or_, (case.size_mask for case in cases))
 
     def decode(self, word: int) -> Reading | None:
         for case in self.cases:
@@ -305,6 +317,10 @@ def flag(bit: str, name: str) -> Operand:
 def fixed(value: str | Value) -> Operand:
     """An operand that the form implies."""
     return Choice("", {0: value})
+
+
+def float_size(is_half: int | str, is_single: int | str) -> Size:
+    return f"{is_half} {is_single}", {1: 1, 2: 2, 0: BFLOAT}
 
 
 _waits = cache(lambda mask: Waits(mask) if mask else ABSENT)

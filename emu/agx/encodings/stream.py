@@ -98,7 +98,7 @@ def _score(code: bytes, encoding: Encoding) -> float:
     explained = sum(
         one.form.size * max(0, 1 - one.unexplained().bit_count() / _TELLING_BITS)
         for one in instructions
-        if one.form.known
+        if one.form.known or one.values
     )
     share = explained / max(len(sample.rstrip(b"\0")), starts[-1], 1)
     kinds = (one.form.kind for one in reversed(instructions) if one.form.mnemonic != "nop")
