@@ -35,7 +35,9 @@ class Code:
 
 
 def c_function(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+    """LLVM may count a loop's rounds with a 128-bit division, which is the C compiler's own."""
+    function = getattr(ctypes.pythonapi, name, None) or ctypes.CDLL("libgcc_s.so.1")[name]
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def from_text(text: str, resolve: Callable[[str], int], level: int = 2) -> Code:

@@ -334,3 +334,17 @@ def first_place(data: bytes, byte: int) -> int:
 def test_find_is_that_of_bytes(tail, ahead, byte):
     data = b"x" * ahead + tail
     assert first_place(data, byte) == native(first_place)(data, byte) == data.find(byte)
+
+
+@jit.compiled
+def every_third(cells: jit.Array[jit.u64], count: int) -> int:
+    total = 0
+    for index in range(0, count, 3):
+        total += cells[index]
+    return total
+
+
+def test_a_loop_with_a_stride_links():
+    cells = jit.array(jit.u64, 10)
+    cells[3], cells[4], cells[9] = 5, 6, 7
+    assert jit.native(every_third)(cells, 10) == 12
