@@ -21,12 +21,13 @@ from emu.instrument.runs import Run, Runs
 from emu.toolbox import ToolSpec, blame_exit, make_tools
 
 if TYPE_CHECKING:
+    from emu.agx.surface import ShaderInputs
     from emu.ebpf.surface import BpfInputs
     from emu.native.surface import ProcessInputs
     from emu.recording.file import TraceFile
     from emu.recording.recorder import Recorder
 
-    class Inputs(BpfInputs, ProcessInputs):
+    class Inputs(BpfInputs, ProcessInputs, ShaderInputs):
         """What `run` takes, for one guest or another."""
 
 

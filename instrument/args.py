@@ -47,6 +47,11 @@ class ArgKind(Enum):
     THREAD_ID = auto()
     PROCESS_ID = auto()
     CONTEXT = auto()
+    ACTIVE_MASK = auto()
+    LANE = auto()
+    SIMD_GROUP = auto()
+    THREADGROUP = auto()
+    GRID_INDEX = auto()
     # For emu's own analyses, at a routine's entry or exit, where `Architecture.counts_blocks`.
     CLOCK = auto()  # the process's instructions so far
     PREVIOUS_PC = auto()
@@ -58,6 +63,11 @@ class ArgKind(Enum):
 MEMORY_KINDS = frozenset(
     {ArgKind.MEM_ADDRESS, ArgKind.MEM_SIZE, ArgKind.MEM_IS_WRITE, ArgKind.MEM_VALUE}
 )
+
+LANE_KINDS = frozenset(
+    {ArgKind.ACTIVE_MASK, ArgKind.LANE, ArgKind.SIMD_GROUP, ArgKind.THREADGROUP, ArgKind.GRID_INDEX}
+)
+NEEDS_NO_VALUES = frozenset({ArgKind.PC, ArgKind.BRANCH_TAKEN, ArgKind.BRANCH_TARGET})
 
 
 def _combining(symbol: str) -> Callable[[Expression, Expression | int], Binary]:
@@ -130,6 +140,11 @@ class Arg(Expression):
     THREAD_ID: ClassVar[Arg]
     PROCESS_ID: ClassVar[Arg]
     CONTEXT: ClassVar[Arg]
+    ACTIVE_MASK: ClassVar[Arg]
+    LANE: ClassVar[Arg]
+    SIMD_GROUP: ClassVar[Arg]
+    THREADGROUP: ClassVar[Arg]
+    GRID_INDEX: ClassVar[Arg]
 
     def __init__(self, kind: ArgKind, register: str = "", position: int = 0) -> None:
         self.kind, self.register, self.position = kind, register, position

@@ -70,6 +70,15 @@ class Context(ABC):
     @abstractmethod
     def set_register(self, name: str, value: int) -> None: ...
 
+    @property
+    def active_mask(self) -> int:
+        """A bit for each lane that runs this instruction."""
+        return 1
+
+    def lanes(self, name: str) -> list[int]:
+        """A register in every lane, active or not."""
+        return [self.registers[name]]
+
     @abstractmethod
     def read(self, address: int, size: int) -> bytes:
         """Guest memory. An address that the guest could not read is a ToolError."""

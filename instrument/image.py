@@ -67,8 +67,9 @@ class Architecture(NamedTuple):
     saved_registers: tuple[str, ...] = ()
     stack_pointer: str | None = None
     function_args: int = 0  # how many `Arg.function_arg` can reach
-    has_values: bool = True  # whether probes can have registers and memory; not in a mere walk
     has_threads: bool = False  # and processes and signals
+    has_values: bool = True  # whether every run has registers and memory; a shader's walk has none
+    lanes: int = 1  # how many threads run each instruction together
     calls_save_registers: bool = False  # the call itself saves them, not the callee's code
     frame_size: int = 0  # where each call gets a stack of its own, its bytes
     routines_nest: bool = False  # each entry has its exit, and the last exit ends the invocation

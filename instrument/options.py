@@ -15,6 +15,7 @@ class Option(NamedTuple):
     repeats: bool = False
     is_setting: bool = False  # `Program.start` takes it; `Machine.run_job` takes the others
     is_stream: bool = False  # an input that may be `-` or a pipe, and so is read only once
+    is_keyed: bool = False  # its file comes after a key, as in `0=a.npy`
 
     @property
     def flag(self) -> str:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from types import FunctionType, MethodType
 
 from emu.errors import ToolError, unknown_name
-from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind, Binary, Expression
+from emu.instrument.args import LANE_KINDS, MEMORY_KINDS, Arg, ArgKind, Binary, Expression
 from emu.instrument.image import Architecture, Block, Instruction, Routine, Trace
 from emu.instrument.probes import Call, Count, IPoint, Place, Probe, Probeable, Record
 from emu.instrument.storage import Buffer, Counter
@@ -17,7 +17,6 @@ _PLACES = {
     IPoint.AFTER: Place.AFTER,
     IPoint.TAKEN_BRANCH: Place.TAKEN,
 }
-_NEEDS_NO_VALUES = {ArgKind.PC, ArgKind.BRANCH_TAKEN, ArgKind.BRANCH_TARGET}
 
 Holder = Instruction | Routine
 
@@ -80,10 +79,10 @@ def check_args(probe: Probe, place: Place, holder: Holder) -> None:
 
 
 def _guest_refusal(arg: Arg, architecture: Architecture) -> str | None:
-    if not architecture.has_values and arg.kind not in _NEEDS_NO_VALUES:
-        return f"the {architecture.name} executor is structural and computes no values"
     if arg.kind in (ArgKind.THREAD_ID, ArgKind.PROCESS_ID) and not architecture.has_threads:
         return f"{architecture.name} has no threads; test architecture.has_threads"
+    if arg.kind in LANE_KINDS and architecture.lanes == 1:
+        return f"{architecture.name} has no lanes; test architecture.lanes"
     if arg.kind is ArgKind.REGISTER and arg.register not in architecture.readable_registers:
         return unknown_name("readable register", arg.register, architecture.readable_registers)
     if arg.kind is ArgKind.FUNCTION_ARG and arg.position not in range(architecture.function_args):

@@ -1,7 +1,7 @@
-"""Invocations: one packet with its tail calls, one shader walk, or one process."""
+"""Invocations: one packet with its tail calls, one shader walk or dispatch, or one process."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from emu.errors import Fault
@@ -17,6 +17,7 @@ class Run:
     """
 
     __slots__ = ("fault", "index", "instructions", "packet", "program", "stopped", "value")
+    buffers: Mapping[int, Any] = {}  # a shader's, by slot, as it left them
 
     def __init__(self, index: int, program: str, packet: bytes | None = None) -> None:
         self.index, self.program = index, program

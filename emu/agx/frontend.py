@@ -27,9 +27,10 @@ def recognises(data: bytes, name: str) -> bool:
         return True
 
     try:
-        return is_plausible(_from_hex(text, []) if looks_like_hex(text.encode()) else data)
+        code = _from_hex(text, []) if looks_like_hex(text.encode()) else data
     except InputError:
         return True  # so that `load` says what is wrong with the hex
+    return is_plausible(code) or stream.stops_framing(code)
 
 
 def load(data: bytes, name: str, isa: str | None) -> ShaderProgram:

@@ -9,7 +9,7 @@ from emu.agx.analysis.layout import lay_out
 from emu.agx.analysis.routines import ShaderRoutine, Storage
 from emu.agx.encodings.forms import Encoding
 from emu.agx.encodings.meanings import Kind
-from emu.agx.encodings.values import GENERAL_REGISTERS
+from emu.agx.encodings.values import GENERAL_REGISTERS, LANES, READABLE
 from emu.agx.execute.machine import ShaderMachine
 from emu.agx.options import OPTIONS
 from emu.errors import InputError
@@ -48,7 +48,10 @@ class ShaderProgram(Program):
         architecture = Architecture(
             encoding.name,
             _REGISTERS,
+            frozenset(READABLE),
             has_values=False,
+            lanes=LANES,
+            routines_nest=True,
             registers_start_undefined=True,
             has_clauses=True,
             halves=_HALVES,
@@ -83,7 +86,7 @@ class ShaderProgram(Program):
 
     def start(self, host: Host, **settings: Any) -> Machine:
         for problem in self.problems.values():
-            raise InputError(f"{self.image.name}: {problem}")
+            raise InputError(f"{self.image.name}: the shader stops framing: {problem}")
         return ShaderMachine(host, self.image, self.walks, **settings)
 
     def describe(self) -> dict[str, Any]:

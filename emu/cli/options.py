@@ -102,7 +102,7 @@ engine = click.option(
     "--engine",
     type=click.Choice(ENGINES, case_sensitive=False),
     default="auto",
-    help="The eBPF tier.",
+    help="The tier, for eBPF and shaders.",
 )
 events = click.option("--events", is_flag=True, help="Print tools' events as JSON lines.")
 json = click.option("--json", "as_json", is_flag=True, help="A line of JSON for each program.")

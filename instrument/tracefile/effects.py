@@ -84,6 +84,13 @@ class _Intercepted(Context):
     def get_register(self, name: str) -> int:
         return self.live.get_register(name)
 
+    @property
+    def active_mask(self) -> int:
+        return self.live.active_mask
+
+    def lanes(self, name: str) -> list[int]:
+        return self.live.lanes(name)
+
     def read(self, address: int, size: int) -> bytes:
         return self.live.read(address, size)
 

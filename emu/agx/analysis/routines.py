@@ -17,7 +17,7 @@ from emu.agx.encodings.values import Integer, Register, slots_in
 from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.instruction import Flow, Operand, Operation
 
-_RESULT_REGISTER = "r10"
+RESULT_REGISTER = "r10"
 _FLOWS = {
     Kind.JUMP_ANY: Flow.BRANCH,
     Kind.JUMP_NONE: Flow.BRANCH,
@@ -111,7 +111,7 @@ class ShaderRoutine(Routine):
         """What outlives the routine, and so counts as read by its last instruction."""
         kept = tuple(name for name in self._written if name in ("exec", "state"))
         is_staging = any(one.form.reads == STAGED for one in self.code)
-        returned = tuple(name for name in self._written if name.rstrip("lh") == _RESULT_REGISTER)
+        returned = tuple(name for name in self._written if name.rstrip("lh") == RESULT_REGISTER)
         return {
             Kind.END: kept if is_staging else kept + self.uniforms_written,
             Kind.RETURN: kept + returned,

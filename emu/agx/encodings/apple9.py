@@ -228,8 +228,14 @@ def _data(at: int) -> tuple[Operand, list[Operand]]:
     words = {kind + code: 2 * n for kind in (16, 48) for code, n in counts.items()}
     data = Either(Registers("r", "24-31", (bits, words)), Halves("r", "24-31", (bits, halves)))
     kind = Choice(f"{at + 4}-{at + 5}", {1: ABSENT, 0: Option("i16"), 2: Option("i8"), 3: ABSENT})
-    elements = {n: "" if "xyzw".startswith(names) else names for n, names in _ELEMENTS.items()}
-    return data, [kind, option("elements", f"{at}-{at + 3}", elements)]
+    # Bytes lie two to a half, so their registers do not tell how many there are.
+    implied = {0: ("x", "xy", "xyz", "xyzw"), 32: ("x", "xyzw")}
+    elements = {
+        size + code: "" if names in implied.get(size, implied[0]) else names
+        for size in (0, 16, 32, 48)
+        for code, names in _ELEMENTS.items()
+    }
+    return data, [kind, option("elements", bits, elements)]
 
 
 def _device_address(at: int, last: str, constant_bits: str) -> list[Operand]:

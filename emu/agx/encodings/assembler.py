@@ -47,7 +47,7 @@ def assemble(text: str, name: str, isa: str | None) -> bytes:
 
 
 @lru_cache(1 << 16)
-def _parse(typed: str) -> Value:
+def parse_operand(typed: str) -> Value:
     """What is none of these is a bare word, which equals the table's value of that spelling."""
     text = "".join(typed.lower().split())
     if text == MINUS_ZERO.text:
@@ -147,7 +147,7 @@ class _Assembler:
         forms = [f for f in encoding.by_mnemonic[mnemonic] if not slash or str(f.size) == size]
         if not forms:
             self._fail(statement.name, f"{mnemonic} has no form of {size} bytes")
-        values = [_parse(token.text) for token in statement.operands]
+        values = [parse_operand(token.text) for token in statement.operands]
         if values and Role.TARGET in forms[0].place_of and not isinstance(values[0], Distance):
             values[0] = Distance(self._address(statement.operands[0]) - pc if resolve else 0)
             if not resolve:

@@ -28,9 +28,8 @@ from emu.agx.encodings.operands import (
     slot,
     waits,
 )
-from emu.agx.encodings.values import Condition, Flag, Integer, Special, Value
+from emu.agx.encodings.values import FLAGS, Condition, Flag, Integer, Special, Value
 
-FLAGS = 6
 CONDITIONS = {
     0: "fgt.nan",
     1: "flt.nan",

@@ -12,7 +12,7 @@ _APPLE9_FIXED = _by_length(
     {
         4: "40f 50f 48f 28f",
         6: "407 157 60f 58f 31f 287 207 457 36f 15f",
-        8: "007 417 527 627 7a7 4a7 5a7 657 "
+        8: "417 527 627 7a7 4a7 5a7 657 "
         "037 137 237 337 637 0b7 1b7 2b7 3b7 5b7 6b7 7b7 "
         "03f 13f 23f 33f 63f 0bf 1bf 2bf 3bf 5bf 6bf 7bf",
         10: "00f 08f 10f 727 02f 12f 22f 32f 52f 0af 1af 2af 19f 11f 497 327 427 1a7 3a7 "
@@ -28,6 +28,8 @@ def apple9(code: bytes, at: int) -> int | None:
     first = code[at]
     family = first & 7
     if family == 7:
+        if first == 7 and not code[at + 1] & 7:  # which much of apple10's code starts with too
+            return 8 if code[at + 2] & 0xFC == 0x54 else None
         return _APPLE9_FIXED.get(first | (code[at + 1] & 7) << 8)
     if family == 6:
         return 2 if not first & 8 else 8 if code[at + 1] else 4

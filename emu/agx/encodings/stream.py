@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from emu.agx.encodings import text
 from emu.agx.encodings.forms import LONGEST, Decoded, Encoding, Evidence, Form, LengthRule
@@ -22,6 +22,7 @@ _DATA = {n: Form(".byte", n, "", (), Evidence.NAME_ONLY) for n in range(1, _DATA
 _TEXTS_REMEMBERED = 1 << 18
 _SAMPLE_BYTES = 1 << 12
 _TELLING_BITS = 12  # so many unexplained bits make an instruction no evidence at all
+_TELLING_BYTES, _END = 256, b"\x0e\0\0\0"
 _PLAUSIBLE_SHARE = 0.35
 _CLEAR_LEAD = 0.1
 _OLDER_ENDING = re.compile(rb"\x88\x00(?:\x08\x00)*\Z")  # stop, then traps
@@ -110,6 +111,23 @@ def is_plausible(code: bytes) -> bool:
     return _ends_as_older(code) or _scores(code)[-1][0] >= _PLAUSIBLE_SHARE
 
 
+def stops_framing(code: bytes) -> bool:
+    """Whether it starts or ends as a shader does, though neither table explains all of it."""
+    return bool(_telling_start(code)) or (code.endswith(_END) and len(code) % 2 == 0)
+
+
+def _telling_start(code: bytes) -> str | None:
+    """The encoding in which it starts with instructions that chance does not give."""
+    for name in ENCODINGS:
+        encoding, sample = encoding_named(name), code[:_TELLING_BYTES]
+        starts, _ = cut(sample, encoding.length)
+        found = (encoding.decode(sample[start:end]) for start, end in pairwise(starts))
+        clean = takewhile(lambda one: one.form.known and not one.unknown_bits(), found)
+        if any(one.word & 7 == 7 and one.form.size >= 10 for one in clean):
+            return name
+    return None
+
+
 def _scores(code: bytes) -> list[tuple[float, str]]:
     return sorted((_score(code, encoding_named(name)), name) for name in ENCODINGS)
 
@@ -133,9 +151,13 @@ def best_fit(code: bytes) -> str | None:
 def detect(code: bytes, name: str) -> Encoding:
     """The encoding that fits clearly better."""
     refuse_older(code, name)
-    if (choice := best_fit(code)) is None:
+    if (choice := best_fit(code) or _telling_start(code)) is None:
+        problems = {one: Framing(code, encoding_named(one)).problem for one in ENCODINGS}
+        stops = "".join(
+            f". As {one} it stops framing: {why}" for one, why in problems.items() if why
+        )
         raise UsageError(
             f"{name}: cannot tell the encoding from these bytes; give --isa apple9 "
-            "(M3, M4, A17 Pro, A18) or --isa apple10 (M5)"
+            f"(M3, M4, A17 Pro, A18) or --isa apple10 (M5){stops}"
         )
     return encoding_named(choice)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-GENERAL_REGISTERS = 128
+LANES, GENERAL_REGISTERS, FLAGS = 32, 128, 6
 
 _SPECIAL_NAMES = {
     2: "simd_elem",
@@ -112,6 +112,19 @@ class Waits(Value):
 
     def __init__(self, mask: int) -> None:
         self.number, self.text = mask, f"wait={'+'.join(map(str, slots_in(mask)))}"
+
+
+# The special registers whose values are published.
+KNOWN_SPECIALS = (2, 4, 5, 20, 21, 23, 24, 25, 26, 28, 29, 30, 32, 33, 34, *range(36, 43))
+# What tools can read.
+READABLE = (
+    *(f"r{n}{half}" for n in range(GENERAL_REGISTERS) for half in ("", "l", "h")),
+    *(f"u{n}{half}" for n in range(2 * GENERAL_REGISTERS) for half in ("", "l", "h")),
+    *(Flag(n).text for n in range(FLAGS)),
+    *(Special(n).text for n in KNOWN_SPECIALS),
+    "exec",
+    "state",
+)
 
 
 def slots_in(mask: int) -> list[int]:

@@ -2,31 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 
 from emu.agx.analysis.routines import ShaderRoutine
+from emu.agx.execute.steps import DispatchStep, ShaderStep, WalkStep
 from emu.agx.execute.walk import Tally, Walk
-from emu.errors import Fault, InputError, UsageError
+from emu.errors import Fault, InputError, UsageError, unknown_name
 from emu.instrument.guest import Host, Machine
 from emu.instrument.image import Image
 from emu.instrument.probes import ProbeTable
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
 
+if TYPE_CHECKING:  # a walk needs no NumPy
+    from emu.agx.execute.computer import Computer
+
+_INPUTS = ("grid", "threadgroup", "buffers", "uniforms", "entry")
 DEFAULT_LOOP_TRIPS = 2
 DEFAULT_BUDGET = 5_000_000
 
 
-class WalkStep(Step, do="walk"):
-    entry_point: str
-
-    @property
-    def invocations(self) -> int:
-        return 1
-
-
 class ShaderMachine(Machine):
-    step_types = (WalkStep,)
+    step_types = (WalkStep, DispatchStep)
 
     def __init__(
         self,
@@ -40,26 +38,58 @@ class ShaderMachine(Machine):
         self.settings = {"loop_trips": loop_trips, "max_instructions": max_instructions}
         for name, value in self.settings.items():
             _check_count(name, value)
-        self._walks, self._tally = walks, Tally()
+        self._image, self._walks, self._tally = image, walks, Tally()
         host.instrumentation.add_image(image)
 
+    @cached_property
+    def _computer(self) -> "Computer":
+        from emu.agx.execute.computer import Computer
+
+        return Computer(self.host, self._image, self.settings["max_instructions"], self.notes)
+
     def run(self, entry_point: str, **inputs: Any) -> Run:
-        for name in inputs:
-            raise UsageError(f"a shader's walk computes no values, so it takes no {name}")
-        return cast(Run, self.do(WalkStep(entry_point=entry_point)))
+        inputs = {name: value for name, value in inputs.items() if value is not None}
+        if "grid" not in inputs:
+            for name in inputs:
+                advice = "; give a grid too" * (name in _INPUTS)
+                raise UsageError(
+                    f"a shader's walk computes no values, so it takes no {name}{advice}"
+                )
+            return cast(Run, self.do(WalkStep(entry_point=entry_point)))
+        for name in inputs.keys() - _INPUTS:
+            raise UsageError(unknown_name("input of a shader", name, _INPUTS))
+        step = self._computer.step(entry_point, **inputs)
+        self._computer.given = inputs.get("buffers", {})
+        return cast(Run, self.do(step))
 
     def run_job(self, entry_point: str, **flags: Any) -> None:
-        repeat = flags.pop("repeat", 1)
+        repeat, outputs = flags.pop("repeat", 1), {}
         _check_count("repeat", repeat)
+        if "grid" in flags:
+            from emu.agx.execute import files
+
+            outputs = files.by_slot("--buffer-out", flags.pop("buffer_out", ()))
+            sources = files.by_slot("--buffer", flags.pop("buffer", ()))
+            files.check_outputs(outputs, sources)
+            flags["uniforms"] = files.pairs("--uniform", flags.pop("uniform", ()))
+            flags["buffers"] = {slot: files.read(source) for slot, source in sources.items()}
+        elif flags:
+            raise UsageError(
+                f"--{min(flags).replace('_', '-')} needs --grid, since a walk computes no values"
+            )
         for done in range(repeat):
-            self.run(entry_point, **flags)
+            run = self.run(entry_point, **flags)
             if done % 256 == 255:
                 self.host.progress(done / repeat)
+        if outputs and not run.stopped:
+            files.write(outputs, run.buffers)
 
     def perform(self, step: Step) -> Run:
-        assert isinstance(step, WalkStep)
+        assert isinstance(step, ShaderStep)
         if (entry_point := step.entry_point) not in self._walks:
             raise InputError("a saved step is not a walk of this shader")
+        if isinstance(step, DispatchStep):
+            return self._computer.perform(step, self._walks[entry_point])
         instrumentation = self.host.instrumentation
         run = Run(instrumentation.invocations, entry_point)
         probes = instrumentation.probes if instrumentation.watches(run.index) else ProbeTable()
@@ -76,8 +106,11 @@ class ShaderMachine(Machine):
             raise run.fault
         return run
 
+    def digest(self) -> int:
+        return self._computer.digest if "_computer" in vars(self) else 0
+
     def snapshot(self) -> Tally:
-        """A walk leaves nothing else behind."""
+        """A run leaves nothing else behind."""
         return copy(self._tally)
 
     def restore(self, snapshot: Tally) -> None:
@@ -85,6 +118,8 @@ class ShaderMachine(Machine):
 
     def summary(self) -> dict[str, Any]:
         tally, trips = self._tally, self.settings["loop_trips"]
+        if "_computer" in vars(self) and not tally.instructions:
+            return self._computer.summary()
         return {
             "counts": f"structural: both sides of each condition, and {trips} rounds of each loop",
             "known_share": round(tally.known / tally.instructions, 4)

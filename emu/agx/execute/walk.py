@@ -11,8 +11,8 @@ from emu.agx.analysis.routines import ShaderRoutine
 from emu.agx.encodings.meanings import JUMP_KINDS, Kind
 from emu.agx.encodings.operands import Role
 from emu.agx.encodings.values import slots_in
-from emu.errors import Fault
-from emu.instrument.args import Arg, ArgKind
+from emu.errors import Fault, ToolError
+from emu.instrument.args import NEEDS_NO_VALUES, Arg, ArgKind
 from emu.instrument.context import Frame
 from emu.instrument.image import Instruction
 from emu.instrument.probes import Probe, ProbeTable
@@ -44,6 +44,17 @@ class Walk:
         self.outstanding: dict[int, int] = {}  # loads, by scoreboard slot
         self.masks = 0
         self.pc = self.target = self.taken = 0
+        self._check_probes()
+
+    def _check_probes(self) -> None:
+        places = (at_pc for table in self.probes.by_place.values() for at_pc in table.items())
+        for pc, probes in places:
+            for leaf in (leaf for probe in probes if probe.kinds for leaf in probe.leaves()):
+                if leaf.kind not in NEEDS_NO_VALUES:
+                    raise ToolError(
+                        f"cannot give {leaf!r} at {pc:#x}: with no --grid the executor is "
+                        "structural and computes no values"
+                    )
 
     def through(self, routine: ShaderRoutine) -> None:
         """From the start of a program to its end."""

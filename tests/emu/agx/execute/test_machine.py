@@ -136,7 +136,7 @@ def test_asking_for_a_value_is_an_error():
             ins.insert_call(IPoint.BEFORE, print, Arg.reg("r0"))
 
     with pytest.raises(emu.ToolError, match="computes no values"):
-        emu.Session(shaders.program("end"), [Peek()])
+        emu.Session(shaders.program("end"), [Peek()]).run()
 
 
 @both

@@ -1,0 +1,1 @@
+"""Computing a grid of threads."""

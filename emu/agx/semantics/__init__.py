@@ -1,0 +1,1 @@
+"""What each instruction computes, on both encodings and both tiers."""
