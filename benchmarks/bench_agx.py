@@ -1,11 +1,14 @@
-"""How fast shaders are listed, beside eBPF, and how that grows with their size."""
+"""How fast shaders are listed, beside eBPF, and how fast they compute, beside scalar C."""
 
+import ctypes
 import functools
 import random
 import struct
 
-from harness import EMU, Figure, process, scratch
+import numpy
+from harness import EMU, Figure, best_time, process, scratch
 
+import emu
 from emu.agx.encodings.meanings import Kind
 from emu.agx.encodings.stream import ENCODINGS, encoding_named
 
@@ -69,3 +72,92 @@ def bench_listing():
             tenfold / seconds,
             at_most=12,
         )
+
+
+THREADS, ROUNDS = 1 << 20, 64
+ADDITION = """.isa apple9
+    get.sr r0, sr_grid_x, slot=0
+    ld.dev r1, u0..u1, r0, scale=4, slot=1, wait=0
+    ld.dev r2, u2..u3, r0, scale=4, slot=1
+    fadd r1, r1, r2, wait=1
+    st.dev r1, u4..u5, r0, scale=4
+    end
+"""
+LOOP = f""".isa apple9
+    get.sr r0, sr_grid_x, slot=0
+    ld.dev r1, u0..u1, r0, scale=4, slot=1, wait=0
+    ld.dev r2, u2..u3, r0, scale=4, slot=1
+    mov r3, r0
+    mov r4, 0
+    mov r6, 1664525
+    push true, 2
+round:
+    imad r3, r3, r6, r4
+    shr r5, r3, 20
+    cvt.i2f r5, r5
+    fmul r1, r1, r2, wait=1
+    fadd r1, r1, r5
+    iadd r4, r4, 1
+    cmp flag0, ult, r4, {ROUNDS}
+    while flag0, 2
+    jmp.any round
+    pop 2
+    st.dev r1, u4..u5, r0, scale=4
+    end
+"""
+IN_C = f"""
+void addition(float *a, float *b, float *c, unsigned threads) {{
+    for (unsigned i = 0; i < threads; i++) c[i] = a[i] + b[i];
+}}
+void loop(float *a, float *b, float *c, unsigned threads) {{
+    for (unsigned i = 0; i < threads; i++) {{
+        unsigned state = i;
+        float x = a[i];
+        for (unsigned round = 0; round < {ROUNDS}; round++) {{
+            state = state * 1664525 + round;
+            x = x * b[i] + (float)(state >> 20);
+        }}
+        c[i] = x;
+    }}
+}}
+"""
+
+
+def bench_computing():
+    source, library = scratch("kernels.c"), scratch("kernels.so")
+    source.write_text(IN_C)
+    flags = "-O2", "-fno-tree-vectorize", "-ffp-contract=off", "-shared", "-fPIC"
+    process("gcc", *flags, source, "-o", library, runs=1)
+    a, b = numpy.random.default_rng(0).random((2, THREADS), "f4")
+    c = numpy.zeros(THREADS, "f4")
+    for name, text in (("loop", LOOP), ("addition", ADDITION)):
+        pointers = (ctypes.c_void_p(array.ctypes.data) for array in (a, b, c))
+        in_c = functools.partial(ctypes.CDLL(library)[name], *pointers, THREADS)
+        session = emu.Session(text.encode(), ["inscount"])
+        buffers = {0: a, 1: b, 2: numpy.zeros(THREADS, "f4")}
+        dispatch = functools.partial(session.run, buffers=buffers, grid=THREADS)
+        in_c()
+        assert (dispatch().buffers[2] == c).all()
+        ours, peer = best_time(dispatch, 9), best_time(in_c, 9)
+        yield Figure(
+            f"a shader's {name} on a million threads, with inscount",
+            f"{ours * 1e3:.2f} ms",
+            f"scalar C: {peer * 1e3:.2f} ms",
+            peer / ours,
+            at_least=0.5,
+        )
+
+
+def bench_memory_of_a_dispatch():
+    path = scratch("threads.s")
+    path.write_text(".isa apple9\nget.sr r0, sr_grid_x\nst.dev r0, u0..u1, 0\nend")
+    command = EMU, "run", "-t", "inscount", "--engine", "llvm", path, "--buffer", "0=zeros:4"
+    process(*command, "--grid", 1, runs=1)  # compiling takes memory of its own
+    few, many = (process(*command, "--grid", n, runs=1).peak_bytes for n in (1 << 10, 1 << 26))
+    yield Figure(
+        "peak memory of 64 million threads",
+        f"{many >> 20} MiB",
+        f"a thousand: {few >> 20} MiB",
+        many / few,
+        at_most=1.1,
+    )

@@ -131,13 +131,10 @@ class Session(BpfSurface):
         flags = {name: value for name, value in flags.items() if value is not None}
         for name in sorted(flags.keys() - self.program.job_names):
             raise UsageError(f"--{name.replace('_', '-')} does not apply to {self.program.kind}")
-        written = (flags.get(o.name) for o in self.program.options if o.value == "output")
-        check_distinct([*self._outputs, *written])
+        named = [(o, path) for o in self.program.options for path in o.paths(flags.get(o.name))]
+        check_distinct([*self._outputs, *(path for o, path in named if o.value == "output")])
         if self._own_trace:
-            given = [v if isinstance(v, list | tuple) else [v] for v in flags.values()]
-            with protecting(
-                p for paths in given for p in paths if isinstance(p, str | os.PathLike)
-            ):
+            with protecting(path for _, path in named if isinstance(path, str | os.PathLike)):
                 check_output(self._own_trace.name)
         self._invoke(self.machine.run_job, program, flags)
 

@@ -1,6 +1,6 @@
 """How a guest declares the options of its sessions and of `emu run`."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Option(NamedTuple):
@@ -20,6 +20,11 @@ class Option(NamedTuple):
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
+
+    def paths(self, given: Any) -> list[Any]:
+        """The files that a value of this option names."""
+        values = given if isinstance(given, list | tuple) else [given] * (given is not None)
+        return [str(value).split("=", 1)[-1] if self.is_keyed else value for value in values]
 
 
 SEED = Option("seed", "Seed of the guest's random numbers.", "number", least=0, is_setting=True)

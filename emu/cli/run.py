@@ -141,8 +141,7 @@ def _on_path(file: str) -> str:
 
 def _paths(program: Program, flags: dict[str, Any], kind: str) -> list[str]:
     given = [option for option in program.options if option.value == kind and option.name in flags]
-    typed = ((o, text) for o in given for text in (flags[o.name] if o.repeats else [flags[o.name]]))
-    return [text.split("=", 1)[-1] if option.is_keyed else text for option, text in typed]
+    return [path for option in given for path in option.paths(flags[option.name])]
 
 
 def _entry_points(program: Program, name: str | None, flags: dict[str, Any]) -> list[str]:

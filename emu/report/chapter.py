@@ -31,7 +31,7 @@ class Chapter:
         """`runs` is how many the page has."""
         self.program, self.kind, self.isa = run.program, run.kind, run.image.isa
         self.file = os.path.basename(run.image.name)
-        self.has_values = run.image.architecture.has_values
+        self.has_values = run.has_values
         idle = run.idle(is_alone=runs == 1)
         self.costs, self.fault, self.findings = run.costs, run.fault, findings.find(run, idle)
         self.lines = nlargest(MAX_LINES, run.rows("profile", "lines"), key=itemgetter("self"))

@@ -46,7 +46,7 @@ def describe(routine: Routine, run: Measured, sources: Sources) -> Data:
     counts = [run.counts.executed.get(ins.pc, 0) for ins in instructions]
     places = list(enumerate(instructions))
     # Which way a structural walk goes says nothing of the program.
-    branches = places if routine.image.architecture.has_values else []
+    branches = places if run.has_values else []
     return {
         "name": one_line(routine.name),
         "image": one_line(os.path.basename(routine.image.name)),

@@ -55,6 +55,11 @@ class Measured:
         """None in a library."""
         return next(filter(None, (image.routine_at(pc) for image in self._own)), None)
 
+    @property
+    def has_values(self) -> bool:
+        """A shader has them when it ran on a grid."""
+        return self.image.architecture.has_values or "grid" in self.report
+
     def idle(self, is_alone: bool) -> list[Routine]:
         """The file's routines that never ran; beside other runs, only those within reach."""
         idle = [r for image in self._own for r in image.routines if r not in self.ran]

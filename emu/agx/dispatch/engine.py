@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple
 
@@ -28,12 +29,21 @@ from emu.jit.language.views import address_of
 from emu.jit.machine.code import Code
 
 _SLICE = 1 << 22  # instructions between looks at Ctrl-C
+_MOST_COPIED = 32
 # Rough costs, in seconds, by which `auto` chooses.
 _INTERPRETING_EACH, _COMPILING, _COMPILING_EACH = 25e-6, 0.15, 0.005
 
 
+class _Premises(NamedTuple):
+    """What native code counts on."""
+
+    given: frozenset[int]  # the halves of uniforms that have values
+    addresses: tuple[tuple[int, int], ...]  # the cells that hold buffers', with their values
+
+
 class _Native(NamedTuple):
     code: Code
+    run: Callable[[], int]  # `Scheduler.run`
     heads: frozenset[int]  # where it can be entered
 
 
@@ -43,7 +53,7 @@ class _Plan:
     def __init__(self, shader: Shader, probes: ProbeTable) -> None:
         self.shader, self.log = shader, PathLog(probes) if shader.has_barriers else None
         self.probes = self.log.probes if self.log else probes
-        self.native: dict[frozenset[int], _Native] = {}  # by the uniforms that it can count on
+        self.native: dict[_Premises, _Native] = {}
         self.interpreted = 0.0  # seconds, in all its runs
 
 
@@ -65,7 +75,7 @@ class Engine:
         return self._shaders[entry]
 
     def bind(self, buffers: Mapping[int, Bytes]) -> None:
-        self.scheduler.instructions = self.scheduler.groups = self.state.shared[at.SIZE] = 0
+        self.scheduler.forget()
         for slot, data in buffers.items():
             self.state.map(slot + 1, data)
             self.state.set_uniform(4 * slot, 4, slot + 1 << at.OFFSET_BITS)
@@ -79,6 +89,8 @@ class Engine:
         if "stack" in shader.spaces:
             size = math.prod(threadgroup) * at.STACK_BYTES
             state.map(at.STACK_REGION, numpy.frombuffer(jit.array(jit.u8, size), numpy.uint8))
+        for region in state.regions.keys() & shader.stored:
+            state.writable(region)
         scratch = state.regions[at.THREADGROUP_REGION].data
         self.scheduler.scratch = scratch if "threadgroup" in shader.spaces else scratch[:0]
         self.scheduler.begin(grid, threadgroup)
@@ -104,22 +116,18 @@ class Engine:
         return Translator(emit, plan.shader, plan.probes, prober, self.reliances)
 
     def _run(self, plan: _Plan, interpreter: Translator, grid: list[int], size: list[int]) -> None:
-        scheduler, shared, cells = self.scheduler, self.state.shared, self.state.cells
+        scheduler, shared = self.scheduler, self.state.shared
         threadgroups = math.prod(
             -(-extent // full) for extent, full in zip(grid, size, strict=True)
         )
         groups = threadgroups * -(-math.prod(size) // LANES)
-        native, given = None, frozenset(self.state.given)
+        native, given = None, self._premises(plan.shader)
         patience = self._patience(plan, groups * len(plan.shader) * _INTERPRETING_EACH, given)
         scheduler.pause_at, shared[at.LIMIT] = _SLICE, min(_SLICE, self._direct.budget)
         while True:
             if native is None and plan.interpreted >= patience:
-                native = plan.native[given] = plan.native.get(given) or self._compile(plan)
-                run, addresses = (
-                    jit.native(scheduler.run),
-                    (native.code.address("run"), address_of(cells)),
-                )
-            group = run(*addresses) if native else scheduler.next()
+                native = plan.native[given] = plan.native.get(given) or self._compile(plan, given)
+            group = native.run() if native else scheduler.next()
             if group == FINISHED:
                 return
             if group == STUCK:
@@ -134,7 +142,13 @@ class Engine:
             plan.interpreted += perf_counter() - start
             shared[at.LIMIT] = min(self._direct.cells[at.COUNT] + _SLICE, self._direct.budget)
 
-    def _patience(self, plan: _Plan, expected: float, given: frozenset[int]) -> float:
+    def _premises(self, shader: Shader) -> _Premises:
+        state = self.state
+        fixed = (n for n in sorted(shader.uniforms - shader.written_uniforms) if n // 2 + 1 in state.regions)
+        cells = (at.UNIFORM + number for number in fixed)
+        return _Premises(frozenset(state.given), tuple((n, state.shared[n]) for n in cells))
+
+    def _patience(self, plan: _Plan, expected: float, given: _Premises) -> float:
         """How long to have interpreted, before compiling."""
         if self._tier != "auto":
             return 0 if self._tier == "llvm" else math.inf
@@ -153,23 +167,32 @@ class Engine:
             if cells[at.STATUS] != at.RUNNING or cells[at.PC] in heads:
                 return
 
-    def _compile(self, plan: _Plan) -> _Native:
+    def _compile(self, plan: _Plan, given: _Premises) -> _Native:
         from emu.agx.lanes.llvm import Llvm
 
-        emit, shader = Llvm(self.state), plan.shader
+        emit, shader = Llvm(self.state, dict(given.addresses)), plan.shader
         translator = self._translator(emit, plan)
-        heads = {at.START, shader.entry}
+        heads = {shader.entry}
         for pc, op in shader.items():
             heads.update(op.successors if shader.runs[pc] == 1 else ())
-        with suppress(Fault), emit.instruction(at.START, 0):
-            translator.start()
-        for pc, op in shader.items():
-            try:
-                with emit.instruction(pc, shader.runs[pc] * (pc in heads)):
-                    translator.instruction(op)
-            except Fault:
-                heads.update(op.successors)
-        return _Native(emit.build(sorted(heads)), frozenset(heads))
+
+        def translate(pcs: list[int]) -> None:
+            with suppress(Fault), emit.instruction(at.START, 0):
+                translator.start()
+            for pc in pcs:
+                try:
+                    with emit.instruction(pc, shader.runs[pc] * (pc in heads)):
+                        translator.instruction(shader[pc])
+                except Fault:
+                    heads.update(shader[pc].successors)
+
+        translate(list(shader))
+        first = shader.opening[:_MOST_COPIED]
+        with emit.for_whole_groups([at.START, *first]):
+            translate(first)
+        code = emit.build(sorted(heads))
+        run = partial(jit.native(self.scheduler.run), code.address("run"), address_of(self.state.cells))
+        return _Native(code, run, frozenset(heads))
 
     def _stuck(self, shader: Shader) -> Fault:
         """It is the fault of the first group that waits, and names a thread that does not."""

@@ -89,11 +89,13 @@ def _append(
     buffer: Buffer, made: list[tuple[int, tuple[Any, ...]]], path: Rows, sites: int
 ) -> None:
     """`made` has the rows of each site, in the order of the sites."""
-    table = numpy.array([row for _, row in made], [(name, "<u8") for name in buffer.fields])
+    table = numpy.array([row for _, row in made], numpy.uint64)
     counts = numpy.bincount([number for number, _ in made], minlength=sites)
     each = counts[path]
     firsts = (counts.cumsum() - counts)[path] - (each.cumsum() - each)
     rows = table[numpy.repeat(firsts, each) + numpy.arange(each.sum())]
-    buffer.drain()
     for start in range(0, len(rows), buffer.capacity):
-        buffer.consumer(rows[start : start + buffer.capacity])
+        buffer.drain()
+        words = rows[start : start + buffer.capacity].reshape(-1)
+        numpy.asarray(buffer.words)[: 1 + len(words)] = numpy.insert(words, 0, len(words))
+    buffer.drain()

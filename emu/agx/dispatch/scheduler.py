@@ -22,8 +22,14 @@ class Scheduler(jit.Record):
     def __init__(self, state: State) -> None:
         self.cells, self.words, self.shared = state.cells, state.words, state.shared
 
+    def forget(self) -> None:
+        """The instructions that have been counted."""
+        self.instructions = 0
+        for group in range(self.groups):
+            self.cells[group * GROUP_CELLS + at.COUNT] = 0
+
     def begin(self, grid: list[int], threadgroup: list[int]) -> None:
-        self.shared[at.THREADGROUP] = 0
+        self.instructions, self.shared[at.THREADGROUP] = self.total, 0
         for axis in range(3):
             self.shared[at.GRID + axis], self.shared[at.POSITION + axis] = grid[axis], 0
             self.shared[at.FULL_SIZE + axis] = threadgroup[axis]
@@ -38,36 +44,38 @@ class Scheduler(jit.Record):
     def run(self, code: int, address: int) -> int:
         """With native code, until a group needs the interpreter."""
         while True:
-            group = self.next()
-            if group < 0:
+            if (group := self.next()) < 0:
                 return group
-            raw.call(code, address + 8 * GROUP_CELLS * group)
-            if self.cells[group * GROUP_CELLS + at.STATUS] == at.RUNNING:
-                return group
+            end = self.groups
+            while group < end:
+                place = address + 8 * GROUP_CELLS * group
+                raw.call(code, place)
+                if raw.peek(place + 8 * at.STATUS) == at.RUNNING:
+                    self.group = group
+                    return group
+                group += 1
+            self.group = end
 
     @jit.compiled
     def next(self) -> int:
-        while self.group < self.groups:
-            if self.cells[self.group * GROUP_CELLS + at.STATUS] == at.RUNNING:
-                return self.group
-            self.group += 1
-        cells, self.group = self.cells, 0
-        status, pc = cells[at.STATUS], cells[at.PC]
-        for group in range(self.groups):
-            first = group * GROUP_CELLS
-            if cells[first + at.STATUS] != status or (
-                status == at.WAITING and cells[first + at.PC] != pc
-            ):
+        cells, groups = self.cells, self.groups
+        for group in range(self.group, groups):
+            if cells[group * GROUP_CELLS + at.STATUS] == at.RUNNING:
+                self.group = group
+                return group
+        status, pc, count, self.group = cells[at.STATUS], cells[at.PC], 0, 0
+        for group in range(groups):
+            own = cells[group * GROUP_CELLS : group * GROUP_CELLS + at.CELLS]
+            if own[at.STATUS] != status or (status == at.WAITING and own[at.PC] != pc):
                 return STUCK
-        for group in range(self.groups):
-            first = group * GROUP_CELLS
-            if status == at.WAITING:
-                cells[first + at.STATUS] = at.RUNNING
-            else:
-                self.instructions += cells[first + at.COUNT]
-                cells[first + at.COUNT] = 0
-        if status == at.ENDED and not self._next_threadgroup():
+            count += own[at.COUNT]
+        if status == at.WAITING:
+            for group in range(groups):
+                cells[group * GROUP_CELLS + at.STATUS] = at.RUNNING
+            return 0
+        if not self._next_threadgroup():
             return FINISHED
+        self.instructions += count
         return PAUSED if self.instructions >= self.pause_at else 0
 
     @jit.compiled
@@ -94,11 +102,12 @@ class Scheduler(jit.Record):
         if is_reshaped:
             self._place_threads(shared[at.SIZE], shared[at.SIZE + 1], shared[at.SIZE + 2])
         self.group = 0
-        self.scratch[0 : len(self.scratch)] = bytes(len(self.scratch))
+        if len(self.scratch):
+            self.scratch[0 : len(self.scratch)] = bytes(len(self.scratch))
+        cells = self.cells
         for group in range(self.groups):
-            first = group * GROUP_CELLS
-            self.cells[first + at.STATUS], self.cells[first + at.PC] = at.RUNNING, at.START
-            self.cells[first + at.COUNT], self.cells[first + at.BEGUN] = 0, 0
+            own = cells[group * GROUP_CELLS : group * GROUP_CELLS + at.CELLS]
+            own[at.STATUS], own[at.PC], own[at.COUNT], own[at.BEGUN] = at.RUNNING, at.START, 0, 0
 
     @jit.compiled
     def _place_threads(self, width: int, height: int, depth: int) -> None:

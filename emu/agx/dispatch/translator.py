@@ -33,11 +33,10 @@ class Translator:
     ) -> None:
         self._emit, self._shader, self._probes = emit, shader, probes
         self._prober, self._reliances = prober, reliances
-        self._rows = [at.REGISTER + number for number in sorted(shader.registers("r"))]
 
     def start(self) -> None:
         emit, entry = self._emit, self._shader.entry
-        for row in (*self._rows, at.STATE, at.DEPTH):
+        for row in self._shader.rows:
             emit.set_row(row, emit.lanes(0, U32))
         for cell in range(at.CALLS, at.RETURNS):
             emit.set_cell(cell, 0)

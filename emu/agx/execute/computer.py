@@ -5,12 +5,13 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy
+
 from emu.agx.analysis.routines import ShaderRoutine
 from emu.agx.dispatch.engine import Engine
 from emu.agx.dispatch.probing import Stopped
 from emu.agx.execute import launch
 from emu.agx.execute.steps import DispatchStep
-from emu.agx.lanes.state import Bytes
 from emu.agx.semantics.operands import ESTIMATE, INFERRED, ORDER
 from emu.errors import Fault, InputError, UsageError
 from emu.instrument.guest import Host
@@ -36,7 +37,7 @@ class Computer:
         self._said: dict[str, str] = {}
         self._last: dict[str, Any] = {}
         self.digest = 0
-        self.given: Mapping[int, Any] = {}  # the next dispatch's buffers, as the caller has them
+        self._given: Mapping[int, Any] = {}  # the newest step's buffers, as the caller has them
 
     def step(
         self,
@@ -51,6 +52,7 @@ class Computer:
         slots = list(map(launch.slot_of, given))
         contents = list(map(launch.bytes_of, slots, given.values()))
         self._check_entry(entry)
+        self._given = given
         return DispatchStep(
             entry_point=entry_point,
             grid=size,
@@ -70,7 +72,10 @@ class Computer:
 
     def perform(self, step: DispatchStep, programs: Sequence[ShaderRoutine]) -> Run:
         engine, instrumentation = self._engine, self._host.instrumentation
-        buffers = self._bind(step)
+        if self._host.journal.replaying:
+            self._check(step)
+        given, self._given = self._given, {}
+        self._bind(step)
         run = Dispatched(instrumentation.invocations, step.entry_point)
         watches = instrumentation.watches(run.index)
         probes = instrumentation.probes if watches else instrumentation.unwatched_probes
@@ -90,36 +95,31 @@ class Computer:
         except (Stopped, *INTERRUPTIONS) as stop:
             cause, run.stopped = None if isinstance(stop, Stopped) else stop, True
         finally:
-            run.buffers = {slot: engine.state.regions[slot + 1] for slot in buffers}
+            run.buffers = {slot: engine.state.regions[slot + 1] for slot in step.slots}
             run.instructions = engine.scheduler.total
             engine.state.unmap()
         self._account(step, run)
-        given, self.given = self.given, {}
         run.buffers = {n: launch.like(given.get(n), data) for n, data in run.buffers.items()}
         instrumentation.end(run)
         if cause:
             raise cause
         return run
 
-    def _bind(self, step: DispatchStep) -> Mapping[int, Bytes]:
+    def _check(self, step: DispatchStep) -> None:
         """A saved step is checked as a user's inputs are."""
         try:
-            if launch.extent("grid", step.grid) != step.grid or len(step.slots) != len(
-                step.contents
-            ):
-                raise UsageError("its parts do not agree")
-            step.threadgroup = launch.threadgroup_for(step.grid, step.threadgroup)
-            slots = list(map(launch.slot_of, step.slots))
-            uniforms = launch.uniforms_of(step.uniforms, slots)
-            self._check_entry(step.entry)
-        except UsageError as error:
+            buffers = dict(zip(step.slots, step.contents, strict=True))
+            again = self.step(step.entry_point, step.grid, step.threadgroup, buffers, step.uniforms, step.entry)
+        except (UsageError, ValueError) as error:
             raise InputError(f"a saved dispatch is malformed: {error}") from None
-        buffers = dict(zip(slots, map(launch.bytes_of, slots, step.contents), strict=True))
-        self._engine.bind(buffers)
-        for name, bits in uniforms.items():
+        vars(step).update(vars(again))
+
+    def _bind(self, step: DispatchStep) -> None:
+        contents = (numpy.frombuffer(data, numpy.uint8) for data in step.contents)
+        self._engine.bind(dict(zip(step.slots, contents, strict=True)))
+        for name, bits in step.uniforms.items():
             uniform = launch.uniform_of(name)
             self._engine.state.set_uniform(uniform.first, uniform.count, bits)
-        return buffers
 
     def _note_unused(self, slots: list[int], entries: list[int]) -> None:
         read = {number // 2 for entry in entries for number in self._engine.shader(entry).uniforms}

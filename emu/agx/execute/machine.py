@@ -58,9 +58,7 @@ class ShaderMachine(Machine):
             return cast(Run, self.do(WalkStep(entry_point=entry_point)))
         for name in inputs.keys() - _INPUTS:
             raise UsageError(unknown_name("input of a shader", name, _INPUTS))
-        step = self._computer.step(entry_point, **inputs)
-        self._computer.given = inputs.get("buffers", {})
-        return cast(Run, self.do(step))
+        return cast(Run, self.do(self._computer.step(entry_point, **inputs)))
 
     def run_job(self, entry_point: str, **flags: Any) -> None:
         repeat, outputs = flags.pop("repeat", 1), {}

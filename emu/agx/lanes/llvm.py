@@ -4,7 +4,7 @@ Registers stay in the group's rows. So native code needs no faults of its own: w
 fails it leaves, and the interpreter does that instruction.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,6 +35,8 @@ from emu.jit.machine.code import Code, from_text
 from emu.jit.units import entry
 
 _POINTERS = f"<{LANES} x ptr>"
+# Knowing this, LLVM keeps rows in registers all through a loop.
+_GROUP = f"ptr noalias writable dereferenceable({8 * at.GROUP_CELLS}) align 128"
 _BACKWARDS = range(LANES - 1, -1, -1)
 
 
@@ -77,7 +79,9 @@ class _Scalars:
 class Llvm(Emitter):
     interprets = False
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, constants: Mapping[int, int]) -> None:
+        """`constants` are shared cells whose values the code can count on."""
+        self._constants = constants
         self.state, self._module, self._code = state, ir.Module(), _Function()
         self._host, self._most_arguments = _Host(), 1
         self._addresses = {"shader.shared": address_of(state.shared)}
@@ -85,6 +89,7 @@ class Llvm(Emitter):
         self._counters: dict[tuple[Counter, int], int] = {}
         self._count = self._code.slot("i64")
         self._pc, self._is_begun = 0, False
+        self._copied: set[int] = set()
         self._exits: dict[tuple[int, bool], None] = {}
         self._code.block("start")
         self._code.do(f"store {self.cell(at.COUNT)}, ptr {self._count}")
@@ -94,7 +99,8 @@ class Llvm(Emitter):
     def instruction(self, pc: int, ahead: int) -> Iterator[None]:
         """`ahead` is how many instructions to charge against the limit here."""
         self._pc, self._is_begun = pc, False
-        self._code.block(f"at{pc}")
+        self._code.block(self._label(pc))
+        self._copied.discard(pc)
         if ahead:
             self._leave_unless(self._counted() + ahead <= self.shared(at.LIMIT))
         try:
@@ -107,10 +113,22 @@ class Llvm(Emitter):
         if self._code.is_open:
             self._code.finish("unreachable")
 
+    @contextmanager
+    def for_whole_groups(self, pcs: Sequence[int]) -> Iterator[None]:
+        """A second copy of the first instructions, in which LLVM knows that no lane is missing."""
+        self._code.block("begin")
+        self._code.leave_unless((self.cell(at.PRESENT) == ALL_LANES).name, f"at{at.START}")
+        self.set_cell(at.PRESENT, ALL_LANES)
+        self._copied.update(pcs)
+        yield
+
+    def _label(self, pc: int) -> str:
+        return f"whole{pc}" if pc in self._copied else f"at{pc}"
+
     def build(self, entries: Sequence[int]) -> Code:
         code = self._code
         code.block("resume")
-        cases = " ".join(f"i64 {pc}, label %at{pc}" for pc in entries)
+        cases = " ".join([f"i64 {at.START}, label %begin", *(f"i64 {n}, label %at{n}" for n in entries)])
         code.finish(f"switch {self.cell(at.PC)}, label %leave [{cases}]")
         for pc, is_begun in self._exits:
             code.block(f"exit{pc}.{is_begun}")
@@ -120,7 +138,7 @@ class Llvm(Emitter):
             code.block(label)
             self.set_cell(at.COUNT, self._counted())
             code.finish(f"ret {ir.ANSWER} {{i64 0, i64 {is_raising}}}")
-        self._module.definitions["run"] = code.text(f"{ir.ANSWER} @run(ptr noalias %group)")
+        self._module.definitions["run"] = code.text(f"{ir.ANSWER} @run({_GROUP} %group)")
 
         cells = jit.array(jit.u64, len(self._counters) + 1)
         for (counter, amount), index in self._counters.items():
@@ -128,7 +146,7 @@ class Llvm(Emitter):
         self._host.arguments = arguments = jit.array(jit.u64, self._most_arguments)
         self._addresses["shader.counts"] = address_of(cells)
         self._addresses["shader.arguments"] = address_of(arguments)
-        built = from_text(self._module.text(), self._addresses.__getitem__, 1)
+        built = from_text(self._module.text(), self._addresses.__getitem__, 2)
         built.kept = cells, self._host
         return built
 
@@ -207,6 +225,8 @@ class Llvm(Emitter):
         self._set_word("%group", number, value)
 
     def shared(self, number: Scalar) -> Scalar:
+        if isinstance(number, int) and number in self._constants:
+            return self._scalar(self._constants[number])
         return self._word(self._module.memory("shader.shared"), number, ir.LINKS)
 
     def _exit(self) -> str:
@@ -340,7 +360,7 @@ class Llvm(Emitter):
     def go_to(self, pc: Scalar) -> None:
         if isinstance(pc, Vector):
             self.set_cell(at.PC, pc)
-        self._code.jump("resume" if isinstance(pc, Vector) else f"at{pc}")
+        self._code.jump("resume" if isinstance(pc, Vector) else self._label(pc))
 
     def leave(self, status: int, pc: int) -> None:
         self.set_cell(at.STATUS, status)

@@ -43,13 +43,18 @@ SHARED_CELLS = REGION + 3 * (STACK_REGION + 1)
 Bytes = NDArray[numpy.uint8]
 
 
+def _aligned(size: int) -> Bytes:
+    """So that no row straddles a cache line."""
+    room = numpy.empty(size + 128, numpy.uint8)
+    return room[-room.ctypes.data % 128 :][:size]
+
+
 class State:
     def __init__(self) -> None:
-        room = numpy.zeros((MOST_GROUPS * ROWS + 1) * LANES, numpy.uint32)
-        words = room[-room.ctypes.data % 128 // 4 :][: MOST_GROUPS * ROWS * LANES]
-        self.rows = words.reshape(MOST_GROUPS, ROWS, LANES)
-        self.words = words.data.cast("B").cast("I")
-        self.cells = words.data.cast("B").cast("Q")
+        data = _aligned(8 * MOST_GROUPS * GROUP_CELLS)
+        data[:] = 0
+        self.rows = data.view(numpy.uint32).reshape(MOST_GROUPS, ROWS, LANES)
+        self.words, self.cells = data.data.cast("I"), data.data.cast("Q")
         self.shared = memoryview(bytearray(8 * SHARED_CELLS)).cast("Q")
         self.given: set[int] = set()  # the halves of uniforms that have a value
         self.regions: dict[int, Bytes] = {}
@@ -63,14 +68,16 @@ class State:
     def unmap(self) -> None:
         """Forget all that belongs to one dispatch."""
         for region in self.regions.keys() - {THREADGROUP_REGION}:
-            self.map(region, numpy.zeros(0, numpy.uint8))
+            self.shared[REGION + 3 * region + 1] = self.shared[REGION + 3 * region + 2] = 0
             del self.regions[region]
         self.given.clear()
 
     def writable(self, region: int) -> Bytes:
         """A buffer is its caller's until the first store to it."""
         if not self.regions[region].flags.writeable:
-            self.map(region, self.regions[region].copy())
+            own = _aligned(len(self.regions[region]))
+            own[:] = self.regions[region]
+            self.map(region, own)
         return self.regions[region]
 
     def set_uniform(self, first: int, count: int, value: int) -> None:
