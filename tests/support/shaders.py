@@ -1,12 +1,15 @@
-"""Real shaders from ../shared, and Metal containers built from their published layout."""
+"""Real shaders from ../shared, small kernels, and Metal containers built from their published layout."""
 
+import contextlib
 import functools
 import json
 import re
 import struct
 
 import needs
+import numpy
 
+import emu
 from emu import guests
 
 APPLE_GPU, AMD_GPU, AIR = 0x1000013, 0x1000014, 0x1000017
@@ -64,6 +67,48 @@ def program(text, isa="apple9"):
 
 def instructions(text, isa="apple9"):
     return list(program(text, isa).image.instructions)
+
+
+def session(text, isa="apple9", engine="python", tools=(), **settings):
+    return emu.Session(program(text, isa), tools, engine, **settings)
+
+
+def example(name, isa="apple9"):
+    return (needs.EXAMPLES / "shaders" / name).read_text().replace(".isa apple9", f".isa {isa}")
+
+
+def around(lines):
+    """Each thread has four words of buffer 0 in r0..r3, and gives r8..r11 to buffer 1."""
+    return f"""
+        get.sr r20, sr_grid_x
+        ld.dev r0..r3, u0..u1, r20, scale=16
+        {lines}
+        st.dev r8..r11, u2..u3, r20, scale=16
+        end
+    """
+
+
+@functools.cache
+def _sessions(lines):
+    """Both tiers, and each encoding that can say it."""
+    found = []
+    for isa in ("apple9", "apple10"):
+        with contextlib.suppress(emu.InputError):
+            engines = ("python",) if found else ("python", "llvm")
+            found += [session(around(lines), isa, engine) for engine in engines]
+    assert found, lines
+    return found
+
+
+def compute(lines, rows):
+    """The four words that each row of up to four gives, on which all sessions agree."""
+    given = numpy.array([[*row, 0, 0, 0][:4] for row in rows], "u4")
+    buffers = {0: given, 1: numpy.zeros_like(given)}
+    first, *others = (
+        one.run(buffers=buffers, grid=len(rows)).buffers[1].tolist() for one in _sessions(lines)
+    )
+    assert all(other == first for other in others), lines
+    return first
 
 
 def halves(names, file="r"):

@@ -60,7 +60,11 @@ class Shader(dict[int, Op]):
             rows -= _numbers(wholes, "r") - read
         names = {op.form.mnemonic for op in self.values()}
         has_masks = any(op.kind in MASK_KINDS for op in self.values())
-        return [*(REGISTER + n for n in sorted(rows)), *[STATE] * ("get.state" in names), *[DEPTH] * has_masks]
+        return [
+            *(REGISTER + n for n in sorted(rows)),
+            *[STATE] * ("get.state" in names),
+            *[DEPTH] * has_masks,
+        ]
 
     @cached_property
     def opening(self) -> list[int]:
@@ -79,7 +83,9 @@ class Shader(dict[int, Op]):
     def stored(self) -> set[int]:
         """The regions of the buffers that a store names by their own uniforms."""
         bases = (op.sources[1] for op in self.values() if op.form.mnemonic == "st.dev")
-        return {one.first // 4 + 1 for one in bases if isinstance(one, Register) and one.file == "u"}
+        return {
+            one.first // 4 + 1 for one in bases if isinstance(one, Register) and one.file == "u"
+        }
 
     @cached_property
     def runs(self) -> dict[int, int]:

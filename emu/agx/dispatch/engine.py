@@ -144,7 +144,11 @@ class Engine:
 
     def _premises(self, shader: Shader) -> _Premises:
         state = self.state
-        fixed = (n for n in sorted(shader.uniforms - shader.written_uniforms) if n // 2 + 1 in state.regions)
+        fixed = (
+            n
+            for n in sorted(shader.uniforms - shader.written_uniforms)
+            if n // 2 + 1 in state.regions
+        )
         cells = (at.UNIFORM + number for number in fixed)
         return _Premises(frozenset(state.given), tuple((n, state.shared[n]) for n in cells))
 
@@ -191,7 +195,9 @@ class Engine:
         with emit.for_whole_groups([at.START, *first]):
             translate(first)
         code = emit.build(sorted(heads))
-        run = partial(jit.native(self.scheduler.run), code.address("run"), address_of(self.state.cells))
+        run = partial(
+            jit.native(self.scheduler.run), code.address("run"), address_of(self.state.cells)
+        )
         return _Native(code, run, frozenset(heads))
 
     def _stuck(self, shader: Shader) -> Fault:

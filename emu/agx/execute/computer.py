@@ -109,7 +109,9 @@ class Computer:
         """A saved step is checked as a user's inputs are."""
         try:
             buffers = dict(zip(step.slots, step.contents, strict=True))
-            again = self.step(step.entry_point, step.grid, step.threadgroup, buffers, step.uniforms, step.entry)
+            again = self.step(
+                step.entry_point, step.grid, step.threadgroup, buffers, step.uniforms, step.entry
+            )
         except (UsageError, ValueError) as error:
             raise InputError(f"a saved dispatch is malformed: {error}") from None
         vars(step).update(vars(again))

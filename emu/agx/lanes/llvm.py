@@ -128,7 +128,9 @@ class Llvm(Emitter):
     def build(self, entries: Sequence[int]) -> Code:
         code = self._code
         code.block("resume")
-        cases = " ".join([f"i64 {at.START}, label %begin", *(f"i64 {n}, label %at{n}" for n in entries)])
+        cases = " ".join(
+            [f"i64 {at.START}, label %begin", *(f"i64 {n}, label %at{n}" for n in entries)]
+        )
         code.finish(f"switch {self.cell(at.PC)}, label %leave [{cases}]")
         for pc, is_begun in self._exits:
             code.block(f"exit{pc}.{is_begun}")

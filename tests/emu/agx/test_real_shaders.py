@@ -135,3 +135,26 @@ def test_compiler_output_seldom_writes_what_nothing_reads():
         writes += len(sites)
         dead += [(name, s["register"], s["text"]) for s in sites if s["dead"] == s["executed"]]
     assert len(dead) < writes / 50
+
+
+def test_ray_queries_mesh_shaders_and_calls_frame():
+    for row in shaders.shared_rows("harder"):
+        program = guests.load(bytes.fromhex(row["hex"]), row["isa"])
+        jumps = [ins for ins in program.image.instructions if ins.is_branch]
+        assert not program.notes and all(ins.target is not None for ins in jumps), row["name"]
+
+
+def test_an_undecoded_condition_is_not_known():
+    undecoded = [
+        i for _, one in shaders.real("apple10") for i in one.image.instructions if "cc?" in i.text
+    ]
+    assert undecoded and not any(ins.known for ins in undecoded)
+
+
+@both
+def test_bytes_that_stop_framing_say_so(isa, cli, tmp_path):
+    code = shaders.assemble(shaders.example("matmul.s", isa), isa)
+    start = shaders.instructions(shaders.example("matmul.s", isa), isa)[3].pc
+    (tmp_path / "cut.bin").write_bytes(code[:start] + b"\xf7\x07\x06\0" * 300)
+    status, _, err = cli("run", tmp_path / "cut.bin")
+    assert status == 2 and "stops framing" in err and f"at {start:#x}" in err
