@@ -1,4 +1,4 @@
-"""Metal archives and raw Apple GPU code: loading, both decoders, the views and the walk."""
+"""Metal archives and raw Apple GPU code: loading, both decoders, the views and runs."""
 
 import sandbox
 import shaders
@@ -7,6 +7,11 @@ from needs import EXAMPLES
 
 _ISAS = ("apple9", "apple10", "agx")
 _TOOLS = ("-t clauses", "-t reglife", "-t deadwrites", "-t coverage -t profile")
+_VALUE_TOOLS = ("-t races", "-t coalescing -t divergence", "-t memtrace -t reglife", "-t explain")
+_DISPATCH = (
+    "--grid 20,2 --threadgroup 20,2 --buffer 0=zeros:1024 --buffer 1=zeros:1024 "
+    "--uniform u4=0 --uniform u6=3 --uniform u7=5"
+)
 
 
 def seeds():
@@ -19,6 +24,7 @@ def seeds():
         *(bytes([number]) + code for number in range(3) for code in (older, newer)),
         b"\2" + shaders.archive(stages),
         b"\1" + shaders.archive({"__compute": shaders.stage(newer)}, shaders.UNLISTED, "<"),
+        *(b"\2" + shaders.assemble(shaders.example(name)) for name in ("reduce.s", "matmul.s")),
         b"\0" + shaders.stage(older),
         b"\2" + shaders.library("kernel", "other"),
     ]
@@ -36,3 +42,4 @@ def check(data):
     isa, path = _ISAS[sum(data[:1]) % len(_ISAS)], sandbox.saved("input.bin", data[1:])
     if sandbox.view(data, path, isa):
         sandbox.run_briefly(path, isa, sandbox.pick(data, _TOOLS))
+        sandbox.run_briefly(path, isa, f"{sandbox.pick(data, _VALUE_TOOLS)} {_DISPATCH}")

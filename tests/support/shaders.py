@@ -1,4 +1,4 @@
-"""Real shaders from ../shared, small kernels, and Metal containers built from their published layout."""
+"""Real shaders from ../shared, small kernels, and Metal containers in their published layout."""
 
 import contextlib
 import functools

@@ -5,6 +5,8 @@ import shaders
 
 import emu
 
+EXCHANGE = "st.dev r2, u0..u1, r0, scale=4\nxor r0, r0, {}\n{}\nld.dev r2, u0..u1, r0, scale=4"
+
 
 def result(tool, source, engine="python", threadgroup=64, repeat=1):
     session = shaders.session(source, "apple9", engine, [tool])
@@ -73,12 +75,12 @@ def test_races_finds_the_reductions_barrier_when_it_is_taken_out(engine):
         ("st.dev r2l, u0..u1, r0, i8", []),
         ("atom add, u0..u1, 0, r0", []),
         (
-            "st.dev r2, u0..u1, r0, scale=4\nxor r0, r0, 32\nbarrier\nld.dev r2, u0..u1, r0, scale=4",
+            EXCHANGE.format(32, "barrier"),
             [],
         ),
-        ("st.dev r2, u0..u1, r0, scale=4\nxor r0, r0, 1\nld.dev r2, u0..u1, r0, scale=4", []),
+        (EXCHANGE.format(1, ""), []),
         (
-            "st.dev r2, u0..u1, r0, scale=4\nxor r0, r0, 64\nbarrier\nld.dev r2, u0..u1, r0, scale=4",
+            EXCHANGE.format(64, "barrier"),
             ["read write", "write read"],
         ),
         ("shr r0, r0, 1\nst.dev r2, u0..u1, r0, scale=4", ["write write"]),

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy
@@ -36,7 +37,7 @@ class Computer:
         self._engine = Engine(image, host.engine, budget, host.progress)
         self._said: dict[str, str] = {}
         self._last: dict[str, Any] = {}
-        self.digest = 0
+        self.digest = 0  # of the last dispatch's buffers
         self._given: Mapping[int, Any] = {}  # the newest step's buffers, as the caller has them
 
     def step(
@@ -140,8 +141,7 @@ class Computer:
             if names := [name for kind, name in counted if kind == thing]:
                 self._say(thing, f"{words}: {', '.join(names)}")
         if self._host.journal.active:
-            for data in run.buffers.values():
-                self.digest = zlib.crc32(data, self.digest)
+            self.digest = reduce(lambda crc, data: zlib.crc32(data, crc), run.buffers.values(), 0)
 
     def _say(self, topic: str, note: str) -> None:
         if topic in self._said:

@@ -87,7 +87,13 @@ class ShaderMachine(Machine):
         if (entry_point := step.entry_point) not in self._walks:
             raise InputError("a saved step is not a walk of this shader")
         if isinstance(step, DispatchStep):
-            return self._computer.perform(step, self._walks[entry_point])
+            try:
+                return self._computer.perform(step, self._walks[entry_point])
+            finally:
+                self._tally.digest = self._computer.digest
+        return self._walk(entry_point)
+
+    def _walk(self, entry_point: str) -> Run:
         instrumentation = self.host.instrumentation
         run = Run(instrumentation.invocations, entry_point)
         probes = instrumentation.probes if instrumentation.watches(run.index) else ProbeTable()
@@ -105,7 +111,7 @@ class ShaderMachine(Machine):
         return run
 
     def digest(self) -> int:
-        return self._computer.digest if "_computer" in vars(self) else 0
+        return self._tally.digest
 
     def snapshot(self) -> Tally:
         """A run leaves nothing else behind."""

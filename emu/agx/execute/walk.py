@@ -20,9 +20,9 @@ from emu.instrument.runs import Run
 
 
 class Tally:
-    """What the walks of a machine have met."""
+    """What the walks of a machine have met, and the checksum of its last dispatch."""
 
-    instructions = known = deepest_mask = loads = waits = most_outstanding = 0
+    instructions = known = deepest_mask = loads = waits = most_outstanding = digest = 0
 
 
 class _Caller(NamedTuple):

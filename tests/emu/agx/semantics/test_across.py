@@ -103,3 +103,35 @@ def test_a_matrix_multiply_of_halves():
     given = numpy.transpose([matrix.view("u4")[rows, columns] for matrix in (a, b, c)])
     found = [row[0] for row in shaders.compute("simd.mma r8, r0, r1, r2", given.tolist())]
     assert found == (a @ b + c).view("u4")[rows, columns].tolist()
+
+
+@pytest.mark.parametrize("options", ["", ", transpose.a, transpose.b"])
+def test_a_tensor_multiply_by_the_published_layouts(engine, options):
+    a, b, c = numpy.random.default_rng(1).integers(-8, 8, (3, 16, 16))
+    halves, floats = numpy.zeros((2, 32, 8), "f2"), numpy.zeros((2, 32, 8), "f4")
+
+    def holder(r, c):
+        return 16 * (r // 8) + 8 * (c // 8) + r // 2 % 4 * 2 + c // 4 % 2, 4 * (r % 2) + c % 4
+
+    for i, j in itertools.product(range(16), repeat=2):
+        floats[0][holder(i, j)], floats[1][holder(i, j)] = c[i, j], (a @ b + c)[i, j]
+        if options:
+            halves[0][j // 4 % 2 * 16 + i % 2 * 8 + j % 4 * 2 + i // 8, j // 8 * 4 + i // 2 % 4] = (
+                a[i, j]
+            )
+            halves[1][holder(2 * j % 16 + j // 8, i)] = b[i, j]
+        else:
+            halves[0][holder(i, j)], halves[1][holder(2 * i % 16 + i // 8, j)] = a[i, j], b[i, j]
+    source = f"""
+        get.sr r20, sr_grid_x
+        iadd r21, r20, r20
+        ld.dev r0..r3, u0..u1, r20, scale=16
+        ld.dev r4..r7, u0..u1, r20, scale=16, offset=512
+        ld.dev r8..r11, u2..u3, r21, scale=16
+        ld.dev r12..r15, u2..u3, r21, scale=16, offset=16
+        tensor.mac r8..r15, r0..r3, r4..r7, r8..r15{options}
+        st.dev r8..r11, u2..u3, r21, scale=16
+        st.dev r12..r15, u2..u3, r21, scale=16, offset=16
+        end"""
+    run = shaders.session(source, "apple10", engine).run(buffers={0: halves, 1: floats[0]}, grid=32)
+    assert (run.buffers[1] == floats[1]).all()

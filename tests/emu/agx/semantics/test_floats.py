@@ -16,10 +16,24 @@ import emu
 
 SINGLE, HALF, BFLOAT = (8, 23), (5, 10), (8, 7)
 EDGES = {
-    SINGLE: [0, 1, 0x7FFFFF, 0x800000, 0x33800000, 0x3F000000, 0x3F800001, 0x3FC00000, 0x477FF000, 0x4F000000, 0x7F7FFFFF, 0x7F800000, 0x7F800001],
+    SINGLE: [
+        0,
+        1,
+        0x7FFFFF,
+        0x800000,
+        0x33800000,
+        0x3F000000,
+        0x3F800001,
+        0x3FC00000,
+        0x477FF000,
+        0x4F000000,
+        0x7F7FFFFF,
+        0x7F800000,
+        0x7F800001,
+    ],
     HALF: [0, 1, 0x3FF, 0x400, 0x1000, 0x3800, 0x3C01, 0x3E00, 0x7BFF, 0x7C00, 0x7C01],
     BFLOAT: [0, 0x3B80, 0x3F00, 0x3F81, 0x3FC0, 0x4381, 0x7F7F, 0x7F80, 0x7F81],
-}  # fmt: skip
+}
 ROWS = st.lists(st.tuples(*[st.integers(0, 2**32 - 1)] * 3), min_size=1, max_size=8)
 few = settings(max_examples=5)
 
