@@ -17,7 +17,7 @@ _Firing = tuple[Probe, tuple[Any, ...]]
 
 
 def _sink(probe: Probe) -> object:
-    """Probes with one sink keep their order: those of a buffer, or a tool's calls and counts."""
+    """Probes with one sink keep their order: those of a buffer, or a tool's calls."""
     return probe.buffer if isinstance(probe, Record) else probe.rank
 
 

@@ -1,4 +1,4 @@
-"""What each mnemonic means, on both encodings. Analyses and executors go by this table."""
+"""What each mnemonic means, on both encodings. `emu.agx.semantics` has what it computes."""
 
 from enum import IntEnum, auto
 from typing import NamedTuple
