@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from emu.agx.analysis.routines import ShaderRoutine
 from emu.agx.execute.steps import DispatchStep, ShaderStep, WalkStep
-from emu.agx.execute.walk import Tally, Walk
+from emu.agx.execute.walk import Tally, Walk, check_probes
 from emu.errors import Fault, InputError, UsageError, unknown_name
 from emu.instrument.guest import Host, Machine
 from emu.instrument.image import Image
@@ -39,6 +39,7 @@ class ShaderMachine(Machine):
         for name, value in self.settings.items():
             _check_count(name, value)
         self._image, self._walks, self._tally = image, walks, Tally()
+        self._are_probes_checked = False
         host.instrumentation.add_image(image)
 
     @cached_property
@@ -97,6 +98,9 @@ class ShaderMachine(Machine):
         instrumentation = self.host.instrumentation
         run = Run(instrumentation.invocations, entry_point)
         probes = instrumentation.probes if instrumentation.watches(run.index) else ProbeTable()
+        if not self._are_probes_checked:
+            check_probes(instrumentation.probes, list(instrumentation.tools))
+            self._are_probes_checked = True
         walk = Walk(run, probes, self._tally, **self.settings)
         instrumentation.start(run)
         try:

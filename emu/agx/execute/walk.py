@@ -31,6 +31,17 @@ class _Caller(NamedTuple):
     masks: int  # how many regions its own callers have open
 
 
+def check_probes(probes: ProbeTable, tools: Sequence[str]) -> None:
+    """Only a run tells whether it has a grid, so this waits until a walk starts."""
+    for pc, some in (entry for table in probes.by_place.values() for entry in table.items()):
+        for probe, leaf in ((probe, leaf) for probe in some for leaf in probe.leaves()):
+            if leaf.kind not in NEEDS_NO_VALUES:
+                raise ToolError(
+                    f"tool {tools[probe.rank]}: cannot give {leaf!r} at {pc:#x}: with no --grid "
+                    "the executor is structural and computes no values"
+                )
+
+
 class Walk:
     """One invocation."""
 
@@ -44,17 +55,6 @@ class Walk:
         self.outstanding: dict[int, int] = {}  # loads, by scoreboard slot
         self.masks = 0
         self.pc = self.target = self.taken = 0
-        self._check_probes()
-
-    def _check_probes(self) -> None:
-        places = (at_pc for table in self.probes.by_place.values() for at_pc in table.items())
-        for pc, probes in places:
-            for leaf in (leaf for probe in probes if probe.kinds for leaf in probe.leaves()):
-                if leaf.kind not in NEEDS_NO_VALUES:
-                    raise ToolError(
-                        f"cannot give {leaf!r} at {pc:#x}: with no --grid the executor is "
-                        "structural and computes no values"
-                    )
 
     def through(self, routine: ShaderRoutine) -> None:
         """From the start of a program to its end."""
