@@ -136,6 +136,8 @@ class Record(Probe):
 class ProbeTable:
     """Every attached probe, by place and pc, in firing order."""
 
+    __slots__ = ("after", "before", "entry", "exit", "taken")
+
     def __init__(self) -> None:
         self.before: dict[int, list[Probe]] = {}
         self.after: dict[int, list[Probe]] = {}

@@ -1,5 +1,6 @@
 """`emu report`."""
 
+import gc
 import sys
 
 import click
@@ -50,7 +51,10 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
     runs = len(reader.select_runs(prog))
     with progress.showing(trace):
         measured = measure(reader, prog, not quick, progress)
-        with collecting(runs > 1):  # one run leaves little garbage, among many objects
+        with collecting(runs > 1):  # one run leaves little garbage until it is over
+            if runs == 1:
+                measured = iter([*measured])
+                gc.collect()
             chapters = [Chapter(run, sources, reader, runs) for run in measured]
     if not chapters:
         reader.check_complete()

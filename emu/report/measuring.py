@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from emu.instrument.image import Routine
+from emu.instrument.tool import Binding
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.session import Replay, replay
 from emu.report.costs import CostSpread
-from emu.report.registers import Registers
+from emu.report.registers import RegisterTool
 from emu.toolbox import ToolSpec
 from emu.views.counts import FlowCounter, total
 from emu.views.text import Data
@@ -21,10 +22,15 @@ class Measured:
     """One saved run. `results` has the bundled tools' results, by name."""
 
     def __init__(
-        self, session: Replay, census: FlowCounter, costs: CostSpread, registers: Registers | None
+        self,
+        session: Replay,
+        census: FlowCounter,
+        costs: CostSpread,
+        registers: RegisterTool | None,
     ) -> None:
-        self.registers, executed = registers, census.executed.totals()
+        self.registers, executed = registers and registers.found, census.executed.totals()
         self.report, self.costs, self.counts = session.report(), costs, total([census])
+        costs._emu = Binding()  # so that it does not keep the guest alive
         self.results: Mapping[str, Data] = self.report["tools"]
         self.program: str = self.report["program"] or ""
         self.is_named = session.saved.report is not None  # else `--prog` cannot choose it
@@ -84,10 +90,10 @@ def measure(
     progress: Callable[[float | None], object],
 ) -> Iterator[Measured]:
     """Each run in turn, and as much as there is of one that is cut short."""
-    own: list[tuple[FlowCounter, CostSpread, Registers | None]] = []
+    own: list[tuple[FlowCounter, CostSpread, RegisterTool | None]] = []
 
     def fresh_tools() -> list[ToolSpec]:
-        own.append((FlowCounter(), CostSpread(), Registers() if registers else None))
+        own.append((FlowCounter(), CostSpread(), RegisterTool() if registers else None))
         return [*filter(None, own[-1]), *_TOOLS]
 
     with suppress(TraceCut):

@@ -2,70 +2,78 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from emu.instrument.image import Instruction, Routine
-from emu.instrument.paths.lifetimes import Definition, Dependence, Lifetimes
+from emu.instrument.paths.lifetimes import Lifetimes
 from emu.instrument.paths.liveness import LiveRegisters, RegisterWrites, Write
+from emu.instrument.paths.table import in_rows
 from emu.instrument.results import Data, site
 from emu.instrument.tool import Tool
 
 
-class Registers(Tool):
+class RegisterTool(Tool):
     """Its result has the totals of `deadwrites` and the peak of `reglife`."""
 
     def __init__(self) -> None:
         self._writes, self._lifetimes = RegisterWrites(self), Lifetimes(self)
-        self._live = LiveRegisters(self)
-        self.dead: list[Write] = []  # the commonest first
-        self._dead: dict[Routine, list[Write]] = defaultdict(list)
-        self._pressures: dict[Routine, list[tuple[int, int, frozenset[str]]]] = defaultdict(list)
-        self._definitions: dict[Routine, list[Definition]] = defaultdict(list)
-        self._uses: dict[Routine, list[Dependence]] = defaultdict(list)
+        self._live, self.found = LiveRegisters(self), Registers()
 
     def finish(self) -> Data:
-        writes = 0
+        found, writes = self.found, 0
+        for dependence in self._lifetimes.dependences():
+            found.uses[dependence.use.routine] += dependence
+        for ins, register, _, _, longest in self._lifetimes.definitions():
+            found.definitions[ins.routine] += ins.pc, register, longest
         for write in self._writes:
             writes += write.executed
             if write.dead:
-                self.dead.append(write)
-        self.dead.sort(key=lambda write: (-write.dead, write.ins.pc, write.register))
-        for write in self.dead:
-            self._dead[write.ins.routine].append(write)
+                found.dead.append(write)
+        found.dead.sort(key=lambda write: (-write.dead, write.ins.pc, write.register))
+        for write in found.dead:
+            found.dead_in[write.ins.routine].append(write)
         peak: tuple[int, Instruction] | None = None
         for ins, pressures, registers in self._live:
             most = max(pressures)
-            self._pressures[ins.routine].append((ins.pc, most, registers))
+            found.pressures[ins.routine] += ins.pc, most, registers
             peak = peak if peak and peak[0] >= most else (most, ins)
-        for definition in self._lifetimes.definitions():
-            self._definitions[definition.ins.routine].append(definition)
-        for dependence in self._lifetimes.dependences():
-            self._uses[dependence.use.routine].append(dependence)
         return {
             "writes": writes,
-            "dead": sum(write.dead for write in self.dead),
+            "dead": sum(write.dead for write in found.dead),
             "peak": peak and {**site(peak[1]), "pressure": peak[0]},
         }
+
+
+class Registers:
+    def __init__(self) -> None:
+        self.dead: list[Write] = []  # the commonest first
+        self.dead_in: dict[Routine, list[Write]] = defaultdict(list)
+        # Each of these has its rows end to end, which takes a third of the memory.
+        self.pressures: dict[Routine, list[Any]] = defaultdict(list)
+        self.definitions: dict[Routine, list[Any]] = defaultdict(list)
+        self.uses: dict[Routine, list[Any]] = defaultdict(list)
 
     def describe(self, routine: Routine) -> Data:
         """For the page's scripts, by each instruction's position."""
         places = {ins.pc: n for n, ins in enumerate(routine.instructions)}
         dead = defaultdict(list)
-        for ins, register, executed, times in self._dead.get(routine, ()):
+        for ins, register, executed, times in self.dead_in.get(routine, ()):
             if ins.pc in places:
                 dead[places[ins.pc]].append((register, times, executed))
-        if routine not in self._pressures:
+        if routine not in self.pressures:
             return {"dead": dead}
         pressure = [0] * len(places)
         lanes: dict[str, Data] = defaultdict(lambda: {"live": [], "writes": [], "reads": []})
-        live = [(places[at[0]], *at[1:]) for at in self._pressures[routine] if at[0] in places]
+        rows = in_rows(self.pressures[routine], 3)
+        live = [(places[pc], most, names) for pc, most, names in rows if pc in places]
         for n, most, _ in live:
             pressure[n] = most
         for register, start, end in _spans([(n, registers) for n, _, registers in live]):
             lanes[register]["live"].append((start, end))
-        for ins, register, _, _, longest in self._definitions.get(routine, ()):
-            if ins.pc in places:
-                lanes[register]["writes"].append((places[ins.pc], longest))
-        for definition, use, register, times in self._uses.get(routine, ()):
+        for pc, register, longest in in_rows(self.definitions[routine], 3):
+            if pc in places:
+                lanes[register]["writes"].append((places[pc], longest))
+        for definition, use, register, times in in_rows(self.uses[routine], 4):
             if use.pc in places:
                 # A partial write keeps the old value's other bits, which is no read of it.
                 merges = int(register not in use.reads)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from emu import jit
 from emu.instrument.args import Arg, ArgKind
-from emu.instrument.image import Image, Routine
+from emu.instrument.image import Routine, Trace
 from emu.instrument.paths.analysis import Analysis
 from emu.instrument.paths.table import slices
 from emu.instrument.paths.tokens import ENTRY, EXIT
@@ -34,18 +34,23 @@ class Entries(Analysis):
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
         self.routines: list[Routine] = []
+        self._watched: set[Routine] = set()
         self.rows = WordBuffer(tool._emu.buffers, self._take, WIDTH, _ROWS)
         self._followers: list[Callable[[memoryview], None]] = []
 
     def add_follower(self, compiled: Callable[[memoryview], None]) -> None:
         self._followers.append(jit.when_hot(compiled))
 
-    def on_image(self, image: Image) -> None:
-        for routine in image.routines if image.architecture.counts_blocks else ():
+    def on_trace(self, trace: Trace) -> None:
+        """Most routines never run, so each gets its probes when its start is found."""
+        routine = trace.routine
+        is_new = trace.pc == routine.pc and routine not in self._watched
+        if is_new and routine.image.architecture.counts_blocks:
             entry = ENTRY + len(self.routines)
             routine.insert_record(IPoint.BEFORE, self.rows, entry, _CLOCK, _PREVIOUS_PC, _POINTER)
             routine.insert_record(IPoint.AFTER, self.rows, EXIT, _CLOCK, 0, 0)
             self.routines.append(routine)
+            self._watched.add(routine)
 
     def _take(self, words: memoryview) -> None:
         for part in slices(words, WIDTH):

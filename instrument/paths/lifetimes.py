@@ -18,7 +18,7 @@ from emu.instrument.image import Instruction
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.effects import Shape, slots_in
 from emu.instrument.paths.steps import Steps
-from emu.instrument.paths.table import Table, slices
+from emu.instrument.paths.table import Table, in_rows, slices
 from emu.instrument.paths.tokens import Lane
 from emu.instrument.tool import Tool
 from emu.jit import u64
@@ -125,15 +125,15 @@ class Lifetimes(Analysis):
         self._steps, self._reads = array("Q", (0, _Value.SIZE, 0)), array("Q")
         self._values = array("Q", bytes(_Value.SIZE))
         self._writers: list[Instruction | None] = [None]  # of each of `_values`
-        self._readers: list[list[Instruction]] = []  # of each of `_reads`
-        # What is the same each time: a step, a slot, its writer, and a lifetime or a reader.
-        self._written: list[tuple[int, int, Instruction, int]] = []
-        self._inner_edges: list[tuple[int, int, Instruction, Instruction]] = []
+        self._readers: list[tuple[Instruction, ...]] = []  # of each of `_reads`
+        # What is the same each time, in fours: a step, a slot, its writer, a lifetime or a reader.
+        self._written: list[Any] = []
+        self._inner_edges: list[Any] = []
 
     def definitions(self) -> Iterator[Definition]:
         names, totals = self._path.effects.names, self._path.totals()
         found = defaultdict[tuple[Instruction, str], list[int]](lambda: [0, 0, 0])
-        for step, slot, writer, lifetime in self._written:
+        for step, slot, writer, lifetime in in_rows(self._written, 4):
             entry = found[writer, names[slot]]
             entry[:] = (
                 entry[0] + totals[step],
@@ -150,7 +150,7 @@ class Lifetimes(Analysis):
     def dependences(self) -> Iterator[Dependence]:
         names, totals = self._path.effects.names, self._path.totals()
         found = defaultdict[tuple[Instruction, Instruction, str], int](int)
-        for step, slot, writer, reader in self._inner_edges:
+        for step, slot, writer, reader in in_rows(self._inner_edges, 4):
             found[writer, reader, names[slot]] += totals[step]
         for read, value, _, times in zip(*self._follower.edges.columns(), strict=True):
             if ins := self._writers[value // _Value.SIZE]:
@@ -184,22 +184,22 @@ class Lifetimes(Analysis):
                 if value := values.get(slot):
                     value[2] = time
                     if value[0]:
-                        self._inner_edges.append((step, slot, value[0], ins))
+                        self._inner_edges += step, slot, value[0], ins
                 else:
                     readers[slot].append(ins)
                     last_reads[slot] = time
             for slot, is_written in starts:
                 if (value := values.get(slot)) and value[0]:
-                    self._written.append((step, slot, value[0], value[2] - value[1]))
+                    self._written += step, slot, value[0], value[2] - value[1]
                 values[slot] = [ins if is_written else None, time, time]
-        self._readers += readers.values()
+        self._readers += map(tuple, readers.values())
         for slot, last_read in last_reads.items():
             self._reads.extend((slot, last_read, 0))
         for slot, (writer, born, last_read) in values.items():
             self._writers.append(writer)
             self._values.extend((slot, born, last_read, 0, 0))
             if writer:
-                self._written.append((step, slot, writer, 0))
+                self._written += step, slot, writer, 0
         self._steps[-1] = time
         self._steps.extend((8 * len(self._reads), 8 * len(self._values), 0))
 

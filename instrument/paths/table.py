@@ -16,6 +16,11 @@ def slices(items: memoryview, width: int = 1) -> list[memoryview]:
     return [items[n : n + width * _SLICE] for n in range(0, len(items), width * _SLICE)]
 
 
+def in_rows(items: list[Any], width: int) -> Iterator[tuple[Any, ...]]:
+    """The rows of a list that has them end to end."""
+    return zip(*[iter(items)] * width, strict=True)
+
+
 class _Key(Struct):
     a: u64
     b: u64

@@ -221,7 +221,7 @@ class X86Operation(NativeOperation):
         shown = range(formatter.operand_count(ins))
         return tuple(_operand(ins, formatter.get_instruction_operand(ins, n)) for n in shown)
 
-    @cached_property
+    @property
     def effects(self) -> Effects:
         if self.flow is Flow.SYSCALL:
             return SYSCALL
