@@ -84,7 +84,7 @@ class CallTree(Analysis):
         self._take_tokens = jit.when_hot(self._calls.follow_tokens)
         self._entries.add_follower(self._calls.follow_rows)
         self._blocks = self._path.blocks
-        self._known_blocks, self._parts = 0, dict[tuple[int, int], int]()
+        self._known_blocks = 0
         self._instructions: defaultdict[Image, dict[int, Instruction]] = defaultdict(dict)
         self._nodes, self._numbers = [self.root], {self.root: 0}
         self._arcs: list[tuple[Arc, Instruction | None, Routine]] = []
@@ -103,10 +103,8 @@ class CallTree(Analysis):
             last = block.instructions[-1]
             self._instructions[last.routine.image][last.pc] = last
             if self._has_clock and self._has_inlined_code(block):
-                block.insert_record(
-                    IPoint.BEFORE, self._entries.rows, BLOCK + len(self._blocks), 0, 0, 0
-                )
-                self._blocks.append(block)
+                token = BLOCK + self._path.number(block)
+                block.insert_record(IPoint.BEFORE, self._entries.rows, token, 0, 0, 0)
 
     def on_stack_switch(self, stack: object) -> None:
         if stack not in self._stacks:
@@ -162,11 +160,9 @@ class CallTree(Analysis):
 
     def shortened(self, block: int, token: int) -> int:
         whole = self._blocks[block]
-        if (key := (block, reached(whole, token))) not in self._parts:
-            self._parts[key] = len(self._blocks)
-            self._blocks.append(Block(whole.instructions[: key[1]]))
-            self._describe_blocks()
-        return self._parts[key]
+        number = self._path.number(Block(whole.instructions[: reached(whole, token)]))
+        self._describe_blocks()
+        return number
 
     def _follow_path(self, tokens: memoryview, times: int, lane: Lane) -> None:
         self._describe_blocks()

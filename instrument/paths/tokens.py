@@ -14,7 +14,7 @@ from typing import Any
 from emu import jit
 from emu.errors import Fault
 from emu.instrument.args import Arg
-from emu.instrument.image import Block, Image, Routine, Trace
+from emu.instrument.image import Block, Image, Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis
 from emu.instrument.paths.table import slices
 from emu.instrument.probes import IPoint
@@ -91,6 +91,7 @@ class PathRecorder(Analysis):
     ) -> None:
         super().__init__(tool)
         self.blocks: list[Block] = []
+        self._numbers: dict[tuple[Instruction, ...], int] = {}
         self.routines: list[Routine] = []
         self._follow, self._for_calls, self._routines_nest = follow, for_calls, False
         self._buffer = WordBuffer(tool._emu.buffers, self._take, 1, _PIECE)
@@ -100,6 +101,13 @@ class PathRecorder(Analysis):
         self._nesting = _Nesting()
         self._nesting.ends = jit.array(u64, _PIECE)
         self._scan = jit.when_hot(self._nesting.scan)
+
+    def number(self, block: Block) -> int:
+        """Its index in `blocks`. Each process is shown the same instructions in a new block."""
+        number = self._numbers.setdefault(tuple(block.instructions), len(self.blocks))
+        if number == len(self.blocks):
+            self.blocks.append(block)
+        return number
 
     def finish(self) -> None:
         self._close_all()
@@ -116,8 +124,7 @@ class PathRecorder(Analysis):
 
     def on_trace(self, trace: Trace) -> None:
         for block in trace.blocks if self._is_recording else ():
-            block.insert_record(IPoint.BEFORE, self._buffer, BLOCK + len(self.blocks))
-            self.blocks.append(block)
+            block.insert_record(IPoint.BEFORE, self._buffer, BLOCK + self.number(block))
             if (last := block.instructions[-1]).is_tail_call:
                 self._tail_call_exits.add(EXIT + last.pc)
 

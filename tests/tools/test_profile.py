@@ -184,3 +184,25 @@ def test_threads_children_and_handlers_are_kept_apart(seed):
     homes = {d["pc"]: d["routine"] for d in results["reglife"]["definitions"]}
     pairs = {(homes[e["def"]], homes.get(e["use"])) for e in results["reglife"]["edges"]}
     assert ("first", "step") in pairs and not pairs & {("first", "second"), ("second", "first")}
+
+
+class Probed(Tool):
+    def __init__(self):
+        self.taken, self.fell = self.counter(), self.counter()
+
+    def on_ins(self, ins):
+        if ins.is_conditional:
+            ins.insert_count(IPoint.TAKEN_BRANCH, self.taken)
+            ins.insert_count(IPoint.AFTER, self.fell)
+
+
+def test_runs_and_processes_that_share_code_share_its_sites():
+    program = processes.guest("-O2", "-static", "-pthread", source="strands.c")
+    session = emu.Session(program, ["branches", "profile", probed := Probed()])
+    total = session.run().instructions + session.run().instructions
+    branches, profile, _ = session.finish().values()
+    taken, fell = probed.taken.value, probed.fell.value
+    assert (branches["taken"], branches["executed"]) == (taken, taken + fell)
+    assert len({site["pc"] for site in branches["sites"]}) == len(branches["sites"])
+    assert len({(c["pc"], c["callee"]) for c in profile["calls"]}) == len(profile["calls"])
+    assert sum(node["self"] for node in profile["tree"]) == profile["instructions"] == total

@@ -33,7 +33,6 @@ class Discovery:
     def __init__(self, memory: Memory, images: Images, tools: Instrumentation | None) -> None:
         self._memory, self._images, self._tools = memory, images, tools
         self._traces: dict[tuple[NativeInstruction, ...], ProbeTable] = {}
-        self._shown: dict[int, NativeInstruction] = {}  # the latest at each pc
 
     def instructions(self, pc: int, size: int) -> list[Found]:
         """Those of a block, up to the first that must not run."""
@@ -46,7 +45,6 @@ class Discovery:
 
     def forget(self, addresses: range) -> None:
         self._traces = {key: t for key, t in self._traces.items() if key[0].pc not in addresses}
-        self._shown = {pc: ins for pc, ins in self._shown.items() if pc not in addresses}
 
     def _trace(self, pc: int, end: int) -> list[Found]:
         routine = self._images.routine_at(pc, self._memory)
@@ -55,7 +53,7 @@ class Discovery:
         code = self._memory.peek(pc, end - pc + LONGEST_INSTRUCTION)
         end = min(end, routine.pc + routine.size)
         instructions: list[NativeInstruction] = []
-        shown = self._shown
+        shown = routine.image.shown
         for ins in routine.image.decode(routine, code, pc):
             operation = ins.operation
             if instructions and (operation.starts_block or operation.starts_stepped_block):

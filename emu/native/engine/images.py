@@ -44,6 +44,8 @@ class NativeImage(Image):
     def __init__(self, name: str, isa: Isa, addresses: range, read: Callable[[int, int], bytes]):
         super().__init__(name, isa.architecture, is_main=False)
         self.addresses, self.instruction_set, self.read = addresses, isa, read
+        # The latest at each pc that ran, so that tools see one object in every run and process.
+        self.shown: dict[int, NativeInstruction] = {}
 
     def decode(self, routine: Routine, code: bytes, pc: int) -> Iterator[NativeInstruction]:
         for address, raw, operation in self.instruction_set.decode(code, pc):
