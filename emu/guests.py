@@ -54,7 +54,7 @@ def load_together(sources: Sequence[StrPath | bytes | Program], isa: str | None 
 
 def load_saved(saved: "SavedProgram") -> Program:
     """The program in a trace, whichever release wrote it."""
-    if saved.revision == 0 and saved.isa in ("apple9", "apple9-mesa"):
+    if saved.revision == 0 and saved.isa in ("apple9", "apple9-mesa", "apple10"):
         upgrade = import_module("emu.agx.old_traces").load
         return cast(Program, upgrade(saved.data, saved.name, saved.isa))
     files = ((saved.name, saved.data), *saved.others)

@@ -1,4 +1,4 @@
-"""Loading an apple9 shader from a trace of emu 0.1.0, which knew two rules for lengths."""
+"""Loading a shader from a trace of emu 0.1.0, with its spellings and its rules for lengths."""
 
 import re
 
@@ -10,20 +10,21 @@ from emu.errors import InputError
 
 _ASSEMBLED_SHORTER = re.compile(r"(?im)^[^;#/\n]*(fmul\.persp|cube\.face)(?!/8)")
 # What the assembler took then. A walk computes nothing, so only lengths and registers matter.
-_RESPELLED = {
+_RESPELLED = {r"(\bsel\S* +flag\d *, *)!": r"\1"}
+_RESPELLED_ON_APPLE9 = _RESPELLED | {
     "apple9-mesa": "apple9",
     "minmax64": "cmpxchg",
     r"(\b(?:simd|quad)\.\w+ .*), *mode=\w+": r"\1",
-    r"(\bsel\S* +flag\d *, *)!": r"\1",
 }
 
 
 def load(data: bytes, name: str, isa: str) -> ShaderProgram:
     """Its `apple9-mesa` was today's rule."""
     source = saved = frontend.text_of(data)
-    for old, new in _RESPELLED.items():
+    for old, new in (_RESPELLED if isa == "apple10" else _RESPELLED_ON_APPLE9).items():
         source = re.sub(old, new, source, flags=re.IGNORECASE)
-    program = frontend.load(data if source == saved else source.encode(), name, "apple9")
+    encoding = isa.removesuffix("-mesa")
+    program = frontend.load(data if source == saved else source.encode(), name, encoding)
     if isa == "apple9":
         _check_lengths(program, source)
     return program

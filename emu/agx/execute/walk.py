@@ -34,10 +34,10 @@ class _Caller(NamedTuple):
 def check_probes(probes: ProbeTable, tools: Sequence[str]) -> None:
     """Only a run tells whether it has a grid, so this waits until a walk starts."""
     for pc, some in (entry for table in probes.by_place.values() for entry in table.items()):
-        for probe, leaf in ((probe, leaf) for probe in some for leaf in probe.leaves()):
+        for rank, leaf in ((probe.rank, arg) for probe in some for arg in probe.leaves()):
             if leaf.kind not in NEEDS_NO_VALUES:
                 raise ToolError(
-                    f"tool {tools[probe.rank]}: cannot give {leaf!r} at {pc:#x}: with no --grid "
+                    f"tool {tools[rank]}: cannot give {leaf!r} at {pc:#x}: with no --grid "
                     "the executor is structural and computes no values"
                 )
 

@@ -5,6 +5,7 @@ import shaders
 from needs import ROOT
 
 import emu
+from emu.agx import old_traces
 
 TRACES = ROOT / "tests" / "fixtures" / "shaders"
 
@@ -43,3 +44,17 @@ def test_the_old_name_is_refused_everywhere_else(cli, tmp_path):
     assert status == 2 and "no ISA named 'apple9-mesa'; did you mean 'apple9'?" in error
     with pytest.raises(emu.InputError, match=r"\.isa takes apple9 or apple10"):
         emu.Session(b".isa apple9-mesa\nend")
+
+
+@pytest.mark.parametrize(
+    ("isa", "line", "size"),
+    [
+        ("apple9", "simd.iadd r1, r2, mode=5, wait=0", 8),
+        ("apple9", "atom minmax64, u0..u1, 0, r0..r1", 14),
+        ("apple10", "sel flag0, !eq, r3, 0, 0, r4l", 10),
+    ],
+)
+def test_a_saved_source_with_an_old_spelling_loads(isa, line, size):
+    program = old_traces.load(f".isa {isa}\n{line}\nend".encode(), "old.s", isa)
+    ins = program.image.instruction_at(0)
+    assert (ins.mnemonic, ins.size) == (line.split()[0], size)
