@@ -34,6 +34,7 @@ class CallTrace(Tool):
         self.counts: Counter[tuple[bool, str]] = Counter()
         # The calls that are open: a name, whether it is a helper, and its entry in `first`.
         self.open: list[tuple[str, bool, Data | None]] = []
+        self.stacks: dict[object, list[tuple[str, bool, Data | None]]] = {}
         self.returns: set[int] = set()
         self.map_at = lru_cache(4096)(self.name_of_map)
 
@@ -42,6 +43,9 @@ class CallTrace(Tool):
         count = min(architecture.function_args, _MOST_REGISTER_ARGS) * architecture.has_values
         self.args = [Arg.function_arg(position) for position in range(count)]
         self.result = Arg.RETURN_VALUE if architecture.has_values else None
+
+    def on_stack_switch(self, stack: object) -> None:
+        self.open = self.stacks.setdefault(stack, [])
 
     def on_routine(self, routine: Routine) -> None:
         routine.insert_call(IPoint.BEFORE, self.enter, routine, *self.args)

@@ -206,3 +206,12 @@ def test_runs_and_processes_that_share_code_share_its_sites():
     assert len({site["pc"] for site in branches["sites"]}) == len(branches["sites"])
     assert len({(c["pc"], c["callee"]) for c in profile["calls"]}) == len(profile["calls"])
     assert sum(node["self"] for node in profile["tree"]) == profile["instructions"] == total
+
+
+def test_calltrace_returns_from_the_call_on_its_own_stack():
+    program, events = processes.guest("-O2", "-static", source="coroutines.c"), []
+    session = emu.Session(program, ["calltrace"], on_event=events.append)
+    session.run(args=["hand-far"])
+    returns = [(e["name"], e["pc"]) for e in events if e["kind"] == "return"]
+    resume = session.image.find_routine("resume")
+    assert [0 <= pc - resume.pc < resume.size for n, pc in returns if n == "resume"] == [True] * 10
