@@ -11,6 +11,7 @@ from emu import (
     Instruction,
     IPoint,
     Routine,
+    Thread,
     Tool,
     paragraphs,
     source_cell,
@@ -35,8 +36,19 @@ class CallTrace(Tool):
         # The calls that are open: a name, whether it is a helper, and its entry in `first`.
         self.open: list[tuple[str, bool, Data | None]] = []
         self.stacks: dict[object, list[tuple[str, bool, Data | None]]] = {}
+        self.who: Data = {}  # the thread, unless it is the first
         self.returns: set[int] = set()
         self.map_at = lru_cache(4096)(self.name_of_map)
+
+    def on_thread_switch(self, thread: Thread) -> None:
+        self.who = {"thread": thread.index} if thread.index else {}
+
+    def on_stack_switch(self, stack: object) -> None:
+        self.open = self.stacks.setdefault(stack, [])
+
+    def on_thread_end(self, thread: Thread) -> None:
+        while self.open:  # a forked child's last call, which no routine's exit closes
+            self.close(0, None)
 
     def on_image(self, image: Image) -> None:
         self.architecture = architecture = image.architecture
@@ -90,6 +102,7 @@ class CallTrace(Tool):
             "depth": depth,
             "args": [*args],
             **more,
+            **self.who,
         }
         self.emit("call", **call)
         self.counts[helper, name] += 1
@@ -109,7 +122,8 @@ class CallTrace(Tool):
         if not self.open:  # Ctrl-C came before its call was noted
             return
         name, helper, kept = self.open.pop()
-        self.emit("return", name=name, helper=helper, pc=pc, depth=len(self.open), value=value)
+        depth = len(self.open)
+        self.emit("return", name=name, helper=helper, pc=pc, depth=depth, value=value, **self.who)
         if kept:
             kept["value"] = value
 
@@ -140,7 +154,8 @@ class CallTrace(Tool):
 
 
 def _line(call: Data) -> str:
+    thread = f"[thread {call['thread']}] " if "thread" in call else ""
     arguments = ", ".join(call.get("arguments") or map(hex, call["args"]))
     value = "" if call["value"] is None else f" = {call.get('result') or hex(call['value'])}"
     source = f"  [{source_cell(call['source'])}]" if call["source"] else ""
-    return f"{'  ' * call['depth']}{call['name']}({arguments}){value}{source}"
+    return f"{thread}{'  ' * call['depth']}{call['name']}({arguments}){value}{source}"

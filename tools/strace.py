@@ -7,10 +7,23 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from emu import Arg, Context, Data, Instruction, IPoint, Tool, ToolError, paragraphs, table
+from emu import (
+    Arg,
+    Context,
+    Data,
+    Instruction,
+    IPoint,
+    Signal,
+    Thread,
+    Tool,
+    ToolError,
+    paragraphs,
+    table,
+)
 
 _MOST_ARGUMENTS = 6
 _MOST_ERRORS = 4095
+_STARTS_AGAIN = range(-514, -511)  # results that no program sees
 _CURRENT_FOLDER = -100
 _OPEN_MODES = ("O_RDONLY", "O_WRONLY", "O_RDWR", "O_ACCMODE")
 # Those that have one value on every ISA.
@@ -40,6 +53,24 @@ class Strace(Tool):
         self._errors: Counter[str] = Counter()
         # Begun and not ended, with the kinds of their parameters. A helper may call back.
         self._open: list[tuple[Data, Sequence[str]]] = []
+        self._stacks: dict[Thread, list[tuple[Data, Sequence[str]]]] = {}
+        self._signals: list[Data] = []
+        self._who: Data = {}
+        self._prefix = ""
+
+    def on_thread_switch(self, thread: Thread) -> None:
+        self._open, self._who = self._stacks.setdefault(thread, []), {"thread": thread.index}
+        self._prefix = f"[pid {thread.id}] " if thread.index else ""
+
+    def on_thread_end(self, thread: Thread) -> None:
+        self.on_end(thread)
+        del self._stacks[thread]
+
+    def on_signal(self, signal: Signal) -> None:
+        entry = {"name": signal.name, "text": f"{self._prefix}--- {signal.name} ---", **self._who}
+        if len(self._calls) + len(self._signals) < self._limit:
+            self._signals.append({**entry, "after": len(self._calls)})
+        self.emit("signal", **entry)
 
     def on_ins(self, ins: Instruction) -> None:
         if ins.is_syscall:
@@ -60,12 +91,15 @@ class Strace(Tool):
             "counts": dict(self._counts.most_common()),
             "errors": dict(self._errors),
             "calls": self._calls,
+            **({"signals": self._signals} if self._signals else {}),
         }
 
     def render(self, result: Data) -> str:
         lines = [call["text"] for call in result["calls"]]
         if more := result["total"] - len(lines):
             lines.append(f"... and {more:,} more; raise `limit`, or see them all with --events")
+        for signal in reversed(result.get("signals", ())):
+            lines.insert(signal["after"], signal["text"])
         rows = [(name, n, result["errors"].get(name, 0)) for name, n in result["counts"].items()]
         summary = table(("call", "times", "errors"), rows) if rows else "no calls"
         return paragraphs("\n".join(lines), summary)
@@ -92,8 +126,9 @@ class Strace(Tool):
     def _close(self, result: int | None = None) -> None:
         """With no result, the call never returned."""
         call, _ = self._open.pop()
-        call["text"] = f"{call['name']}({', '.join(call.pop('shown'))}) = {_outcome(result)}"
-        call["result"] = result
+        text = f"{call['name']}({', '.join(call.pop('shown'))}) = {_outcome(result)}"
+        result = None if self._who and result in _STARTS_AGAIN else result
+        call |= {"text": self._prefix + text, "result": result, **self._who}
         self._counts[call["name"]] += 1
         if result is not None and -_MOST_ERRORS <= result < 0:
             self._errors[call["name"]] += 1
@@ -141,6 +176,8 @@ def _flag_names(value: int, flags: Mapping[str, Any]) -> list[str]:
 def _outcome(result: int | None) -> str:
     if result is None:
         return "?"
+    if result in _STARTS_AGAIN:
+        return "? (to be restarted)"
     if -result in errno.errorcode:
         return f"-1 {errno.errorcode[-result]} ({os.strerror(-result)})"
     return hex(result) if result >= 1 << 24 else str(result)  # a large one is likely an address

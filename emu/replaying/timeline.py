@@ -11,6 +11,7 @@ from emu.instrument.context import Context
 from emu.instrument.image import Routine
 from emu.instrument.probes import IPoint
 from emu.instrument.runs import Run
+from emu.instrument.threads import Thread
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.events import Event
@@ -63,22 +64,29 @@ class _Document:
 
 
 class _Lanes:
-    """One run: a process with a track for its routines, and one for each tool."""
+    """One run: a process with a track for the routines of each stack, and one for each tool."""
 
     def __init__(self, document: _Document, run: SavedRun) -> None:
         self._document, self._pid = document, run.index + 1
         self._starts = array("Q", [0])  # of each invocation
         self._now = 0
-        self._open: list[tuple[int, str]] = []
-        self._tracks: dict[str, int] = {}
+        self._track = _ROUTINES_TRACK
+        self._stacks: dict[int, list[tuple[int, str]]] = {self._track: []}  # open, by track
+        self._open = self._stacks[self._track]
+        self._tracks: dict[object, int] = {}  # by tool or stack
         self._next_instant: dict[str, int] = {}
         title = (run.report or {}).get("program") or run.program.name
         self._add("M", "process_name", 0, _ROUTINES_TRACK, args={"name": title})
         self._add("M", "thread_name", 0, _ROUTINES_TRACK, args={"name": "routines"})
 
+    def switch_to(self, stack: object, title: str | None) -> None:
+        """A run's first stack has no title of its own."""
+        self._track = self._track_of(stack, title) if title else _ROUTINES_TRACK
+        self._open = self._stacks.setdefault(self._track, [])
+
     def enter(self, pc: int, name: str, instructions: int) -> None:
         args = {"invocation": len(self._starts) - 1, "pc": hex(pc)}
-        self._add("B", name, self._advance(instructions), _ROUTINES_TRACK, args=args)
+        self._add("B", name, self._advance(instructions), self._track, args=args)
         self._open.append((pc, name))
 
     def leave(self, pc: int, instructions: int) -> None:
@@ -93,14 +101,13 @@ class _Lanes:
         self.leave_all()
 
     def leave_all(self) -> None:
-        while self._open:
-            self._leave_one()
+        for self._track, self._open in reversed(self._stacks.items()):  # noqa: B020
+            while self._open:
+                self._leave_one()
 
     def instant(self, event: dict[str, Any], during: int | None) -> None:
         tool, kind = event.pop("tool"), event.pop("kind")
-        if tool not in self._tracks:
-            self._tracks[tool] = _ROUTINES_TRACK + 1 + len(self._tracks)
-            self._add("M", "thread_name", 0, self._tracks[tool], args={"name": tool})
+        title = f"{tool}, thread {event['thread']}" if event.get("thread") else tool
         time = self._next_instant.get(tool, 0)
         invocation, within = event.get("invocation", during), event.get("instructions")
         if isinstance(invocation, int) and 0 <= invocation < len(self._starts):
@@ -109,7 +116,13 @@ class _Lanes:
                 time = start + within
             time = min(max(time, start), end)
         self._next_instant[tool] = time + 1
-        self._add("i", kind, time, self._tracks[tool], s="t", args=_exact(event))
+        self._add("i", kind, time, self._track_of(title, title), s="t", args=_exact(event))
+
+    def _track_of(self, owner: object, title: str) -> int:
+        if owner not in self._tracks:
+            self._tracks[owner] = _ROUTINES_TRACK + 1 + len(self._tracks)
+            self._add("M", "thread_name", 0, self._tracks[owner], args={"name": title})
+        return self._tracks[owner]
 
     def _advance(self, instructions: int) -> int:
         self._now = max(self._now, self._starts[-1] + instructions)
@@ -117,7 +130,7 @@ class _Lanes:
 
     def _leave_one(self) -> int:
         pc, name = self._open.pop()
-        self._add("E", name, self._now, _ROUTINES_TRACK)
+        self._add("E", name, self._now, self._track)
         return pc
 
     def _add(self, phase: str, name: str, time: int, track: int, **more: Any) -> None:
@@ -134,6 +147,17 @@ class _Routines(Tool):
         if self._has_context:
             routine.insert_call(IPoint.BEFORE, self._enter, Arg.CONTEXT, routine)
             routine.insert_call(IPoint.AFTER, self._leave, Arg.CONTEXT, routine)
+
+    def on_thread_switch(self, thread: Thread) -> None:
+        self._thread = thread
+
+    def on_stack_switch(self, stack: object) -> None:
+        thread = self._thread
+        title = f"thread {thread.index} (process {thread.process.id})"
+        if stack is not thread:
+            self._lanes.switch_to(stack, f"a coroutine of {title}")
+        else:
+            self._lanes.switch_to(stack, title if thread.index else None)
 
     def on_start(self, run: Run) -> None:
         if not self._has_context:

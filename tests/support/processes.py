@@ -107,6 +107,16 @@ def guest(*flags, source="guest.c"):
     return path
 
 
+@functools.cache
+def built(name, isa="x86-64"):
+    """One of the C files in fixtures/native, linked statically so that it starts quickly."""
+    path = Path(tempfile.mkdtemp(dir=_scratch().name)) / name
+    compiler = system_program("gcc" if isa == "x86-64" else "aarch64-linux-gnu-gcc")
+    flags = "-O1", "-g", "-w", "-static", "-pthread"
+    subprocess.run([compiler, *flags, NATIVE / f"{name}.c", "-o", path, "-lm"], check=True)
+    return path
+
+
 def single_steps(program, *args):
     """How many instructions begin when the real kernel steps the program to its end or fault."""
     real_x86()

@@ -114,7 +114,7 @@ fsync 74 82 int
 fdatasync 75 83 int
 truncate 76 45 path long
 ftruncate 77 46 int long
-getdents 78 - ?
+getdents 78 - int hex size
 getcwd 79 17 hex size
 chdir 80 49 path
 fchdir 81 50 int

@@ -82,7 +82,7 @@ class Scheduler:
     def _take_turn(self, thread: Thread) -> bool:
         """Whether it could go on."""
         while not thread.must_end:
-            if thread.process.is_stopped:
+            if thread.is_held:
                 thread.block = thread.block or Block()
             if thread.block:
                 return False

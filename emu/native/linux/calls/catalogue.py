@@ -14,6 +14,7 @@ from emu.native.linux.calls import (  # noqa: F401
     sockets,
     streams,
     tasks,
+    tracing,
     waiting,
 )
 from emu.native.linux.calls.base import MODELS as MODELS

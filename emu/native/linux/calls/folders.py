@@ -50,6 +50,20 @@ class FolderCalls(NamedTuple):
         return len(records)
 
     @outside()
+    def getdents(self, number: int, address: int, size: int) -> int:
+        """The older form has each entry's kind after its name."""
+        length = self.getdents64(number, address, size)
+        records, at = bytearray(self.user.memory.read(address, length)), 0
+        while at < length:
+            kind_at, end = at + _ENTRY.size - 1, at + _ENTRY.unpack_from(records, at)[2]
+            records[kind_at:end], at = (
+                records[kind_at + 1 : end] + records[kind_at : kind_at + 1],
+                end,
+            )
+        self.user.put(address, bytes(records))
+        return length
+
+    @outside()
     def getcwd(self, address: int, size: int) -> int:
         require(not self.paths.folders.current.is_removed, errno.ENOENT)
         path = self.paths.folder_path() + b"\0"

@@ -11,7 +11,7 @@ from emu.native.linux.calls.base import inside
 from emu.native.linux.state.descriptors import Descriptors
 from emu.native.linux.state.errors import Unmodelled, failure, require
 from emu.native.linux.state.host import host_call
-from emu.native.linux.state.mappings import Copied, Mappings
+from emu.native.linux.state.mappings import LEFT_OUT, WIPED, Copied, Mappings
 from emu.native.linux.state.outside import Outside
 from emu.native.linux.state.sharing import Shared
 from emu.native.linux.state.user import UserMemory
@@ -20,7 +20,8 @@ _SHARED, _KIND, _FIXED, _ANONYMOUS, _LOW, _LIBRARY = 1, 0xF, 0x10, 0x20, 0x40, 0
 _HUGE_PAGES, _NO_REPLACE = 0x40000, 0x100000
 _MAY_MOVE, _TO_ADDRESS, _KEEP_OLD = 1, 2, 4
 _DISCARD, _FREE, _REMOVE, _DISCARD_LOCKED = 4, 8, 9, 24
-_OF_NO_EFFECT = (0, 1, 2, 3, 10, 11, 12, 13, 14, 15, 16, 17, 19, 20, 21, 22, 23, 25)  # advice
+_OF_NO_EFFECT = (0, 1, 2, 3, 12, 13, 14, 15, 16, 17, 20, 21, 22, 23, 25)  # advice
+_AT_FORK = {10: LEFT_OUT, 11: 0, 18: WIPED, 19: 0}
 _ACCESS, _HARMLESS_RIGHTS, _GROWS_DOWN = READ | WRITE | EXECUTE, 0x18, 1 << 24
 _PUNCH_HOLE, _ASYNCHRONOUS, _SYNCHRONOUS = 3, 1, 4
 
@@ -135,13 +136,16 @@ class MappingCalls(NamedTuple):
 
     @inside()
     def madvise(self, address: int, size: int, advice: int) -> None:
-        if advice not in (*_OF_NO_EFFECT, _DISCARD, _DISCARD_LOCKED, _FREE, _REMOVE):
+        if advice not in (*_OF_NO_EFFECT, *_AT_FORK, _DISCARD, _DISCARD_LOCKED, _FREE, _REMOVE):
             require(0 <= advice < 104)
             raise Unmodelled(f"madvise with advice {advice}")
         for region in self._mapped(address, size):
             backing, length = region.backing, region.end - region.start
-            require(advice != _FREE or backing is None)
-            if advice in (_DISCARD, _DISCARD_LOCKED) and not region.is_shared:
+            require(backing is None or not (advice == _FREE or _AT_FORK.get(advice) == WIPED))
+            if advice in _AT_FORK:
+                fate = Region(region.start, region.end, _AT_FORK[advice])
+                self.mappings.at_fork.replace(region.start, region.end, [fate])
+            elif advice in (_DISCARD, _DISCARD_LOCKED) and not region.is_shared:
                 self.user.memory.clear(region.start, length)
                 self.mappings.read_in(region)
             elif advice == _REMOVE:

@@ -20,8 +20,9 @@ from emu.native.linux.state.errors import Unmodelled, failure, require
 from emu.native.linux.state.lifecycle import Lifecycle
 from emu.native.linux.state.outside import Outside
 from emu.native.linux.state.paths import CURRENT_FOLDER, EMPTY_PATH, Path
+from emu.native.linux.state.signals import signal_info
 from emu.native.linux.state.startup import Launch, Loaded
-from emu.native.linux.state.table import MAX_THREADS, Table, wait_status
+from emu.native.linux.state.table import MAX_THREADS, STOPPED, Table, wait_status
 from emu.native.linux.state.tasks import Ending, Process, Thread
 from emu.native.linux.state.user import UserMemory
 
@@ -258,7 +259,12 @@ class ProcessCalls(NamedTuple):
     @inside()
     def wait4(self, id: int, address: int, options: int, usage: int) -> Waits[int]:
         require(not options & 0xFFFFFFFF & ~(_NO_HANG | _STOPPED | _CONTINUED | _OF_ANY_KIND))
-        if (found := (yield from self._wait(id, options | _EXITED))) is None:
+        if id in self.process.newly_held:
+            self.process.newly_held.remove(id)
+            found: tuple[int, bytes] | None = id, signal_info(0, STOPPED, "8xi", signals.STOP)
+        else:
+            found = yield from self._wait(id, options | _EXITED)
+        if found is None:
             return 0
         if address:
             self.user.pack(address, "i", wait_status(found[1]))

@@ -21,7 +21,7 @@ _GET_DEATH_SIGNAL, _SET_NAME, _GET_NAME, _NAME_MEMORY = 2, 15, 16, 0x53564D41
 _SETTINGS = {3: (4, 1), 7: (8, 0), 30: (29, 50_000), 39: (38, 0), 42: (41, 0), -1: (0x59616D61, 0)}
 _KEY_BYTES = 16  # malloc draws fewer than this, for its own checks
 _LARGEST_DRAW = (1 << 25) - 1
-_BARRIERS, _TRACE_ME, _TRACED, _QUERY = 0x7F, 0, -2, 0xFFFFFFFF
+_BARRIERS, _QUERY = 0x7F, 0xFFFFFFFF
 
 
 class TaskCalls(NamedTuple):
@@ -94,6 +94,11 @@ class TaskCalls(NamedTuple):
         raise failure(errno.ENOSYS)
 
     @inside()
+    def pkey_alloc(self, *ignored: int) -> NoReturn:
+        """As on a processor with no protection keys."""
+        raise failure(errno.ENOSPC)
+
+    @inside()
     def sched_getaffinity(self, target: int, size: int, address: int) -> int:
         require(size & 0xFFFFFFFF and not size % 8)
         self.user.pack(address, "Q", 1)
@@ -115,14 +120,6 @@ class TaskCalls(NamedTuple):
         if persona & _QUERY != _QUERY:
             self.process.options[_QUERY] = persona & _QUERY
         return previous
-
-    @inside()
-    def ptrace(self, request: int, *ignored: int) -> None:
-        """A program asks to be traced to learn whether it already is."""
-        if request != _TRACE_ME:
-            raise Unmodelled(f"ptrace request {request}", errno.EPERM)
-        require(_TRACED not in self.process.options, errno.EPERM)
-        self.process.options[_TRACED] = 1
 
     @inside()
     def arch_prctl(self, request: int, address: int) -> None:

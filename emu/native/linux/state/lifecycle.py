@@ -55,7 +55,7 @@ class Lifecycle:
         self, id: int, parent: Process | None, descriptors: Descriptors, folders: Folders
     ) -> Process:
         process = self._table.processes[id] = Process(id, parent, descriptors)
-        process.paths = Paths(descriptors, folders, _OwnFiles(process))
+        process.paths = Paths(descriptors, folders, _OwnFiles(process, self._table))
         if parent:
             process.launch = parent.launch
             parent.children.append(process)
@@ -165,6 +165,9 @@ class Lifecycle:
         process.paths.folders.release()
         self.spaces.shared.collect()
         self._release_lender(process)
+        for thread in self._table.threads.values():
+            if thread.holder is process:
+                self._table.let_go(thread)
         for child in process.children:
             child.parent, child.parent_id = None, 1
             if child.has_ended:
@@ -183,8 +186,13 @@ def _names(launch: Launch) -> tuple[str, list[str]]:
 class _OwnFiles:
     """What /proc/self shows of a process."""
 
-    def __init__(self, process: Process) -> None:
-        self._process = process
+    def __init__(self, process: Process, table: Table) -> None:
+        self._process, self._table = process, table
+
+    def paths_of(self, id: int) -> Paths | None:
+        thread = self._table.threads.get(id)
+        process = thread.process if thread else self._table.processes.get(id)
+        return process.paths if process and process.threads else None
 
     @property
     def executable(self) -> bytes:

@@ -16,7 +16,7 @@ from emu.loaders.elf.executable import Executable
 from emu.native.engine.hooks.layout import EXECUTE, PAGE, READ, WRITE
 from emu.native.engine.images import Images
 from emu.native.engine.memory import Memory
-from emu.native.engine.regions import Backing, Region, page_down, page_up
+from emu.native.engine.regions import Backing, Region, Regions, page_down, page_up
 from emu.native.linux.state.descriptors import Descriptors
 from emu.native.linux.state.errors import Unmodelled, failure, require
 from emu.native.linux.state.host import HostFile
@@ -25,6 +25,8 @@ from emu.native.linux.state.outside import Outside
 from emu.native.linux.state.sharing import Shared, SharedFiles
 
 MAX_MAPPED_BYTES = 2 << 30  # of a file, in one mapping
+
+LEFT_OUT, WIPED = 1, 2  # what a fork may do with a region, in place of copying it
 
 _RIGHTS = {executable.READ: READ, executable.WRITE: WRITE, executable.EXECUTE: EXECUTE}
 _ZERO_DEVICE = b"/dev/zero"
@@ -44,6 +46,7 @@ class Mappings:
         self.memory, self._images, self._outside = memory, images, outside
         self.shared, self.layout = shared, layout
         self.heap_start = self.heap_end = self.stack_bytes = 0
+        self.at_fork = Regions()  # the access of each is one of those
         self.shares_memory = False  # whether it has ever been able to write to another's
 
     def inherit(self, parent: "Mappings") -> None:
@@ -52,6 +55,10 @@ class Mappings:
         self._images.inherit(parent._images)
         for region in parent.memory.regions:
             self.memory.copy(parent.memory, region, region.start)
+        self.at_fork += parent.at_fork
+        for start, end, fate, *_ in parent.at_fork:
+            if fate:
+                (self.memory.clear if fate == WIPED else self.memory.unmap)(start, end - start)
 
     def load(self, file: Executable, base: int, path: bytes, is_main: bool) -> None:
         memory, backing = self.memory, Copied(path, None, file.data)
@@ -142,6 +149,8 @@ class Mappings:
     def _replacing(self, address: int, size: int) -> Iterator[None]:
         old = self.memory.regions.within(address, address + size)
         yield
+        if self.at_fork:
+            self.at_fork.replace(address, address + size, ())
         if any(region.is_shared for region in old):
             self.shared.collect()
 

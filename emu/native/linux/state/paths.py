@@ -29,6 +29,7 @@ _PUBLIC = frozenset(
 _ONE_CPU = frozenset(
     b"/sys/devices/system/cpu/" + name for name in (b"online", b"possible", b"present")
 )
+_PROCESS_FOLDER = rb"(.*?)/(\d+)(/task/\d+)?"
 _HOST_MEMORY = frozenset((b"/dev/mem", b"/dev/kmem", b"/proc/kcore"))
 
 
@@ -61,6 +62,8 @@ class OwnFiles(Protocol):
         """The process's, and then each thread's."""
 
     def contents(self, name: bytes) -> bytes | None: ...
+    def paths_of(self, id: int) -> "Paths | None":
+        """Those of the guest's process that has the thread, or that id."""
 
 
 class Folders:
@@ -146,16 +149,20 @@ class Paths:
 
     def folder_path(self, folder: int = CURRENT_FOLDER) -> bytes:
         """Where it is now, since it may have moved."""
+        if folder != CURRENT_FOLDER and (path := self._descriptors[folder].path) != self._on_host(
+            path
+        ):
+            return path
         file = self.folders.current if folder == CURRENT_FOLDER else self._descriptors[folder].file
         require(stat.S_ISDIR(file.status.st_mode), errno.ENOTDIR)
         return os.readlink(file.path)
 
     def made_up_names(self, path: bytes) -> list[bytes] | None:
-        """Of a process's `fd` or `task` folder; the guest can open no other's `fd` than its own."""
-        found = re.fullmatch(rb"(.*?)/(\d+)(?:/task/\d+)?/(fd|task)", path)
-        if not (found and _is_proc(found[1]) and _is_emu(found[1], found[2])):
+        """Of the `fd` or `task` folder of one of the guest's processes."""
+        found = re.fullmatch(_PROCESS_FOLDER + rb"/(fd|task)", path)
+        if not (found and _is_proc(found[1]) and (owner := self._owner(found[1], found[2]))):
             return None
-        numbers = sorted(self._descriptors) if found[3] == b"fd" else self._own_files.ids[1:]
+        numbers = sorted(owner._descriptors) if found[4] == b"fd" else owner._own_files.ids[1:]
         return [b".", b"..", *(b"%d" % number for number in numbers)]
 
     def _walk(self, root: bytes, path: bytes, follow: bool) -> Found:
@@ -164,19 +171,17 @@ class Paths:
         while names:
             name = names.pop()
             if name == b"..":
-                os.stat(done + b"/.")
+                os.stat(self._on_host(done) + b"/.")
                 done = done if done == root else done.rpartition(b"/")[0]
             if name in (b"", b".", b".."):
                 continue
             if not (done + b"/").startswith(process_folder + b"/"):
                 process_folder = b""
-            if name.isdigit() and int(name) in self._own_files.ids and _lists_tasks(done):
-                name = b"%d" % os.getpid()
             here = done + b"/" + name
             if process_folder:
                 found = self._in_process_folder(process_folder, here)
             else:
-                found = _look_at(here, is_last=not any(names))
+                found = self._outside_process_folders(done, name, is_last=not any(names))
                 if name.isdigit() and _is_proc(done):
                     process_folder = here
             if not names and (found.link is None or not follow):
@@ -190,20 +195,40 @@ class Paths:
                 raise failure(errno.ELOOP)
             names += found.link.split(b"/")[::-1]
             done = root if found.link.startswith(b"/") else done
-        return Found(done or b"/", done + (b"/." if name else b"/"))
+        return Found(done or b"/", self._on_host(done) + (b"/." if name else b"/"))
+
+    def _owner(self, proc: bytes, id: bytes) -> "Paths | None":
+        """Whose folder in /proc it is, if the guest's. Any of emu's own is the asker's."""
+        is_emu = os.path.exists(proc + b"/self/task/" + id)
+        return self._own_files.paths_of(int(id)) or (self if is_emu else None)
+
+    def _on_host(self, path: bytes) -> bytes:
+        """To the host, all the guest's processes and threads are emu."""
+        found = re.match(_PROCESS_FOLDER + rb"(?=/|$)", path)
+        if not (found and _is_proc(found[1]) and self._owner(found[1], found[2])):
+            return path
+        own = b"/%d" % os.getpid()
+        return found[1] + own + (b"/task" + own if found[3] else b"") + path[found.end() :]
+
+    def _outside_process_folders(self, folder: bytes, name: bytes, is_last: bool) -> Found:
+        path = folder + b"/" + name
+        if name in (b"self", b"thread-self") and _is_proc(folder):
+            id = self._own_files.ids[0]
+            return Found(path, path, link=b"%d" % id + b"/task/%d" % id * (name != b"self"))
+        return _look_at(path, self._on_host(path) if name.isdigit() else path, is_last)
 
     def _in_process_folder(self, folder: bytes, path: bytes) -> Found:
-        proc, _, pid = folder.rpartition(b"/")
+        proc, _, id = folder.rpartition(b"/")
         inner = re.sub(rb"^task/\d+/", b"", path[len(folder) + 1 :])
         name, _, rest = inner.partition(b"/")
-        if _is_emu(proc, pid) and (own := self._own(path, name, rest)):
+        if (owner := self._owner(proc, id)) and (own := owner._own(path, name, rest)):
             return own
-        if name not in _PUBLIC:
-            raise failure(errno.EACCES)
-        return _look_at(path, is_last=False)
+        require(name in _PUBLIC, errno.EACCES)
+        return _look_at(path, self._on_host(path), is_last=False)
 
     def _own(self, path: bytes, name: bytes, rest: bytes) -> Found | None:
         """The guest's version of something in emu's folder in /proc."""
+        host = self._on_host(path)
         match name:
             case b"fd" if rest:
                 if not rest.isdigit() or int(rest) not in self._descriptors:
@@ -211,13 +236,13 @@ class Paths:
                 descriptor = self._descriptors[int(rest)]
                 return Found(path, descriptor.file.path, follows=True, link=descriptor.path)
             case b"fd":
-                return Found(path, path)
+                return Found(path, host)
             case b"exe":
-                return Found(path, path, link=os.path.realpath(self._own_files.executable))
+                return Found(path, host, link=os.path.realpath(self._own_files.executable))
             case b"cwd" | b"root":
-                return Found(path, path, link=self.folder_path() if name == b"cwd" else b"/")
+                return Found(path, host, link=self.folder_path() if name == b"cwd" else b"/")
             case _ if (contents := self._own_files.contents(name)) is not None:
-                return Found(path, path, contents=contents)
+                return Found(path, host, contents=contents)
         return None
 
 
@@ -226,20 +251,12 @@ def _is_proc(folder: bytes) -> bool:
     return os.path.islink(folder + b"/thread-self")
 
 
-def _is_emu(proc: bytes, id: bytes) -> bool:
-    return os.path.exists(proc + b"/self/task/" + id)
-
-
-def _lists_tasks(folder: bytes) -> bool:
-    return _is_proc(re.sub(rb"/\d+/task$", b"", folder))
-
-
-def _look_at(path: bytes, is_last: bool) -> Found:
+def _look_at(path: bytes, host: bytes, is_last: bool) -> Found:
     if path in _HOST_MEMORY:
         raise failure(errno.EACCES)
     try:
-        return Found(path, path, link=os.readlink(path))
+        return Found(path, host, link=os.readlink(host))
     except OSError as error:
         if error.errno != errno.EINVAL and not (is_last and error.errno == errno.ENOENT):
             raise
-    return Found(path, path, contents=b"0\n" if path in _ONE_CPU else None)
+    return Found(path, host, contents=b"0\n" if path in _ONE_CPU else None)

@@ -71,6 +71,10 @@ class Table:
         for thread in threads:
             self.wake(thread)
 
+    def let_go(self, thread: Thread) -> None:
+        thread.holder = None
+        self.wake(thread)
+
     def end(self, process: Process, ending: Ending) -> None:
         """Each of its threads ends at its next turn."""
         process.ending = process.ending or ending

@@ -50,7 +50,8 @@ class Process:
         self.pending, self.timers = Pending(), Timers()
         self.exit_signal = CHLD
         self.ending: Ending | None = None  # once it is bound to end
-        self.is_stopped = self.has_run_exec = False
+        self.is_stopped = self.has_run_exec = self.is_traced = False
+        self.newly_held: set[int] = set()  # threads that it has attached to, and not waited for
         self.news: int | None = None  # a stop or SIGCONT that its parent has not yet waited for
         self.lender: Thread | None = None  # which waits in vfork
         self.waiters: list[Thread] = []  # for news of its children
@@ -69,6 +70,7 @@ class Thread:
         self.call: Callable[[], int | None] | None = None  # goes on with one that is under way
         self.block: Block | None = None  # while it sleeps
         self.was_woken_by_host = self.yields = False
+        self.holder: Process | None = None  # that keeps it still, by ptrace
         self.exit_code: int | None = None  # once it is bound to end
         self.blocked = self.awaited = 0  # masks of signals
         self.saved_mask: int | None = None  # while a call such as ppoll has its own
@@ -78,6 +80,10 @@ class Thread:
     @property
     def must_end(self) -> bool:
         return self.exit_code is not None or self.process.ending is not None
+
+    @property
+    def is_held(self) -> bool:
+        return self.process.is_stopped or self.holder is not None
 
     @property
     def all_pending(self) -> int:
