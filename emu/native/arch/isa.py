@@ -180,7 +180,7 @@ class Isa(ABC):
     def pop_frame(self, cpu: Cpu, read: Callable[[int, int], bytes]) -> Interruption: ...
 
     @abstractmethod
-    def adjust_fault(self, fault: Trapped, pc: int, size: int) -> int:
+    def adjust_fault(self, cpu: Cpu, fault: Trapped, pc: int, size: int) -> int:
         """Give a fault of an instruction this ISA's signal, and say where the thread stands."""
 
     @abstractmethod

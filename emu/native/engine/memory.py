@@ -61,6 +61,9 @@ class Memory:
         """The byte of the address's page."""
         return self.pages[self._place(address) >> PAGE_BITS]
 
+    def host_address(self, address: int) -> int:
+        return address_of(self.buffer) + self._place(address)
+
     def mark_vetted(self, address: int) -> None:
         self.pages[self._place(address) >> PAGE_BITS] |= VETTED
 

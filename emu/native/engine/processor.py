@@ -55,6 +55,12 @@ class Processor:
         for name, word in zip(THREAD_WORDS, strand.words, strict=True):
             setattr(state, name, word)
 
+    def release(self) -> None:
+        """Its thread has no more use for it."""
+        if self.strand:
+            self.strand.call_stack.top, self.strand.unfinished = self.state.top, None
+        self.strand = None
+
     def state_cell(self, name: str) -> Cell:
         return Cell(address_of(self.state) + State._layout_[name].offset)
 

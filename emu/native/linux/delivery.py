@@ -52,7 +52,7 @@ class Delivery:
             if processor.memory.allows(fault.address, 1, READ):
                 return
         size = len(next(processor.decode(pc, pc))[1])
-        thread.strand.pc = processor.isa.adjust_fault(fault, pc, size)
+        thread.strand.pc = processor.isa.adjust_fault(processor.cpu, fault, pc, size)
         if not self.handles(thread, fault.signal):
             self._kill(thread, fault.signal, fault, pc)
             return

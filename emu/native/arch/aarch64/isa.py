@@ -53,7 +53,7 @@ class AArch64(Isa):
     hazards = staticmethod(decoder.hazards)
     push_frame, pop_frame = staticmethod(frames.push), staticmethod(frames.pop)
 
-    def adjust_fault(self, fault: faults.Trapped, pc: int, size: int) -> int:
+    def adjust_fault(self, cpu: Cpu, fault: faults.Trapped, pc: int, size: int) -> int:
         if fault.kind == "instruction":
             fault.signal, fault.code, fault.address = faults.SIGILL, 1, None
         return pc

@@ -34,7 +34,8 @@ _VIEWS = {
 _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _CPUID, _RDTSC, _RDTSCP, _SYSCALL = 113, 608, 609, 699
 _HASWELL = 19
-_STATUS_FLAGS, _FLAGS_OPERAND = 0x8D5, 192  # the second is a place in saved registers
+_STATUS_FLAGS = 0x8D5
+_FLAGS_OPERAND, _OPEN_EXCEPTION = 192, 5536  # places in unicorn's saved registers
 
 # eax, ebx, ecx and edx for the leaves that list features. Programs must not learn of AVX, BMI,
 # XSAVE or RDRAND, which emu refuses, nor of fast `rep`, which is slow here.
@@ -78,7 +79,10 @@ class X86(Isa):
         saved = int.from_bytes(cpu.save()[_FLAGS_OPERAND : _FLAGS_OPERAND + 8], "little")
         cpu.set("rflags", cpu.get("rflags") & ~_STATUS_FLAGS | saved & _STATUS_FLAGS)
 
-    def adjust_fault(self, fault: faults.Trapped, pc: int, size: int) -> int:
+    def adjust_fault(self, cpu: Cpu, fault: faults.Trapped, pc: int, size: int) -> int:
+        saved = bytearray(cpu.save())  # or unicorn would take the next for a double fault
+        saved[_OPEN_EXCEPTION : _OPEN_EXCEPTION + 4] = b"\xff" * 4
+        cpu.restore(bytes(saved))
         if fault.signal != faults.SIGTRAP or fault.code != 1:
             return pc
         fault.code, fault.address = faults.FROM_KERNEL, 0

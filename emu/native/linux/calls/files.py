@@ -81,7 +81,7 @@ class FileCalls(NamedTuple):
     @outside()
     def openat(self, folder: int, path: Path, flags: int, mode: int) -> Waits[int]:
         wanted = translated_flags(flags & 0x7FFFFFFF, self.isa.architecture.name, HOST_ISA)
-        exclusive = os.O_CREAT | os.O_EXCL
+        wanted, exclusive = wanted | os.O_NOCTTY, os.O_CREAT | os.O_EXCL  # emu keeps its terminal
         follow = not wanted & os.O_NOFOLLOW and wanted & exclusive != exclusive
         self.descriptors.first_free()
         found = self.paths.find(path, folder, follow)

@@ -5,8 +5,9 @@ import operator
 import time
 from typing import NamedTuple
 
+from emu.native.engine.hooks.layout import READ
 from emu.native.linux.calls.base import inside, read_time
-from emu.native.linux.state.blocking import Block, Waits, after
+from emu.native.linux.state.blocking import Block, Waits, after, has_passed, soon
 from emu.native.linux.state.errors import (
     RESTART,
     RESTART_ALWAYS,
@@ -25,6 +26,9 @@ from emu.native.linux.state.futexes import (
     Waiter,
     key_of,
 )
+from emu.native.linux.state.host import host_call
+from emu.native.linux.state.outside import Outside
+from emu.native.linux.state.sharing import Shared
 from emu.native.linux.state.table import Table
 from emu.native.linux.state.tasks import Thread
 from emu.native.linux.state.user import UserMemory
@@ -47,6 +51,7 @@ class FutexCalls(NamedTuple):
     thread: Thread
     futexes: Futexes
     table: Table
+    world: Outside
 
     @inside()
     def futex(
@@ -61,8 +66,14 @@ class FutexCalls(NamedTuple):
         if operation in (_WAIT, _WAIT_FOR_BITS):
             deadline = self._deadline(timeout, None if operation == _WAIT else clock)
             require(self.user.word(address, "i") == value, errno.EAGAIN)
-            return self._wait(Waiter(self.thread, key, bits), deadline)
+            waiter = Waiter(self.thread, key, bits)
+            if self._is_public(address, command):
+                return self._watch(waiter, deadline, address, value)
+            return self._wait(waiter, deadline)
         if operation in (_WAKE, _WAKE_BITS):
+            if self.world.is_live and self._is_public(address, command):
+                at = self.user.memory.host_address(address)
+                host_call("futex", at, _WAKE_BITS, value, 0, 0, bits)
             return futexes.wake(key, max(value, 1), bits)
         if operation in (_REQUEUE, _CHECKED_REQUEUE):
             require(value >= 0 and more >= 0 and not other % 4)
@@ -102,6 +113,23 @@ class FutexCalls(NamedTuple):
             while not waiter.was_woken:
                 has_expired = yield Block((), deadline, interruption, needs_guest=True)
                 require(waiter.was_woken or not has_expired, errno.ETIMEDOUT)
+        finally:
+            self.futexes.remove(waiter)
+
+    def _is_public(self, address: int, command: int) -> bool:
+        """Whether programs outside the run may use the word too."""
+        region = None if command & _PRIVATE else self.user.memory.regions.at(address)
+        is_file = region and isinstance(region.backing, Shared) and region.backing.path
+        return bool(is_file) and self.user.memory.allows(address, 4, READ)
+
+    def _watch(self, waiter: Waiter, deadline: int | None, address: int, value: int) -> Waits[None]:
+        """Another program's wake does not reach emu, so it looks for a change in the word."""
+        self.futexes.add(waiter)
+        try:
+            while not waiter.was_woken and self.user.word(address, "i") == value:
+                has_expired = self.world.ask("futex", lambda: has_passed(deadline), bool)
+                require(not has_expired, errno.ETIMEDOUT)
+                yield soon()
         finally:
             self.futexes.remove(waiter)
 

@@ -62,7 +62,8 @@ class StreamCalls(NamedTuple):
         return signalfd_record(info)
 
     def _write_from(self, number: int, spans: Sequence[Span], offset: int | None) -> Waits[int]:
-        file = self.descriptors[number].file
+        descriptor = self.descriptors[number]
+        file = descriptor.file
         host, data = file.number, self.user.gather(spans)
         if offset is not None or not file.may_wait:
             size = os.write(host, data) if offset is None else os.pwrite(host, data, offset)
@@ -73,9 +74,10 @@ class StreamCalls(NamedTuple):
             if file.is_socket:
                 piece = bytes(part[:_LARGEST_PIECE])
                 return host_call("sendto", host, piece, len(piece), DONT_WAIT, 0, 0)
-            if len(part) <= select.PIPE_BUF and file.is_ready(WRITABLE):
-                return os.write(host, part)
-            with file.without_waiting():
+            if descriptor.description.is_inherited:
+                require(file.is_ready(WRITABLE) or not file.flags & os.O_ACCMODE, errno.EAGAIN)
+                part = part[: select.PIPE_BUF]
+            with descriptor.without_waiting():
                 return os.write(host, part)
 
         def block() -> Block | None:
@@ -129,13 +131,13 @@ class StreamCalls(NamedTuple):
     ) -> Waits[int]:
         """`call` takes each host descriptor with a pointer to its offset, or None."""
         reader, writer = self.descriptors[source].file, self.descriptors[sink].file
-        addresses = source_at, sink_at
+        addresses, promptly = (source_at, sink_at), self.descriptors[sink].without_waiting
         offsets = [buffer(self.user.memory.read(at, 8), 8) if at else None for at in addresses]
         while True:
             yield from until_ready(reader, READABLE)
             yield from until_ready(writer, WRITABLE)
             try:
-                with breaking_pipe(self.world, self.thread), writer.without_waiting():
+                with breaking_pipe(self.world, self.thread), promptly():
                     size = call(reader.number, offsets[0], writer.number, offsets[1])
                 break
             except BlockingIOError:

@@ -4,6 +4,7 @@ guest picks can name one of emu's."""
 import errno
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 
 from emu.native.linux.state.errors import failure, require
@@ -17,6 +18,7 @@ class Description:
 
     def __init__(self, path: bytes | None) -> None:
         self.opened_as = path  # with no link in it
+        self.is_inherited = False  # so other programs may have it too, and see its flags
         self.hidden_flags = 0  # that emu opened it with, and the guest did not
         self.names: list[bytes] | None = None  # still to be listed, of a folder that emu makes up
         self.signals: int | None = None  # the mask of a signalfd
@@ -27,6 +29,9 @@ class Descriptor:
     def __init__(self, file: HostFile, description: Description, closes_on_exec: bool) -> None:
         self.file, self.host = file, file.number
         self.description, self.closes_on_exec = description, closes_on_exec
+
+    def without_waiting(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.description.is_inherited else self.file.without_waiting()
 
     @property
     def path(self) -> bytes:
@@ -42,7 +47,7 @@ class Descriptors(dict[int, Descriptor]):
         hosts = [_inherited(n) if stream is None else stream for n, stream in enumerate(streams)]
         for number, host in enumerate(hosts):
             if host is not None:
-                self.adopt(os.dup(host), lowest=number)
+                self[self.adopt(os.dup(host), lowest=number)].description.is_inherited = True
 
     def __missing__(self, number: int) -> Descriptor:
         raise failure(errno.EBADF)

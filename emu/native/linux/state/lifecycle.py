@@ -89,14 +89,15 @@ class Lifecycle:
         """The running thread, which is its process's only one, goes on with another program."""
         process = thread.process
         self._futexes.release(thread)
-        self._leave_space(thread)
-        thread.space, thread.strand = self.load(process, launch, random)
+        self._finish_with_space(thread)
+        old, (thread.space, thread.strand) = thread.space, self.load(process, launch, random)
         self.spaces.enter(thread.space)
-        self.spaces.shared.collect()
         del self._table.threads[thread.id]
         thread.id = thread.shown.id = process.id
         self._table.threads[thread.id] = thread
         self._step_on(thread)
+        self.spaces.leave(old)
+        self.spaces.shared.collect()
         thread.families, thread.name = {}, os.path.basename(launch.name)[:15]
         thread.alternate_stack, process.actions = (
             AlternateStack(),
@@ -114,8 +115,9 @@ class Lifecycle:
         process = thread.process
         thread.call = None
         self._futexes.release(thread)
-        self._leave_space(thread)
+        self._finish_with_space(thread)
         del self._table.threads[thread.id]
+        self.spaces.leave(thread.space)
         process.threads.remove(thread)
         self._tools.tell("on_thread_end", thread.shown)
         self._table.wake_all(process.waiters)
@@ -126,7 +128,8 @@ class Lifecycle:
         """The run ends early. Tools still see the end of all that they saw start."""
         for thread in sorted(self._table.threads.values(), key=lambda t: t is not self.running):
             self.switch_to(thread)
-            self._leave_space(thread)
+            self._finish_with_space(thread)
+            self.spaces.leave(thread.space)
             thread.call = thread.block = None
             thread.process.threads.remove(thread)
             self._tools.tell("on_thread_end", thread.shown)
@@ -148,11 +151,10 @@ class Lifecycle:
             self.running.shown.instructions += self._processor_free_at - self._turn_start
         self.running = None
 
-    def _leave_space(self, thread: Thread) -> None:
+    def _finish_with_space(self, thread: Thread) -> None:
         thread.space.engine.close_routines(self.spaces.has_one_user(thread.space))
         self._step_off()
-        thread.space.processor.strand = None
-        self.spaces.leave(thread.space)
+        thread.space.processor.release()
 
     def _release_lender(self, process: Process) -> None:
         if lender := process.lender:

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
 
 import pytest
@@ -102,7 +101,8 @@ def test_a_childs_crash_is_noted():
     [
         "echo $(echo hi | tr a-z A-Z); yes | head -1; exit 3",
         "printf '#!/bin/sh -e\\necho $0 $1' > s; chmod +x s; ./s x; timeout 0.05 sleep 9",
-        "seq 999 | xz -T2 -0 --block-size=2000 | xz -d | tail -1; ls /proc/self/fd; cat /proc/$$/comm",
+        "seq 999 | xz -T2 -0 --block-size=2000 | xz -d | tail -1",
+        "ls /proc/self/fd; cat /proc/$$/comm",
     ],
 )
 def test_shell_commands(command, tmp_path, monkeypatch):
@@ -163,7 +163,8 @@ def test_strace_and_calltrace_keep_threads_apart():
     (read, *_) = (call for call in results["strace"]["calls"] if call["name"] == "read")
     assert (read["thread"], read["result"], read["text"][:5]) == (1, 1, "[pid ")
     answers = [call for call in results["calltrace"]["first"] if call["name"] == "answer"]
-    assert [(call["thread"], call["depth"]) for call in answers] == [(1, 1), (2, 1)]
+    assert [call["thread"] for call in answers] == [1, 2]
+    assert answers[0]["depth"] == answers[1]["depth"] <= 2  # in clone and start_thread
     assert answers[0]["value"] == 1
 
 
@@ -216,16 +217,13 @@ def test_another_processs_write_replays_or_stops_the_replay(while_it_waits, tmp_
     reading, writing = os.pipe()
 
     def write():
-        main = threading.main_thread().ident
-        while while_it_waits and "host_call" not in sys._current_frames()[main].f_code.co_name:
-            time.sleep(0.01)
         with open("f", "r+b") as file, open(writing, "wb") as pipe:
             os.pwrite(file.fileno(), b"!", 100)
             pipe.write(b"x")
 
     def on_image(image):
-        act = threading.Timer(0.05, write).start if while_it_waits else write
-        image.find_routine("getchar").insert_call(IPoint.BEFORE, lambda: act())
+        act = threading.Timer(0.3, write).start if while_it_waits else write
+        image.find_routine("read").insert_call(IPoint.BEFORE, lambda: act())
 
     with open(reading) as stdin:
         options = {"stdin": stdin, "tools": [tool(on_image=on_image)], "trace": "trace"}
