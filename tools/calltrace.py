@@ -43,9 +43,6 @@ class CallTrace(Tool):
     def on_thread_switch(self, thread: Thread) -> None:
         self.who = {"thread": thread.index} if thread.index else {}
 
-    def on_stack_switch(self, stack: object) -> None:
-        self.open = self.stacks.setdefault(stack, [])
-
     def on_thread_end(self, thread: Thread) -> None:
         while self.open:  # a forked child's last call, which no routine's exit closes
             self.close(0, None)

@@ -64,6 +64,10 @@ class Cpu:
     ) -> None:
         self._unicorn, self._registers = library(), registers
         self.handle, self._context = c_void_p(), c_void_p()
+        # Each system call reads and writes several registers, so all that those need is at hand.
+        self._read, self._write = self._unicorn.uc_reg_read, self._unicorn.uc_reg_write
+        self._given, self._room = _Register(), _Register()
+        self._words = memoryview(self._room).cast("B").cast("Q")
         self._check(self._unicorn.uc_open(architecture, mode, byref(self.handle)))
         self._control(_MODEL, c_int(model))
         self._control(_TLB_TYPE, c_int(_VIRTUAL_TLB))
@@ -86,12 +90,13 @@ class Cpu:
 
     def get(self, register: str) -> int:
         """A register's low 64 bits."""
-        value = _Register()
-        self._unicorn.uc_reg_read(self.handle, self._registers[register], value)
-        return int(value[0])
+        self._words[0] = 0  # a narrow one leaves the rest alone
+        self._read(self.handle, self._registers[register], self._room)
+        return self._words[0]
 
     def set(self, register: str, value: int) -> None:
-        self.set_numbered(self._registers[register], value)
+        self._given[0] = value
+        self._write(self.handle, self._registers[register], self._given)
 
     def get_numbered(self, register: int) -> int:
         """All of a register."""

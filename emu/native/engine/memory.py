@@ -107,9 +107,12 @@ class Memory:
     def fill(self, address: int, data: bytes) -> None:
         """Write to mapped pages, whatever their permissions."""
         self.forget_code(address, len(data))
+        if (address & CHUNK - 1) + len(data) <= CHUNK:
+            at = self._place(address)
+            self.buffer[at : at + len(data)] = data
+            return
         for start, size in _pieces(address, len(data)):
-            at, done = self._place(start), start - address
-            self.buffer[at : at + size] = data[done : done + size]
+            self.fill(start, data[start - address : start - address + size])
 
     def map(
         self, address: int, size: int, access: int, backing: Backing | None = None, offset: int = 0
@@ -169,6 +172,8 @@ class Memory:
         """Unicorn notices the guest's stores to executable pages, and no other change."""
         pages = range(address >> PAGE_BITS, page_up(address + size) >> PAGE_BITS)
         if len(pages) < len(self.code_pages):
+            if self.code_pages.isdisjoint(pages):
+                return
             stale = self.code_pages.intersection(pages)
         else:
             stale = {page for page in self.code_pages if page in pages}

@@ -55,8 +55,13 @@ class Region(NamedTuple):
         return self.backing is None or lower.offset + lower.end - lower.start == self.offset
 
 
+_NOWHERE = Region(0, 0, 0)
+
+
 class Regions(list[Region]):
     """In order of address, with like neighbours joined."""
+
+    _latest = _NOWHERE  # that was reached, since the next call is likely to want it too
 
     def at(self, address: int) -> Region | None:
         index = bisect_right(self, address, key=_end)
@@ -68,13 +73,17 @@ class Regions(list[Region]):
     def reach(self, address: int, size: int, access: int) -> int:
         """How many of the first bytes have that access. With none, they need only be mapped."""
         at, end = address, address + size
+        start, stop, rights, backing, _ = self._latest
+        if start <= at <= end <= stop and rights & access == access and not backing:
+            return size
         while at < end and (region := self.at(at)) and region.access & access == access:
             if access and region.backing and (last := region.usable_end) < region.end:
                 return min(max(last, at), end) - address
-            at = region.end
+            at, self._latest = region.end, region
         return min(at, end) - address
 
     def replace(self, start: int, end: int, regions: Iterable[Region]) -> None:
+        self._latest = _NOWHERE
         around = self._touching(start - 1, end + 1)
         old, joined = self[around], list[Region]()
         below = [r.clipped(0, start) for r in old[:1] if r.start < start]

@@ -7,7 +7,8 @@ import errno
 from typing import NamedTuple, NoReturn
 
 from emu.native.arch.faults import Trapped, unsupported
-from emu.native.linux.calls.base import MODELS, Model, inside, read_time
+from emu.native.linux.calls.base import Model, inside, read_time
+from emu.native.linux.calls.catalogue import find_model
 from emu.native.linux.calls.mappings import MappingCalls
 from emu.native.linux.delivery import Delivery
 from emu.native.linux.events import Events
@@ -43,7 +44,7 @@ def _saved_only(*ignored: object) -> NoReturn:
     raise unsupported("this revision", "it is only for the replay of a trace")
 
 
-_MODELS = {name: MODELS[name] for name in _UNCHANGED.split()}
+_MODELS = {name: model for name in _UNCHANGED.split() if (model := find_model(name))}
 _MODELS |= dict.fromkeys(_ANSWERED.split(), Model(_saved_only, asks_host=True))
 
 
@@ -165,4 +166,4 @@ class _Events(Events):
         pass
 
 
-RULES = Rules(_MODELS, _Layout, _Delivery, _Events, identity_size=4)
+RULES = Rules(_MODELS.get, _Layout, _Delivery, _Events, identity_size=4)

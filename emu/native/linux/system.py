@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from emu.instrument.guest import Host
 from emu.instrument.journal import Strayed
 from emu.native.engine.images import Shelf
 from emu.native.linux.calls.base import Model
-from emu.native.linux.calls.catalogue import MODELS
+from emu.native.linux.calls.catalogue import find_model
 from emu.native.linux.calls.dispatch import Dispatcher
 from emu.native.linux.delivery import Delivery, killed_by
 from emu.native.linux.events import Events, own_identity
@@ -45,7 +45,7 @@ class Settings(NamedTuple):
 class Rules(NamedTuple):
     """What differs from one revision of the guest to the next."""
 
-    models: Mapping[str, Model] = MODELS
+    models: Callable[[str], Model | None] = find_model
     layout: Callable[[], Layout] = Layout
     delivery: type[Delivery] = Delivery
     events: type[Events] = Events

@@ -16,6 +16,7 @@ from emu.native.linux.state.errors import failure
 
 HOST_ISA = "aarch64" if os.uname().machine == "aarch64" else "x86-64"
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT
+_PROMPT_DEVICES = [os.makedev(1, n) for n in (3, 5, 7, 9)]  # null, zero, full and urandom
 
 buffer = ctypes.create_string_buffer
 
@@ -68,7 +69,10 @@ class HostFile:
 
     @cached_property
     def may_wait(self) -> bool:
-        return stat.S_IFMT(self.status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFBLK)
+        kind = stat.S_IFMT(self.status.st_mode)
+        if kind == stat.S_IFCHR:
+            return self.status.st_rdev not in _PROMPT_DEVICES
+        return kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFBLK)
 
     @property
     def is_removed(self) -> bool:

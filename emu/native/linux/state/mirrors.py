@@ -10,6 +10,6 @@ from emu.native.linux.state.host import READABLE, HostFile
 
 class Mirrors(WeakKeyDictionary[HostFile, Callable[[], object]]):
     def refresh(self) -> None:
-        for file, condition in self.items():
+        for file, condition in self.items() if self else ():
             if (wanted := bool(condition())) != file.is_ready(READABLE):
                 os.eventfd_write(file.number, 1) if wanted else os.eventfd_read(file.number)

@@ -76,14 +76,15 @@ class Outside:
     ) -> tuple[int | None, str]:
         """A system call's result and remark."""
 
-        def answer() -> list[object]:
-            self.effects = []
-            return [*perform(), *self.effects]
-
-        match self._journal.ask(question, answer):
+        self.effects = []
+        if not self.is_journaled:
+            performed = perform()
+            if self.effects:
+                self.apply(self.effects)
+            return performed[:2]
+        match self._journal.ask(question, lambda: [*perform(), *self.effects]):
             case [int() | None as result, str(remark), list(spans), *effects]:
-                if self.is_journaled:
-                    self._copy_spans(question, spans, memory)
+                self._copy_spans(question, spans, memory)
                 self.apply(effects)
                 return result, remark
         raise _damaged(question)

@@ -91,7 +91,7 @@ class Thread:
 
     def next_signal(self) -> bytes | None:
         """Those that are ignored are dropped on the way."""
-        while self.all_pending & ~self.blocked:
+        while (self.pending.mask | self.process.pending.mask) & ~self.blocked:
             info = self.pending.first(~self.blocked) or self.process.pending.first(~self.blocked)
             if not (info and self.process.actions.ignores(info[0])):
                 return info

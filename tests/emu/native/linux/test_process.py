@@ -12,7 +12,8 @@ import pytest
 from processes import NATIVE, X86, guest, run, sysroot, system_program
 
 import emu
-from emu.native.linux.calls.catalogue import MODELS
+from emu.native.linux.calls.base import MODELS
+from emu.native.linux.calls.catalogue import find_model
 
 TEXT = str(NATIVE / "guest.c")
 COMMANDS = [
@@ -50,6 +51,7 @@ def test_copying_a_tree_keeps_modes_and_times(tmp_path):
 def test_every_model_fits_its_row_of_the_table():
     rows = filter(None, map(emu.load(X86).image.architecture.syscalls, range(500)))
     parameters = {call.name: call.parameters for call in rows}
+    assert find_model("no such call") is None  # this loads every family
     for name, model in MODELS.items():
         inspect.signature(model.function).bind("family", *parameters[name])
 

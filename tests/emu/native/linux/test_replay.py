@@ -9,7 +9,8 @@ from processes import ISAS, NATIVE, X86, cases, guest, run, sysroot, system_prog
 import emu
 from emu import Arg, IPoint
 from emu.instrument.journal import Journal
-from emu.native.linux.calls.catalogue import MODELS
+from emu.native.linux.calls.base import MODELS
+from emu.native.linux.calls.catalogue import find_model
 from emu.native.linux.state.outside import Outside
 
 
@@ -29,6 +30,7 @@ def without_the_host(monkeypatch):
     """Call it to make every model that would ask the host fail the test."""
 
     def cut_off():
+        find_model("no such call")  # this loads every family
         for name, model in MODELS.items():
             if model.asks_host:
                 monkeypatch.setitem(MODELS, name, model._replace(function=pytest.fail))
