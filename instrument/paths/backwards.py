@@ -8,11 +8,10 @@ only counted, by what is live and open after them. A set of slots takes `width` 
 from array import array
 from collections.abc import Iterable
 
-from emu import jit
 from emu.instrument.args import WORD_MASK
 from emu.instrument.paths.effects import EVERYTHING, Effects, Shape
 from emu.instrument.paths.table import Table, slices
-from emu.jit import u64
+from emu.jit import Array, Record, compiled, u64, virtual, when_hot
 from emu.jit.language.raw import Struct, address_of, peek
 
 _MOST_CASES = 1 << 16  # before those that are settled are tallied and dropped
@@ -52,15 +51,15 @@ class Waiting:
         self.cases, self.newest, self.limit = Table(_Case), Table(_Case), _MOST_CASES
 
 
-class Backwards(jit.Record):
+class Backwards(Record):
     """A subclass says what it wants to know of each effect, and keeps that in `tallies`."""
 
     width: u64
     tallies: Table
-    live: jit.Array[u64]
-    _open: jit.Array[u64]
-    _first_live: jit.Array[u64]  # these two are of the start of the newest piece
-    _first_open: jit.Array[u64]
+    live: Array[u64]
+    _open: Array[u64]
+    _first_live: Array[u64]  # these two are of the start of the newest piece
+    _first_open: Array[u64]
     _step_masks: u64  # these four are where arrays are, which move as they grow
     _shape_masks: u64
     _starts: u64
@@ -70,13 +69,13 @@ class Backwards(jit.Record):
         """If `cautious`, an unknown instruction, or what a fault kept from running, reads all."""
         self.effects, self._cautious, self.tallies = effects, cautious, Table(Tally)
         self._shapes: list[tuple[int, int, int]] = []
-        self._walk, self._sweep = jit.when_hot(self._walk_back), jit.when_hot(self._sweep_cases)
+        self._walk, self._sweep = when_hot(self._walk_back), when_hot(self._sweep_cases)
 
     def wanted(self, shape: Shape) -> int:
         """The slots that `tally` looks at."""
         raise NotImplementedError
 
-    @jit.virtual
+    @virtual
     def tally(self, effect: u64, masks: u64, times: u64) -> None:
         """`live` has what was live after the effect; `masks` is the address of its shape's."""
         raise NotImplementedError
@@ -138,8 +137,8 @@ class Backwards(jit.Record):
         self._append(words := array("Q"), [mask])
         return memoryview(words)
 
-    @jit.compiled
-    def _walk_back(self, cases: Table, steps: jit.Array[u64], times: u64) -> None:
+    @compiled
+    def _walk_back(self, cases: Table, steps: Array[u64], times: u64) -> None:
         live, still_open, width = self._first_live, self._first_open, self.width
         for n in range(len(steps) - 1, -1, -1):
             link = 2 * steps[n] + 1
@@ -151,7 +150,7 @@ class Backwards(jit.Record):
                 still_open[word] = undecided & ~(masks.reads | masks.ends)
             _Case.at(link).times += times
 
-    @jit.compiled
+    @compiled
     def _sweep_cases(self, start: u64, stop: u64, into: Table, moves: bool, tallies: bool) -> None:
         """Apply what is known at the start of a piece to earlier cases."""
         live, still_open = self.live, self._open
@@ -179,7 +178,7 @@ class Backwards(jit.Record):
                     link = _case(into, link, word, live[word], still_open[word])
                 _Case.at(link).times += times
 
-    @jit.compiled
+    @compiled
     def _tally_step(self, step: u64, times: u64) -> None:
         first, end = peek(self._starts + 8 * step), peek(self._starts + 8 * step + 8)
         for effect in range(end - 1, first - 1, -1):
@@ -191,7 +190,7 @@ class Backwards(jit.Record):
                 self.live[word] = self.live[word] & ~masks.ends | masks.reads
 
 
-@jit.compiled(inline=True)
+@compiled(inline=True)
 def _case(cases: Table, link: u64, word: u64, live: u64, still_open: u64) -> u64:
     if word and not live | still_open:
         return link

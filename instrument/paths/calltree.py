@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 
-from emu import jit
 from emu.instrument.image import Block, Image, Inlined, Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.entries import Entries
@@ -81,7 +80,7 @@ class CallTree(Analysis):
         self.calls: Counter[tuple[Instruction, Routine]] = Counter()
         self.call_costs: Counter[tuple[Instruction, Routine]] = Counter()
         self._inlined, self._binding, self._has_clock = inlined, tool._emu, False
-        self._take_tokens = jit.when_hot(self._calls.follow_tokens)
+        self._take_tokens = when_hot(self._calls.follow_tokens)
         self._entries.add_follower(self._calls.follow_rows)
         self._blocks = self._path.blocks
         self._known_blocks = 0

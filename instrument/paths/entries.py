@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from emu import jit
 from emu.instrument.args import Arg, ArgKind
 from emu.instrument.image import Routine, Trace
 from emu.instrument.paths.analysis import Analysis
@@ -11,7 +10,7 @@ from emu.instrument.paths.tokens import ENTRY, EXIT
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
 from emu.instrument.tool import Tool
-from emu.jit import u64
+from emu.jit import u64, when_hot
 from emu.jit.language.raw import Struct
 
 WIDTH = 4
@@ -39,7 +38,7 @@ class Entries(Analysis):
         self._followers: list[Callable[[memoryview], None]] = []
 
     def add_follower(self, compiled: Callable[[memoryview], None]) -> None:
-        self._followers.append(jit.when_hot(compiled))
+        self._followers.append(when_hot(compiled))
 
     def on_trace(self, trace: Trace) -> None:
         """Most routines never run, so each gets its probes when its start is found."""

@@ -3,12 +3,11 @@
 from array import array
 from typing import Protocol
 
-from emu import jit
 from emu.instrument.args import WORD_MASK
 from emu.instrument.paths.entries import WIDTH, Row
 from emu.instrument.paths.table import Table
 from emu.instrument.paths.tokens import BLOCK, END, ENTRY, EXIT, KIND
-from emu.jit import i64, u64
+from emu.jit import Array, Record, compiled, i64, u64
 from emu.jit.language.raw import Struct, address_of, peek, poke
 
 NO_SITE = WORD_MASK
@@ -93,7 +92,7 @@ class Stack:
         self.depth = self.now = self.unspent = 0
 
 
-class Calls(jit.Record):
+class Calls(Record):
     arcs: Table
     visits: Table
     strays: Table
@@ -130,8 +129,8 @@ class Calls(jit.Record):
         self.spend(clock - self.clock, NO_SITE, 1)
         self.clock = clock
 
-    @jit.compiled
-    def follow_tokens(self, tokens: jit.Array[u64], times: u64) -> None:
+    @compiled
+    def follow_tokens(self, tokens: Array[u64], times: u64) -> None:
         for token in tokens:
             if self._block != _NO_BLOCK:
                 block = BlockFacts.at(self._blocks + BlockFacts.SIZE * self._block)
@@ -150,8 +149,8 @@ class Calls(jit.Record):
             else:
                 self.mark(token, times)
 
-    @jit.compiled
-    def follow_rows(self, rows: jit.Array[u64]) -> None:
+    @compiled
+    def follow_rows(self, rows: Array[u64]) -> None:
         for at in range(0, len(rows), WIDTH):
             row = Row.at(address_of(rows) + 8 * at)
             if row.token < ENTRY:
@@ -162,7 +161,7 @@ class Calls(jit.Record):
                     self.clock = row.clock
                 self.mark(row.token, 1)
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def spend(self, instructions: u64, last: u64, times: u64) -> None:
         top = Frame.at(self._top)
         top.site = last
@@ -172,7 +171,7 @@ class Calls(jit.Record):
             top.arc.own += instructions * times
         self._now += instructions
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def mark(self, token: u64, times: u64) -> None:
         if token < EXIT:
             self._enter(token - ENTRY, times)
@@ -182,7 +181,7 @@ class Calls(jit.Record):
             if token < END and not Frame.at(self._top).is_replaced:
                 break
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _enter(self, routine: u64, times: u64) -> None:
         if self._top == self._last_frame:
             self._deepen()
@@ -203,14 +202,14 @@ class Calls(jit.Record):
         frame.site, frame.is_replaced = NO_SITE, False
         self.max_depth = max(self.max_depth, frame.depth)
 
-    @jit.compiled(inline=False)
+    @compiled(inline=False)
     def _find_arc(self, caller: u64, site: u64, callee: u64) -> Arc:
         arc = Arc.at(self.arcs.find(caller, site, callee))
         if arc.openings is None:
             self._link(address_of(arc))
         return arc
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _leave(self, times: u64) -> None:
         frame = Frame.at(self._top)
         arc, cost = frame.arc, (self._now - frame.start) * times
@@ -220,7 +219,7 @@ class Calls(jit.Record):
             arc.outermost_cost += cost
         self._top -= Frame.SIZE
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _visit(self, block: u64, times: u64) -> None:
         self.newest_visits = self.visits.find(Frame.at(self._top).arc.node, block, 0)
         Visits.at(self.newest_visits).times += times

@@ -12,7 +12,6 @@ from functools import lru_cache
 from struct import iter_unpack
 from typing import Any, NamedTuple
 
-from emu import jit
 from emu.instrument.args import WORD_MASK
 from emu.instrument.image import Instruction
 from emu.instrument.paths.analysis import Analysis, shared
@@ -21,7 +20,7 @@ from emu.instrument.paths.steps import Steps
 from emu.instrument.paths.table import Table, in_rows, slices
 from emu.instrument.paths.tokens import Lane
 from emu.instrument.tool import Tool
-from emu.jit import u64
+from emu.jit import Array, Record, compiled, u64, when_hot
 from emu.jit.language.raw import Struct, address_of
 
 
@@ -79,7 +78,7 @@ class _Slot(Struct):
     last_read: u64
 
 
-class _Follower(jit.Record):
+class _Follower(Record):
     edges: Table
     steps: u64  # these four are where arrays are, which move as they grow
     reads: u64
@@ -87,8 +86,8 @@ class _Follower(jit.Record):
     slots: u64
     now: u64
 
-    @jit.compiled
-    def follow(self, path: jit.Array[u64], times: u64) -> None:
+    @compiled
+    def follow(self, path: Array[u64], times: u64) -> None:
         now = self.now
         for number in path:
             step = _Step.at(self.steps + _Step.SIZE * number)
@@ -120,7 +119,7 @@ class Lifetimes(Analysis):
         self._path.followers.append(self._follow)
         super().__init__(tool)
         self._follower = _Follower()
-        self._follower.edges, self._run = Table(_Edge), jit.when_hot(self._follower.follow)
+        self._follower.edges, self._run = Table(_Edge), when_hot(self._follower.follow)
         # The first value is what each slot holds at the start. No instruction wrote it.
         self._steps, self._reads = array("Q", (0, _Value.SIZE, 0)), array("Q")
         self._values = array("Q", bytes(_Value.SIZE))

@@ -6,7 +6,6 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from emu import jit
 from emu.instrument.args import WORD_MASK
 from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis, shared
@@ -15,7 +14,7 @@ from emu.instrument.paths.effects import Effects, Shape, slots_in
 from emu.instrument.paths.steps import Steps
 from emu.instrument.paths.tokens import Lane
 from emu.instrument.tool import Tool
-from emu.jit import u64
+from emu.jit import Array, array, compiled, u64
 
 _PRESSURE, _EVER_LIVE = range(2)
 
@@ -61,7 +60,7 @@ class _Unread(Backwards):
     def wanted(self, shape: Shape) -> int:
         return shape.writes if self._flags else shape.writes & shape.in_view
 
-    @jit.compiled
+    @compiled
     def tally(self, effect: u64, masks: u64, times: u64) -> None:
         for word in range(self.width):
             dead = Masks.at(masks + Masks.SIZE * word).wanted & ~self.live[word]
@@ -106,18 +105,18 @@ class Live(NamedTuple):
 class _Pressure(Backwards):
     """Tallies count an effect's times at each pressure, and gather each word of what was live."""
 
-    _low_halves: jit.Array[u64]
+    _low_halves: Array[u64]
 
     def __init__(self, effects: Effects) -> None:
         super().__init__(effects, cautious=False)
-        self._low_halves = jit.array(u64, effects.low_halves.bit_length() // 64 + 1)
+        self._low_halves = array(u64, effects.low_halves.bit_length() // 64 + 1)
         for word in range(len(self._low_halves)):
             self._low_halves[word] = effects.low_halves >> 64 * word & WORD_MASK
 
     def wanted(self, shape: Shape) -> int:
         return shape.in_view if shape.begins else 0
 
-    @jit.compiled
+    @compiled
     def tally(self, effect: u64, masks: u64, times: u64) -> None:
         pressure = 0
         for word in range(self.width):

@@ -1,6 +1,5 @@
 """How many bytes of stack a run used."""
 
-from emu import jit
 from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.paths.analysis import Analysis, shared
@@ -9,22 +8,22 @@ from emu.instrument.paths.table import slices
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
 from emu.instrument.tool import Tool
-from emu.jit import u64
+from emu.jit import Array, Record, compiled, grown, u64, when_hot
 from emu.jit.language.raw import address_of
 
 
-class _Extremes(jit.Record):
-    depths: jit.Array[u64]  # by routine
+class _Extremes(Record):
+    depths: Array[u64]  # by routine
     lowest: u64 = WORD_MASK
     highest: u64
 
-    @jit.compiled
-    def take_depths(self, rows: jit.Array[u64]) -> None:
+    @compiled
+    def take_depths(self, rows: Array[u64]) -> None:
         for at in range(0, len(rows), 2):
             self.depths[rows[at]] = max(self.depths[rows[at]], rows[at + 1])
 
-    @jit.compiled
-    def take_pointers(self, rows: jit.Array[u64]) -> None:
+    @compiled
+    def take_pointers(self, rows: Array[u64]) -> None:
         below, highest = self.lowest - 1, self.highest  # rows with no pointer have 0
         for at in range(0, len(rows), WIDTH):
             pointer = Row.at(address_of(rows) + 8 * at).stack_pointer
@@ -40,7 +39,7 @@ class StackUse(Analysis):
         self._seen, self._numbers = _Extremes(), dict[Routine, int]()
         shared(Entries, tool).add_follower(self._seen.take_pointers)
         super().__init__(tool)
-        take = jit.when_hot(self._seen.take_depths)
+        take = when_hot(self._seen.take_depths)
         self._depths = WordBuffer(tool._emu.buffers, lambda rows: [*map(take, slices(rows, 2))], 2)
         self._stack: object = None
         self._ranges: dict[object, tuple[int, int]] = {}  # of the stacks that are not running
@@ -53,7 +52,7 @@ class StackUse(Analysis):
             self._top = Arg.reg(architecture.stack_pointer)
             self._frame_size = architecture.frame_size
             self._numbers |= {r: n for n, r in enumerate(image.routines, len(self._numbers))}
-            self._seen.depths = jit.grown(self._seen.depths, u64, len(self._numbers))
+            self._seen.depths = grown(self._seen.depths, u64, len(self._numbers))
 
     def on_stack_switch(self, stack: object) -> None:
         seen = self._seen

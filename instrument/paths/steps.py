@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 from itertools import chain, repeat
 from operator import sub
 
-from emu import jit
 from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis
 from emu.instrument.paths.effects import NO_BLOCK, Effects
 from emu.instrument.paths.table import Table, slices
 from emu.instrument.paths.tokens import BLOCK, ENTRY, EXIT, KIND, Lane, PathRecorder
 from emu.instrument.tool import Tool
-from emu.jit import u64
+from emu.jit import Array, Record, compiled, u64, when_hot
 from emu.jit.language.raw import Struct
 
 Follower = Callable[[memoryview, int, Lane], None]
@@ -26,7 +25,7 @@ class _Move(Struct):
     next_frames: u64
 
 
-class _Walker(jit.Record):
+class _Walker(Record):
     frames: u64
     block: u64
     moves: Table
@@ -34,8 +33,8 @@ class _Walker(jit.Record):
     def __init__(self, effects: Effects) -> None:
         self._effects, self.moves = effects, Table(_Move)
 
-    @jit.compiled
-    def walk(self, tokens: jit.Array[u64], steps: jit.Array[u64], times: u64) -> None:
+    @compiled
+    def walk(self, tokens: Array[u64], steps: Array[u64], times: u64) -> None:
         frames, block, moves = self.frames, self.block, self.moves
         for n in range(len(tokens)):
             token = tokens[n]
@@ -66,7 +65,7 @@ class Steps(Analysis):
         if not hasattr(self, "effects"):
             self.effects = Effects(image.architecture, self._recorder.blocks)
             self._walker = _Walker(self.effects)
-            self._walk = jit.when_hot(self._walker.walk)
+            self._walk = when_hot(self._walker.walk)
 
     def totals(self) -> list[int]:
         """How often each step ran."""

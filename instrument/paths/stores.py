@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from emu import jit
 from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis
@@ -13,7 +12,7 @@ from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
 from emu.instrument.threads import Thread
 from emu.instrument.tool import Tool
-from emu.jit import u32, u64
+from emu.jit import Array, Record, compiled, grown, u32, u64, when_hot
 from emu.jit.language.raw import Struct, view_at
 
 # A row's `what` is MEM_IS_WRITE for an access, or else one of these.
@@ -48,16 +47,16 @@ class _Kills(Struct):
     times: u64
 
 
-class _Shadow(jit.Record):
+class _Shadow(Record):
     process: u64
     kills: Table
-    executed: jit.Array[u64]  # by instruction
+    executed: Array[u64]  # by instruction
     _lines: Table
     _era: u64  # lines of an earlier one hold nothing
     _is_returning: bool
     # These two are by pending store. A free one has the next in place of its instruction.
-    _instructions: jit.Array[u32]
-    _bytes_left: jit.Array[u32]
+    _instructions: Array[u32]
+    _bytes_left: Array[u32]
     _first_free: u64
     _used: u64
 
@@ -65,8 +64,8 @@ class _Shadow(jit.Record):
         self.kills = Table(_Kills)
         self._drop_lines()
 
-    @jit.compiled
-    def take(self, rows: jit.Array[u64]) -> None:
+    @compiled
+    def take(self, rows: Array[u64]) -> None:
         for at in range(0, len(rows), 4):
             what, ins, address, size = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
             if what <= _STORE:
@@ -80,7 +79,7 @@ class _Shadow(jit.Record):
                 self._forget()
             self._is_returning = what == _RETURN
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _touch(self, what: u64, ins: u64, address: u64, size: u64) -> None:
         store = self._new_store(ins, size) if what == _STORE else 0
         while size:
@@ -103,7 +102,7 @@ class _Shadow(jit.Record):
                     stores[byte] = store
             address, size = address + count & WORD_MASK, size - count & WORD_MASK
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _new_store(self, ins: u64, size: u64) -> u64:
         store = self._first_free
         if store:
@@ -116,7 +115,7 @@ class _Shadow(jit.Record):
         self.executed[ins] += 1
         return store
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _lose_byte(self, store: u64, what: u64, ins: u64) -> None:
         left = self._bytes_left[store] = self._bytes_left[store] - 1 | _READ * (what == _LOAD)
         if not left:
@@ -124,7 +123,7 @@ class _Shadow(jit.Record):
         if not left & ~_READ:
             self._instructions[store], self._first_free = self._first_free, store
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _forget(self) -> None:
         self._era += 1
         self._first_free = self._used = 0
@@ -136,8 +135,8 @@ class _Shadow(jit.Record):
 
     def _grow(self) -> None:
         count = 2 * self._used + 64
-        self._instructions = jit.grown(self._instructions, u32, count)
-        self._bytes_left = jit.grown(self._bytes_left, u32, count)
+        self._instructions = grown(self._instructions, u32, count)
+        self._bytes_left = grown(self._bytes_left, u32, count)
 
 
 class DeadStores(Analysis):
@@ -148,7 +147,7 @@ class DeadStores(Analysis):
         super().__init__(tool)
         self._shadow, self._instructions = _Shadow(), list[Instruction]()
         self._buffer = WordBuffer(tool._emu.buffers, self._take, 4)
-        self._follow = jit.when_hot(self._shadow.take)
+        self._follow = when_hot(self._shadow.take)
 
     def on_image(self, image: Image) -> None:
         if image.architecture.routines_nest:
@@ -185,6 +184,6 @@ class DeadStores(Analysis):
     def _take(self, rows: memoryview) -> None:
         shadow = self._shadow
         if len(shadow.executed) < len(self._instructions):
-            shadow.executed = jit.grown(shadow.executed, u64, 2 * len(self._instructions))
+            shadow.executed = grown(shadow.executed, u64, 2 * len(self._instructions))
         for part in slices(rows, 4):
             self._follow(part)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from emu import jit
 from emu.instrument.args import WORD_MASK
-from emu.jit import u64
+from emu.jit import Array, Record, array, compiled, u8, u64
 from emu.jit.language.raw import Struct, address_of
 
-_SLICE = 1 << 10  # items in one call, so that `jit.when_hot` soon has its say
+_SLICE = 1 << 10  # items in one call, so that `when_hot` soon has its say
 _FIRST_ROWS = 64
 
 
@@ -27,26 +26,26 @@ class _Key(Struct):
     c: u64
 
 
-class Table(jit.Record):
+class Table(Record):
     """Its rows are structs whose first three words are the key. The rest start as zeros."""
 
     count: u64
     _size: u64
     _free: u64
     _end: u64
-    _slots: jit.Array[u64]
-    _old_slots: jit.Array[u64]
+    _slots: Array[u64]
+    _old_slots: Array[u64]
 
     def __init__(self, row: type[Struct], more_bytes: int = 0) -> None:
         self._size, self._row, self._chunks = row.SIZE + more_bytes, row, list[memoryview]()
         self._grow()
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def get(self, a: u64, b: u64, c: u64) -> u64:
         """The address of the row with this key, or 0."""
         return self._slots[self._place(a, b, c)]
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def find(self, a: u64, b: u64, c: u64) -> u64:
         """The same, but a new key gets a row."""
         return self.get(a, b, c) or self._add(a, b, c)
@@ -68,7 +67,7 @@ class Table(jit.Record):
         words, width = memoryview(b"".join(self._chunks)).cast("Q"), self._size // 8
         return [words[n : self.count * width : width].tolist() for n in range(width)]
 
-    @jit.compiled(inline=True)
+    @compiled(inline=True)
     def _place(self, a: u64, b: u64, c: u64) -> u64:
         slots = self._slots
         mixed = (
@@ -82,7 +81,7 @@ class Table(jit.Record):
             place = place + 1 & len(slots) - 1
         return place
 
-    @jit.compiled(inline=False)
+    @compiled(inline=False)
     def _add(self, a: u64, b: u64, c: u64) -> u64:
         if self._free == self._end:
             self._grow()
@@ -99,6 +98,6 @@ class Table(jit.Record):
 
     def _grow(self) -> None:
         rows = self.count or _FIRST_ROWS
-        self._chunks.append(chunk := jit.array(jit.u8, rows * self._size))
+        self._chunks.append(chunk := array(u8, rows * self._size))
         self._free, self._end = address_of(chunk), address_of(chunk) + len(chunk)
-        self._old_slots, self._slots = self._slots, jit.array(u64, 2 * (self.count + rows))
+        self._old_slots, self._slots = self._slots, array(u64, 2 * (self.count + rows))

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-from emu import jit
 from emu.errors import Fault
 from emu.instrument.args import Arg
 from emu.instrument.image import Block, Image, Instruction, Routine, Trace
@@ -22,7 +21,8 @@ from emu.instrument.runs import Run, Runs
 from emu.instrument.storage import WordBuffer
 from emu.instrument.threads import Process, Signal, Thread
 from emu.instrument.tool import Tool
-from emu.jit import u64
+from emu.jit import Array, Record, compiled, u64, when_hot
+from emu.jit import array as zeros
 
 # A token is a kind plus a number.
 KIND = 7 << 60
@@ -53,14 +53,14 @@ def cut_token(fault: Fault) -> int:
     return (CUT_BEFORE if fault.kind == "budget" else CUT_AT) + (fault.pc or 0)
 
 
-class _Nesting(jit.Record):
+class _Nesting(Record):
     depth: int
     place: u64
     found: u64
-    ends: jit.Array[u64]  # the places just after each exit from the outermost routine
+    ends: Array[u64]  # the places just after each exit from the outermost routine
 
-    @jit.compiled
-    def scan(self, tokens: jit.Array[u64]) -> None:
+    @compiled
+    def scan(self, tokens: Array[u64]) -> None:
         for token in tokens:
             self.place += 1
             if token >= ENTRY:
@@ -99,8 +99,8 @@ class PathRecorder(Analysis):
         self._paths: Counter[bytes] = Counter()
         self._lane, self._lanes = Lane(), dict[Thread, Lane]()
         self._nesting = _Nesting()
-        self._nesting.ends = jit.array(u64, _PIECE)
-        self._scan = jit.when_hot(self._nesting.scan)
+        self._nesting.ends = zeros(u64, _PIECE)
+        self._scan = when_hot(self._nesting.scan)
 
     def number(self, block: Block) -> int:
         """Its index in `blocks`. Each process is shown the same instructions in a new block."""

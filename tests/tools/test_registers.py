@@ -10,7 +10,6 @@ from reference_registers import Reference
 from tool_runs import on_code, on_frames, on_gateway
 
 import emu
-from emu import jit
 from emu.instrument.paths import backwards, tokens
 
 PROCESSOR_ID = 8
@@ -128,7 +127,8 @@ def test_gateway():
 def test_a_process(isa, piece, monkeypatch):
     monkeypatch.setattr(tokens, "_PIECE", piece)
     monkeypatch.setattr(backwards, "_MOST_CASES", piece)
-    monkeypatch.setattr(jit, "when_hot", jit.native)
+    for limit in ("_LOADING_SECONDS", "_COMPILING_SECONDS"):  # native code after one call
+        monkeypatch.setattr(f"emu.jit.units.{limit}", 0)
 
     def run(*tools):
         results = processes.run(processes.cases(isa), "work", tools=tools).report["tools"]
