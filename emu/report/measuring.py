@@ -28,7 +28,7 @@ class Measured:
         costs: CostSpread,
         registers: RegisterTool | None,
     ) -> None:
-        self.registers, executed = registers and registers.found, census.executed.totals()
+        self.registers, executed = registers.found if registers else None, census.executed.totals()
         self.report, self.costs, self.counts = session.report(), costs, total([census])
         costs._emu = Binding()  # so that it does not keep the guest alive
         self.results: Mapping[str, Data] = self.report["tools"]

@@ -21,6 +21,7 @@ from emu.instrument.probes import IPoint
 from emu.instrument.runs import Runs
 from emu.instrument.threads import Process, Signal
 from emu.instrument.tool import Tool
+from emu.jit import when_hot
 
 _MOST_NODES = 1 << 17  # past this, new chains are charged to their callers
 
