@@ -48,12 +48,8 @@ class Catalogue:
 
     def find(self, pc: int, size: int, most: int) -> tuple[int, int]:
         """The address of a block's record, and its instruction count, which is at most `most`."""
-        memory, slot = self._memory, pc & SLOT_MASK
-        first, last = pc >> PAGE_BITS, pc + size - 1 >> PAGE_BITS
-        memory.code_pages.update((first, last))
-        rights = memory.permissions(pc) | (first != last and memory.permissions(last << PAGE_BITS))
+        (code, rights), slot = self._memory.fetch(pc, size), pc & SLOT_MASK
         kind = WRITABLE if rights & WRITE else 0
-        code = memory.peek(pc, size)
         scanned = None if self.watching else self._scan(code, pc)
         if scanned and scanned[0] <= most:
             count, ending, last_pc = scanned

@@ -216,6 +216,10 @@ class Engine:
     def _find_block(self, pc: int, size: int) -> int:
         """Once a tick is due, each block gets only its own fuel, and so comes by here."""
         processor, pace = self._processor, self._pace
+        if fuel := self._state.fuel:  # so no count of the pace has come yet
+            address, count = self._catalogue.find(pc, size, NEVER)
+            if count <= fuel:
+                return address
         done = processor.instructions
         if done >= pace.budget:
             reason = f"ran past the budget of {pace.budget:,} instructions"

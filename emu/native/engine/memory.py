@@ -8,6 +8,7 @@ import ctypes
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -31,6 +32,7 @@ from emu.native.engine.hooks.layout import (
 from emu.native.engine.regions import Backing, Region, Regions, page_up
 
 _FIXED = 0x10
+_TABLE_SIZES = range(9 << 20, 1 << 30)  # larger than a stack, and too small to be a sparse reserve
 _ZEROS = bytes(1 << 16)
 
 
@@ -49,7 +51,7 @@ class Memory:
         self.directory = memoryview(reserve(2 * (MAX_ADDRESS >> CHUNK_BITS))).cast("H")
         self._slots: dict[int, int] = {}  # by chunk, as in the directory
         self._free_slots = list(range(MAX_TOUCHED_BYTES // CHUNK - 1, 0, -1))
-        self.code_pages: set[int] = set()  # those that unicorn may hold translations of
+        self._code_pages: set[int] = set()  # those that unicorn may hold translations of
         cpu.attach_memory(address_of(self.buffer), MAX_TOUCHED_BYTES)
 
     def close(self) -> None:
@@ -84,6 +86,15 @@ class Memory:
             at = self._place(address)
             return self.buffer[at : at + size]
         return b"".join(self.peek(*piece) for piece in _pieces(address, size))
+
+    def fetch(self, address: int, size: int) -> tuple[bytes, int]:
+        """Code that unicorn has translated, and its pages' permissions together."""
+        self._code_pages.add(address >> PAGE_BITS)
+        at = self._place(address)
+        if (room := PAGE - (at & PAGE - 1)) >= size:
+            return self.buffer[at : at + size], self.pages[at >> PAGE_BITS]
+        rest, rights = self.fetch(address + room, size - room)
+        return self.buffer[at : at + room] + rest, self.pages[at >> PAGE_BITS] | rights
 
     def read(self, address: int, size: int) -> bytes:
         self.require(address, size, READ)
@@ -171,15 +182,15 @@ class Memory:
     def forget_code(self, address: int, size: int) -> None:
         """Unicorn notices the guest's stores to executable pages, and no other change."""
         pages = range(address >> PAGE_BITS, page_up(address + size) >> PAGE_BITS)
-        if len(pages) < len(self.code_pages):
-            if self.code_pages.isdisjoint(pages):
+        if len(pages) < len(self._code_pages):
+            if self._code_pages.isdisjoint(pages):
                 return
-            stale = self.code_pages.intersection(pages)
+            stale = self._code_pages.intersection(pages)
         else:
-            stale = {page for page in self.code_pages if page in pages}
+            stale = {page for page in self._code_pages if page in pages}
         for page in stale:
             self._cpu.forget_code(page << PAGE_BITS, (page + 1) << PAGE_BITS)
-        self.code_pages -= stale
+        self._code_pages -= stale
 
     def give_slot(self, address: int, _: int = 0) -> int:
         """To a chunk that has none, if anything is mapped in it."""
@@ -213,6 +224,10 @@ class Memory:
 
     def _show(self, region: Region) -> None:
         self._paint(region.start, region.usable_end, MAPPED | region.access)
+        if region.backing is None and region.end - region.start in _TABLE_SIZES:
+            for _, at, size in self._touched(region.start, region.end):
+                with suppress(OSError):  # the host may have no huge pages
+                    self.buffer.madvise(mmap.MADV_HUGEPAGE, at, size)
         if (backing := region.backing) and (host := backing.shared_host) is not None:
             access = READ | WRITE * backing.may_write
             for start, at, size in self._touched(region.start, region.usable_end):
