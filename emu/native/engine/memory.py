@@ -8,7 +8,6 @@ import ctypes
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -32,7 +31,6 @@ from emu.native.engine.hooks.layout import (
 from emu.native.engine.regions import Backing, Region, Regions, page_up
 
 _FIXED = 0x10
-_TABLE_SIZES = range(9 << 20, 1 << 30)  # larger than a stack, and too small to be a sparse reserve
 _ZEROS = bytes(1 << 16)
 
 
@@ -224,10 +222,6 @@ class Memory:
 
     def _show(self, region: Region) -> None:
         self._paint(region.start, region.usable_end, MAPPED | region.access)
-        if region.backing is None and region.end - region.start in _TABLE_SIZES:
-            for _, at, size in self._touched(region.start, region.end):
-                with suppress(OSError):  # the host may have no huge pages
-                    self.buffer.madvise(mmap.MADV_HUGEPAGE, at, size)
         if (backing := region.backing) and (host := backing.shared_host) is not None:
             access = READ | WRITE * backing.may_write
             for start, at, size in self._touched(region.start, region.usable_end):

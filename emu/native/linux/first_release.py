@@ -7,12 +7,15 @@ import errno
 from typing import NamedTuple, NoReturn
 
 from emu.native.arch.faults import Trapped, unsupported
+from emu.native.engine.hooks.layout import WRITE
 from emu.native.linux.calls.base import Model, inside, read_time
 from emu.native.linux.calls.catalogue import find_model
 from emu.native.linux.calls.mappings import MappingCalls
+from emu.native.linux.calls.tasks import TaskCalls
 from emu.native.linux.delivery import Delivery
 from emu.native.linux.events import Events
 from emu.native.linux.state import signals
+from emu.native.linux.state.entropy import Entropy
 from emu.native.linux.state.errors import Unmodelled, failure, require
 from emu.native.linux.state.layout import Layout
 from emu.native.linux.state.mappings import Copied
@@ -34,9 +37,7 @@ fchown utimensat gettid set_tid_address getpid getppid getuid geteuid getgid get
 getsid getpriority getresuid getresgid getgroups uname sysinfo prlimit64 getrlimit setrlimit poll
 ppoll select pselect6 clock_gettime clock_getres gettimeofday time clock_nanosleep nanosleep times
 getrusage"""
-_UNCHANGED = """
-brk mmap munmap mprotect msync mlock munlock rt_sigaction rt_sigprocmask rt_sigpending
-exit exit_group sched_yield set_robust_list rseq sched_getaffinity getcpu arch_prctl getrandom"""
+_UNCHANGED = "brk mlock munlock rt_sigprocmask exit exit_group sched_yield rseq getcpu arch_prctl"
 _DELIVERY = "signal delivery"
 
 
@@ -49,10 +50,14 @@ _MODELS |= dict.fromkeys(_ANSWERED.split(), Model(_saved_only, asks_host=True))
 
 
 class _Calls(NamedTuple):
+    """Those that it took more lightly than Linux does, or refused."""
+
     user: UserMemory
     thread: Thread
     table: Table
     world: Outside
+    entropy: Entropy
+    notes: list[str]
 
     @property
     def _mappings(self) -> MappingCalls:
@@ -65,7 +70,62 @@ class _Calls(NamedTuple):
         return any(isinstance(region.backing, Copied) for region in regions)
 
     @inside(into=_MODELS)
+    def mmap(self, hint: int, size: int, access: int, flags: int, number: int, offset: int) -> int:
+        require(flags & 3)
+        flags &= ~0x4000C  # huge pages, and unknown kinds
+        if flags & 0x20:  # anonymous memory was always private
+            flags = flags & ~1 | 2
+        return self._mappings.mmap(hint, size, access, flags, number, offset)
+
+    @inside(into=_MODELS)
+    def munmap(self, address: int, size: int) -> None:
+        require(size and not address % 4096)
+        if (size := min(size, _Layout.end - address)) > 0:
+            self._mappings.munmap(address, size)
+
+    @inside(into=_MODELS)
+    def mprotect(self, address: int, size: int, access: int) -> None:
+        self._mappings.mprotect(address, size, access & 7)
+
+    @inside(into=_MODELS)
+    def msync(self, address: int, size: int, flags: int) -> None:
+        self._mappings.msync(address, size, 0)
+
+    @inside(into=_MODELS)
+    def getrandom(self, address: int, size: int, flags: int) -> int:
+        self.user.memory.require(address, min(size, (1 << 25) - 1), WRITE)
+        parts = self.thread, self.thread.process, self.table, self.entropy, self.notes
+        return TaskCalls(self.user, *parts).getrandom(address, size, 0)
+
+    @inside(into=_MODELS)
+    def sched_getaffinity(self, target: int, size: int, address: int) -> int:
+        require(size >= 8)
+        self.user.pack(address, "Q", 1)
+        return 8
+
+    @inside(into=_MODELS)
+    def set_robust_list(self, *ignored: int) -> None:
+        pass
+
+    @inside(into=_MODELS)
+    def rt_sigaction(self, number: int, new: int, old: int, size: int) -> None:
+        require(0 < number <= signals.LAST and size == 8)
+        require(not (new and signals.signal_bit(number) & signals.UNCATCHABLE))
+        actions = self.thread.process.actions
+        previous = actions[number]
+        if new:
+            actions[number] = signals.Action(*self.user.unpack("4Q", new))
+        if old:
+            self.user.pack(old, "4Q", *previous)
+
+    @inside(into=_MODELS)
+    def rt_sigpending(self, address: int, size: int) -> None:
+        self.user.pack(address, "Q", self.thread.all_pending)
+
+    @inside(into=_MODELS)
     def mremap(self, address: int, old: int, new: int, flags: int, wanted: int) -> int:
+        require(old and new and not address % 4096)
+        require(self.user.memory.allows(address, old), errno.EFAULT)
         if flags & 0xFFFFFFFE:
             raise Unmodelled(f"mremap with flags {flags:#x}")
         if new > old and self._has_file(address, old):

@@ -77,7 +77,7 @@ class MappingCalls(NamedTuple):
             is_low = flags & _LOW and self.isa.machine_name == b"x86_64"
             address = self._room_for(size, 1 << 30 if is_low else 0)
         if flags & _ANONYMOUS:
-            require(not (flags & _HUGE_PAGES and layout.shares_files), errno.ENOMEM)
+            require(not flags & _HUGE_PAGES, errno.ENOMEM)
             mappings.map(
                 address, size, access, mappings.shared.anonymous(size) if is_shared else None
             )
