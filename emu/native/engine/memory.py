@@ -17,6 +17,7 @@ from emu.native.arch.cpu import Cpu
 from emu.native.engine.hooks.layout import (
     CHUNK,
     CHUNK_BITS,
+    GUARDED,
     MAPPED,
     MAX_ADDRESS,
     MAX_TOUCHED_BYTES,
@@ -50,6 +51,7 @@ class Memory:
         self._slots: dict[int, int] = {}  # by chunk, as in the directory
         self._free_slots = list(range(MAX_TOUCHED_BYTES // CHUNK - 1, 0, -1))
         self._code_pages: set[int] = set()  # those that unicorn may hold translations of
+        self._guarded: dict[int, set[int]] = {}  # for each such page, the code that it shows
         cpu.attach_memory(address_of(self.buffer), MAX_TOUCHED_BYTES)
 
     def close(self) -> None:
@@ -87,7 +89,9 @@ class Memory:
 
     def fetch(self, address: int, size: int) -> tuple[bytes, int]:
         """Code that unicorn has translated, and its pages' permissions together."""
-        self._code_pages.add(address >> PAGE_BITS)
+        if address >> PAGE_BITS not in self._code_pages:
+            self._code_pages.add(address >> PAGE_BITS)
+            self._guard_views(address & -PAGE)
         at = self._place(address)
         if (room := PAGE - (at & PAGE - 1)) >= size:
             return self.buffer[at : at + size], self.pages[at >> PAGE_BITS]
@@ -130,6 +134,9 @@ class Memory:
         region = Region(address, address + size, _granted(access), backing, offset)
         self.regions.replace(address, address + size, [region])
         self._show(region)
+        for other in self.regions if backing and region.is_shared else ():
+            if other.backing and backing and other.backing.store is backing.store:
+                self.forget_code(other.start, other.end - other.start)  # so that it is guarded
 
     def unmap(self, address: int, size: int) -> None:
         if not (regions := self.regions.within(address, address + size)):
@@ -179,6 +186,9 @@ class Memory:
 
     def forget_code(self, address: int, size: int) -> None:
         """Unicorn notices the guest's stores to executable pages, and no other change."""
+        if self._guarded:
+            for page in [page for page in self._guarded if address - PAGE < page < address + size]:
+                self.unguard(page)
         pages = range(address >> PAGE_BITS, page_up(address + size) >> PAGE_BITS)
         if len(pages) < len(self._code_pages):
             if self._code_pages.isdisjoint(pages):
@@ -189,6 +199,13 @@ class Memory:
         for page in stale:
             self._cpu.forget_code(page << PAGE_BITS, (page + 1) << PAGE_BITS)
         self._code_pages -= stale
+
+    def unguard(self, page: int, _: int = 0) -> int:
+        """It is about to be written, or to change."""
+        self.pages[self._place(page) >> PAGE_BITS] &= ~GUARDED
+        for code in self._guarded.pop(page, ()):
+            self.forget_code(code, PAGE)
+        return 0
 
     def give_slot(self, address: int, _: int = 0) -> int:
         """To a chunk that has none, if anything is mapped in it."""
@@ -203,6 +220,19 @@ class Memory:
         for region in regions:
             self._show(region)
         return slot
+
+    def _guard_views(self, page: int) -> None:
+        """A compiler may write its code through one mapping, and run it through another."""
+        own = self.regions.at(page)
+        if not (own and own.backing and own.is_shared):
+            return
+        for region in self.regions:
+            view = region.start - region.offset + own.offset + page - own.start
+            is_alike = region.backing and region.backing.store is own.backing.store
+            if is_alike and view != page and region.start <= view < region.usable_end:
+                self._guarded.setdefault(view, set()).add(page)
+                self.pages[self._place(view) >> PAGE_BITS] |= GUARDED
+                self._cpu.forget_permissions()
 
     def _place(self, address: int) -> int:
         slot = self._slots.get(address >> CHUNK_BITS) or self.give_slot(address)

@@ -30,6 +30,7 @@ class Processor:
         state.idle = state.current = Block.at(self.arena.store([0] * len(Block._layout_)))
         state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.buffer)
         state.directory, state.address_mask = address_of(self.memory.directory), isa.address_mask
+        state.unguard = self.arena.keep(self.memory.unguard)
         state.give_slot = self.arena.keep(self.memory.give_slot)
         state.pc_register, state.sp_register = isa.registers[isa.pc], isa.registers[isa.sp]
 

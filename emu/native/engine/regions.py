@@ -1,7 +1,7 @@
 """Which ranges of an address space are mapped, with what rights, and from what."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from emu.native.engine.hooks.layout import PAGE
 
 LOWEST_ADDRESS = 0x1000
 
+_REMEMBERED_SIZES = 64
 _start, _end = attrgetter("start"), attrgetter("end")
 
 
@@ -25,6 +26,7 @@ class Backing:
 
     size = 1 << 63
     shared_host: int | None = None  # a descriptor whose own pages the guest sees
+    store: object = None  # the same for all that show those pages
     may_write = True
 
 
@@ -63,6 +65,9 @@ class Regions(list[Region]):
 
     _latest = _NOWHERE  # that was reached, since the next call is likely to want it too
 
+    def __init__(self) -> None:
+        self._found: dict[tuple[int, int], int] = {}  # for a size and top, above which is no room
+
     def at(self, address: int) -> Region | None:
         index = bisect_right(self, address, key=_end)
         return self[index] if index < len(self) and self[index].start <= address else None
@@ -82,7 +87,9 @@ class Regions(list[Region]):
             at, self._latest = region.end, region
         return min(at, end) - address
 
-    def replace(self, start: int, end: int, regions: Iterable[Region]) -> None:
+    def replace(self, start: int, end: int, regions: Sequence[Region]) -> None:
+        if not regions:
+            self._found = {key: top for key, top in self._found.items() if top > end}
         self._latest = _NOWHERE
         around = self._touching(start - 1, end + 1)
         old, joined = self[around], list[Region]()
@@ -97,10 +104,14 @@ class Regions(list[Region]):
 
     def find_free(self, size: int, below: int) -> int | None:
         """The highest address that has room."""
+        key = size, below
+        below = self._found.get(key, below)
         for index in reversed(range(bisect_left(self, below, key=_start))):
             if below - self[index].end >= size:
                 break
             below = self[index].start
+        if len(self._found) < _REMEMBERED_SIZES or key in self._found:
+            self._found[key] = below
         return below - size if below - size >= LOWEST_ADDRESS else None
 
     def _touching(self, start: int, end: int) -> slice:

@@ -48,7 +48,7 @@ class Delivery:
         processor = thread.space.processor
         pc = thread.strand.pc = processor.state.left_pc
         if fault.signal == SIGBUS and fault.address is not None:
-            thread.space.mappings.shared.look_again()
+            thread.space.mappings.look_past_end(fault.address)
             if processor.memory.allows(fault.address, 1, READ):
                 return
         size = len(next(processor.decode(pc, pc))[1])

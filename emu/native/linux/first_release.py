@@ -204,7 +204,8 @@ class _Calls(NamedTuple):
 
 
 class _Layout(Layout):
-    end, first_program, library_top, shares_files = 1 << 36, 0x55550000, None, False
+    end, first_program, library_top = 1 << 36, 0x55550000, None
+    shares_files = heeds_host_memory = False
 
 
 class _Delivery(Delivery):

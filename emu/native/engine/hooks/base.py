@@ -5,11 +5,12 @@
 from emu.jit import compiled, i32, u32, u64
 from emu.jit.language.raw import Struct, address_of, external, peek, poke
 from emu.jit.language.runtime import call_with_words, pending
-from emu.native.arch.cpu import FETCHING, READING, library
+from emu.native.arch.cpu import FETCHING, READING, WRITING, library
 from emu.native.engine.hooks.layout import (
     CHUNK,
     CHUNK_BITS,
     EXECUTE,
+    GUARDED,
     MAX_ADDRESS,
     PAGE_BITS,
     READ,
@@ -125,8 +126,12 @@ def on_tlb_fill(uc: u64, page: u64, access: u32, entry: TlbEntry, state: State) 
     at = state.pages + (found >> PAGE_BITS)
     if access == FETCHING and peek(at, 1) & (EXECUTE | VETTED) == EXECUTE:
         ask(state, state.vet_page, page, 0)
+    if access == WRITING and peek(at, 1) & GUARDED:
+        ask(state, state.unguard, page & state.address_mask, 0)
     bits = peek(at, 1)
-    permissions = bits & (READ | WRITE | (EXECUTE if bits & VETTED else 0))
+    permissions = bits & (
+        READ | (0 if bits & GUARDED else WRITE) | (EXECUTE if bits & VETTED else 0)
+    )
     if permissions >> (access - READING & 3) & 1:
         entry.page, entry.permissions = found, permissions
         return True

@@ -14,7 +14,8 @@ CHUNK = 1 << CHUNK_BITS
 MAX_TOUCHED_BYTES = 1 << 36  # of one address space, counted in whole chunks
 NO_RESERVE = 0x4000  # a flag of mmap
 MAX_CALL_DEPTH = 1 << 20  # deeper calls run, but are left out of the call stack
-READ, WRITE, EXECUTE, MAPPED, VETTED = (1 << n for n in range(5))  # bits of a page's byte
+# Bits of a page's byte. A GUARDED page is another view of code that unicorn has translated.
+READ, WRITE, EXECUTE, MAPPED, VETTED, GUARDED = (1 << n for n in range(6))
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
 
 # Bits of a block's kind, after those of its ending. One with none needs no work when it is left.
@@ -86,6 +87,7 @@ class State(Struct):
     store_restarted: u64
     vet_page: u64
     give_slot: u64
+    unguard: u64
     poll: u64
     leap: u64
 

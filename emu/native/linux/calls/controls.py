@@ -175,7 +175,9 @@ class ControlCalls(NamedTuple):
     def _control_jobs(self, host: int, request: int, address: int) -> None:
         """To the host's terminal, all of the guest's process groups are emu's."""
         require(os.isatty(host), errno.ENOTTY)
+        if request == _TAKE_TERMINAL:
+            raise Unmodelled("taking a controlling terminal", 0)
         if request == _SET_FOREGROUND:
             self.table.foreground = self.user.word(address, "i")
-        elif request == _GET_FOREGROUND:
+        else:
             self.user.pack(address, "i", self.table.foreground or os.tcgetpgrp(host))

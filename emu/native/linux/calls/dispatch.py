@@ -108,7 +108,7 @@ class _Call:
         except StopIteration as end:
             result = end.value or 0
         except OSError as error:
-            result = -(error.errno or errno.EIO)
+            result = -(errno.EIO if error.errno is None else error.errno)
             unknown = error.name if isinstance(error, Unmodelled) else ""
         except BadAddress:
             result = -errno.EFAULT

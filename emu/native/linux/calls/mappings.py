@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from emu.native.arch.isa import Isa
-from emu.native.engine.hooks.layout import EXECUTE, PAGE, READ, WRITE
+from emu.native.engine.hooks.layout import EXECUTE, NO_RESERVE, PAGE, READ, WRITE
 from emu.native.engine.regions import LOWEST_ADDRESS, Region, page_down, page_up
 from emu.native.linux.calls.base import inside
 from emu.native.linux.state.descriptors import Descriptors
@@ -54,7 +54,8 @@ class MappingCalls(NamedTuple):
     def brk(self, end: int) -> int:
         mappings = self.mappings
         old, new = page_up(mappings.heap_end), page_up(end)
-        if end < mappings.heap_start or (new > old and not self._is_free(old, new - old)):
+        fits = new <= old or (self._is_free(old, new - old) and mappings.has_memory_for(new - old))
+        if end < mappings.heap_start or not fits:
             return mappings.heap_end
         if new > old:
             mappings.map(old, new - old, READ | WRITE)
@@ -77,7 +78,9 @@ class MappingCalls(NamedTuple):
             is_low = flags & _LOW and self.isa.machine_name == b"x86_64"
             address = self._room_for(size, 1 << 30 if is_low else 0)
         if flags & _ANONYMOUS:
+            is_promised = access & WRITE and not flags & NO_RESERVE
             require(not flags & _HUGE_PAGES, errno.ENOMEM)
+            require(not is_promised or mappings.has_memory_for(size), errno.ENOMEM)
             mappings.map(
                 address, size, access, mappings.shared.anonymous(size) if is_shared else None
             )
@@ -114,6 +117,7 @@ class MappingCalls(NamedTuple):
         if region is None or not memory.allows(address, min(old, new)):
             raise failure(errno.EFAULT)
         require(old or region.is_shared)
+        require(region.backing or self.mappings.has_memory_for(new - old), errno.ENOMEM)
         if flags & _TO_ADDRESS:
             require(wanted >= LOWEST_ADDRESS and not (address - new < wanted < address + old))
             self.munmap(wanted, new)

@@ -66,7 +66,10 @@ class StreamCalls(NamedTuple):
         file = descriptor.file
         host, data = file.number, self.user.gather(spans)
         if offset is not None or not file.may_wait:
+            clean = self.thread.space.mappings.clean_pages(file, offset, len(data))
             size = os.write(host, data) if offset is None else os.pwrite(host, data, offset)
+            for address, read in clean:
+                self.user.refresh(address, read())
             self._note_writing(file, offset, size)
             return size
 

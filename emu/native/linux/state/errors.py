@@ -9,7 +9,7 @@ RESTART, RESTART_ALWAYS, RESTART_UNLESS_HANDLED = 512, 513, 514
 
 
 class Unmodelled(OSError):
-    """A form of a known call that has no model. The guest gets an error; the report, `name`."""
+    """A form of a known call that has no model. The guest gets `code`; the report, `name`."""
 
     def __init__(self, name: str, code: int = errno.EINVAL) -> None:
         super().__init__(code, os.strerror(code))

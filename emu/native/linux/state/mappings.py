@@ -1,9 +1,10 @@
 """What an address space has mapped. A private mapping of a file is a copy, which a trace holds."""
 
 import errno
+import mmap
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -29,6 +30,7 @@ MAX_MAPPED_BYTES = 2 << 30  # of a file, in one mapping
 LEFT_OUT, WIPED = 1, 2  # what a fork may do with a region, in place of copying it
 
 _RIGHTS = {executable.READ: READ, executable.WRITE: WRITE, executable.EXECUTE: EXECUTE}
+_SURELY_AVAILABLE = 1 << 30
 _ZERO_DEVICE = b"/dev/zero"
 
 
@@ -37,6 +39,7 @@ class Copied(Backing):
 
     def __init__(self, path: bytes, file: HostFile | None, data: bytes | None = None) -> None:
         self.path, self.file, self.data = path, file, data
+        self.host = file.number if file else -1
 
 
 class Mappings:
@@ -46,6 +49,7 @@ class Mappings:
         self.memory, self._images, self._outside = memory, images, outside
         self.shared, self.layout = shared, layout
         self.heap_start = self.heap_end = self.stack_bytes = 0
+        self._copied_files: set[object] = set()  # the identity of each
         self.at_fork = Regions()  # the access of each is one of those
         self.shares_memory = False  # whether it has ever been able to write to another's
 
@@ -55,6 +59,7 @@ class Mappings:
         self._images.inherit(parent._images)
         for region in parent.memory.regions:
             self.memory.copy(parent.memory, region, region.start)
+        self._copied_files |= parent._copied_files
         self.at_fork += parent.at_fork
         for start, end, fate, *_ in parent.at_fork:
             if fate:
@@ -87,6 +92,12 @@ class Mappings:
             self.memory.map(start, more, access)
             self.stack_bytes = size
 
+    def has_memory_for(self, size: int) -> bool:
+        """Linux refuses to promise far more than the machine has."""
+        if size < _SURELY_AVAILABLE or not self.layout.heeds_host_memory:
+            return True
+        return bool(self._outside.ask("room", partial(_host_has, size), bool))
+
     def open(
         self, descriptors: Descriptors, number: int, is_shared: bool, access: int, wanted: range
     ) -> Backing | None:
@@ -105,6 +116,7 @@ class Mappings:
             return self.shared.anonymous(wanted.stop) if is_shared and not copies_all else None
         if is_shared and not copies_all:
             return self.shared.map(file, path, wanted)
+        self._copied_files.add(file and file.identity)
         backing = Copied(path, file)
         backing.size = size
         return backing
@@ -139,6 +151,41 @@ class Mappings:
             for piece in self._contents(backing, region.offset, size):
                 self.memory.fill(at, piece)
                 at += len(piece)
+
+    def look_past_end(self, address: int) -> None:
+        """At a fault beyond a file's end. It may have grown."""
+        region = self.memory.regions.at(address)
+        if not (region and isinstance(old := region.backing, Copied)):
+            self.shared.look_again()
+            return
+        grown = Copied(old.path, old.file)
+        grown.size = self._outside.ask("size", lambda: os.fstat(old.host).st_size, int)
+        start, end, access, _, offset = region.clipped(region.usable_end, region.end)
+        self.extend(Region(start, end, access, grown, offset))
+
+    def clean_pages(
+        self, file: HostFile, offset: int | None, size: int
+    ) -> list[tuple[int, Callable[[], bytes]]]:
+        """Private pages that a write to the file must show in, since they are as it has them. Each
+        is an address, and a way to read what belongs there."""
+        if file.identity not in self._copied_files:
+            return []
+        if file.flags & os.O_APPEND:
+            offset = os.fstat(file.number).st_size
+        first, pages = os.lseek(file.number, 0, os.SEEK_CUR) if offset is None else offset, []
+        for region in self.memory.regions:
+            backing, base = region.backing, region.start - region.offset
+            if (
+                isinstance(backing, Copied)
+                and backing.file
+                and backing.file.identity == file.identity
+            ):
+                low, high = max(base + page_down(first), region.start), base + first + size
+                for at in range(low, min(high, region.usable_end) if region.access else 0, PAGE):
+                    held = os.pread(backing.host, PAGE, at - base).ljust(PAGE, b"\0")
+                    if self.memory.peek(at, PAGE) == held:
+                        pages.append((at, partial(os.pread, backing.host, PAGE, at - base)))
+        return pages
 
     def unmap(self, address: int, size: int) -> None:
         with self._replacing(address, size):
@@ -189,8 +236,7 @@ class Mappings:
     def _contents(self, backing: Copied, offset: int, size: int) -> Iterable[bytes]:
         if backing.data is not None:
             return [backing.data[offset : offset + size]]
-        host = backing.file.number if backing.file else -1
-        return self._outside.file_contents(partial(os.pread, host), offset, size)
+        return self._outside.file_contents(partial(os.pread, backing.host), offset, size)
 
     def _note_code(self, backing: Copied, address: int, offset: int) -> None:
         """A library becomes an image when its code is mapped."""
@@ -203,6 +249,14 @@ class Mappings:
             if segment.flags & executable.EXECUTE and page_down(segment.offset) == offset:
                 base = address - page_down(segment.address)
                 self._images.add_file(os.fsdecode(backing.path), file, base)
+
+
+def _host_has(size: int) -> bool:
+    try:
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+    except (OSError, OverflowError):
+        return False
+    return True
 
 
 def _inspect(descriptors: Descriptors, number: int, is_shared: bool, access: int) -> list[object]:

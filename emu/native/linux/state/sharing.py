@@ -46,6 +46,8 @@ class Store:
 class Shared(Backing):
     """One mapping of a store, through a descriptor that has the mapping's rights."""
 
+    store: Store
+
     def __init__(self, store: Store, file: HostFile, may_write: bool) -> None:
         self.store, self.file, self.may_write = store, file, may_write
         self.shared_host, self.path = file.number, store.path

@@ -23,6 +23,11 @@ class UserMemory:
             self.memory.write(address, data)
             self.written.append((address, len(data)))
 
+    def refresh(self, address: int, data: bytes) -> None:
+        """The same, whether or not the guest may write there."""
+        self.memory.fill(address, data)
+        self.written.append((address, len(data)))
+
     def pack(self, address: int, layout: str, *values: object) -> None:
         self.put(address, struct.pack("<" + layout, *values))
 
