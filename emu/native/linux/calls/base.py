@@ -47,6 +47,11 @@ def _registering(
     return register
 
 
+def signed(value: int, bits: int) -> int:
+    sign = 1 << bits - 1
+    return (value & 2 * sign - 1 ^ sign) - sign
+
+
 def read_time(user: UserMemory, address: int, unit: int = 1) -> int:
     """A timespec in nanoseconds; or with a unit of 1000, a timeval."""
     seconds, fraction = user.unpack("2q", address)

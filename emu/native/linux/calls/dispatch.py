@@ -11,7 +11,7 @@ from typing import Any
 from emu.instrument.image import Syscall
 from emu.native.arch.isa import Isa
 from emu.native.engine.memory import BadAddress, Memory
-from emu.native.linux.calls.base import Model
+from emu.native.linux.calls.base import Model, signed
 from emu.native.linux.state.blocking import STEP_OUT, Block, Waits
 from emu.native.linux.state.errors import Interrupted, Unmodelled, require
 from emu.native.linux.state.mirrors import Mirrors
@@ -145,8 +145,7 @@ class _Call:
 
 def _argument(memory: Memory, kind: str, value: int) -> int | bytes | None:
     if bits := _SIGNED_BITS.get(kind):
-        sign = 1 << bits - 1
-        return (value & 2 * sign - 1 ^ sign) - sign
+        return signed(value, bits)
     if not value:
         return None
     path = memory.read_string(value, MAX_PATH_BYTES)

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from emu.native.engine.hooks.layout import READ
-from emu.native.linux.calls.base import inside, read_time
+from emu.native.linux.calls.base import inside, read_time, signed
 from emu.native.linux.state.blocking import Block, Waits, after, has_passed, soon
 from emu.native.linux.state.errors import (
     RESTART,
@@ -41,11 +41,6 @@ _TESTS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, opera
 _ROBUST_HEAD_BYTES = 24
 
 
-def _signed(value: int, bits: int) -> int:
-    sign = 1 << bits - 1
-    return (value & 2 * sign - 1 ^ sign) - sign
-
-
 class FutexCalls(NamedTuple):
     user: UserMemory
     thread: Thread
@@ -62,7 +57,7 @@ class FutexCalls(NamedTuple):
         clock = time.CLOCK_REALTIME if is_real else time.CLOCK_MONOTONIC
         bits = last & ANY if operation in (_WAIT_FOR_BITS, _WAKE_BITS) else ANY
         require(bits and not address % 4)
-        key, more = key_of(self.thread, address), _signed(timeout, 32)
+        key, more = key_of(self.thread, address), signed(timeout, 32)
         if operation in (_WAIT, _WAIT_FOR_BITS):
             deadline = self._deadline(timeout, None if operation == _WAIT else clock)
             require(self.user.word(address, "i") == value, errno.EAGAIN)
@@ -134,12 +129,12 @@ class FutexCalls(NamedTuple):
             self.futexes.remove(waiter)
 
     def _change(self, address: int, code: int) -> bool:
-        change, test, operand = code >> 28 & 7, code >> 24 & 15, _signed(code >> 12, 12)
+        change, test, operand = code >> 28 & 7, code >> 24 & 15, signed(code >> 12, 12)
         require(change < len(_CHANGES) and test < len(_TESTS), errno.ENOSYS)
         old = self.user.word(address, "i")
         new = _CHANGES[change](old, 1 << operand % 32 if code >> 31 & 1 else operand)
         self.user.pack(address, "I", new & ANY)
-        return bool(_TESTS[test](old, _signed(code, 12)))
+        return bool(_TESTS[test](old, signed(code, 12)))
 
     def _lock(self, address: int, waits: bool, deadline: int | None) -> Waits[None]:
         """A lock whose word holds its owner's id. Unlocking hands it to the first that waits."""

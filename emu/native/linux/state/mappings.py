@@ -4,7 +4,7 @@ import errno
 import mmap
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -165,7 +165,7 @@ class Mappings:
 
     def clean_pages(
         self, file: HostFile, offset: int | None, size: int
-    ) -> list[tuple[int, Callable[[], bytes]]]:
+    ) -> Sequence[tuple[int, Callable[[], bytes]]]:
         """Private pages that a write to the file must show in, since they are as it has them. Each
         is an address, and a way to read what belongs there."""
         if file.identity not in self._copied_files:

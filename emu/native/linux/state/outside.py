@@ -54,12 +54,13 @@ class Outside:
 
     def apply(self, effects: list[Any]) -> None:
         for effect in effects:
-            check(
-                isinstance(effect, list) and bool(effect) and isinstance(effect[0], str), "effect"
-            )
-            handler, kinds = self._handlers.get(effect[0], (print, None))
-            check(tuple(map(type, effect[1:])) == kinds, "effect")
-            handler(*effect[1:])
+            match effect:
+                case [str(name), *values] if name in self._handlers:
+                    handler, kinds = self._handlers[name]
+                    check(tuple(map(type, values)) == kinds, name)
+                    handler(*values)
+                case _:
+                    raise _damaged("events")
 
     def settle(self, question: str, look: Callable[[], object]) -> None:
         """Ask for nothing but the effects that `look` causes."""
