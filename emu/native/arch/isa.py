@@ -148,6 +148,7 @@ class Isa(ABC):
     syscall_arguments: Sequence[str]
     syscall_size: int
     thread_pointer: str
+    selectors: Mapping[int, int] = {}  # of segments, by unicorn's numbers
     address_mask: int  # the bits of a pointer that a load or store heeds
     red_zone: int  # bytes below the stack pointer that a signal leaves alone
     least_signal_stack: int

@@ -72,7 +72,7 @@ class _Calls(NamedTuple):
     @inside(into=_MODELS)
     def mmap(self, hint: int, size: int, access: int, flags: int, number: int, offset: int) -> int:
         require(flags & 3)
-        flags &= ~0x4000C  # huge pages, and unknown kinds
+        flags = flags & ~0x4000F | (flags & 1 or 2)  # it knew no huge pages, and two kinds
         if flags & 0x20:  # anonymous memory was always private
             flags = flags & ~1 | 2
         return self._mappings.mmap(hint, size, access, flags, number, offset)
@@ -85,6 +85,7 @@ class _Calls(NamedTuple):
 
     @inside(into=_MODELS)
     def mprotect(self, address: int, size: int, access: int) -> None:
+        self._mappings.msync(address, size, 0)  # all of it must be mapped
         self._mappings.mprotect(address, size, access & 7)
 
     @inside(into=_MODELS)
@@ -94,7 +95,7 @@ class _Calls(NamedTuple):
     @inside(into=_MODELS)
     def getrandom(self, address: int, size: int, flags: int) -> int:
         self.user.memory.require(address, min(size, (1 << 25) - 1), WRITE)
-        parts = self.thread, self.thread.process, self.table, self.entropy, self.notes
+        parts = self.thread, self.thread.process, self.table, self.entropy, self.notes, self.world
         return TaskCalls(self.user, *parts).getrandom(address, size, 0)
 
     @inside(into=_MODELS)
@@ -136,6 +137,7 @@ class _Calls(NamedTuple):
     def madvise(self, address: int, size: int, advice: int) -> None:
         if advice == 4 and self._has_file(address, size):
             raise Unmodelled("madvise that discards a mapped file")
+        self._mappings.msync(address, size, 0)
         self._mappings.madvise(address, size, advice if advice == 4 else 0)
 
     @inside("vfork", "clone", "clone3", "execve", "execveat", into=_MODELS)
@@ -205,7 +207,7 @@ class _Calls(NamedTuple):
 
 class _Layout(Layout):
     end, first_program, library_top = 1 << 36, 0x55550000, None
-    shares_files = heeds_host_memory = False
+    follows_linux = False
 
 
 class _Delivery(Delivery):

@@ -18,6 +18,7 @@ _CONTEXT = struct.Struct("<16x24s18Q4H5Q64xQ")
 _FLOATING = struct.Struct("<2HB19x2I")  # the start of an `fxsave` area
 _X87_AT, _XMM_AT, _UPPER_HALVES_AT, _FLOATING_BYTES = 32, 160, 576, 832  # as `xsave` has them
 _INFO_BYTES, _USER_CODE, _USER_DATA = 128, 0x33, 0x2B
+SELECTORS = {11: _USER_CODE, 49: _USER_DATA}  # cs and ss
 _SETTABLE_FLAGS, _FIXED_FLAGS, _DIRECTION = 0x40CD5, 0x202, 0x400
 
 

@@ -55,6 +55,7 @@ class X86(Isa):
     call_push, return_address = 8, load(Arg.reg("rsp"))
     syscall_number, *syscall_arguments = decoder.SYSCALL.reads
     syscall_size, thread_pointer, address_mask = 2, "fs_base", WORD_MASK
+    selectors = frames.SELECTORS
     red_zone, least_signal_stack, restorer = 128, 2048, b""
     hardware_capabilities, machine_name = _FEATURES[1][3], b"x86_64"
     architecture = Architecture(

@@ -52,10 +52,10 @@ def signed(value: int, bits: int) -> int:
     return (value & 2 * sign - 1 ^ sign) - sign
 
 
-def read_time(user: UserMemory, address: int, unit: int = 1) -> int:
-    """A timespec in nanoseconds; or with a unit of 1000, a timeval."""
+def read_time(user: UserMemory, address: int, unit: int = 1, carries: bool = False) -> int:
+    """A timespec in nanoseconds, or with a unit of 1000, a timeval. Only select `carries`."""
     seconds, fraction = user.unpack("2q", address)
-    require(seconds >= 0 and 0 <= fraction * unit < SECOND)
+    require(seconds >= 0 and fraction >= 0 and (carries or fraction * unit < SECOND))
     return int(seconds * SECOND + fraction * unit)
 
 

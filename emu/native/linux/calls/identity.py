@@ -134,7 +134,7 @@ class IdentityCalls(NamedTuple):
 
     @outside()
     def prlimit64(self, id: int, which: int, new: int, old: int) -> None:
-        """Those on descriptors and the stack bind the guest. The rest are only remembered."""
+        """Those on descriptors, files' sizes and the stack bind the guest; no others do."""
         require(process := self.table.processes.get(id or self.process.id), errno.EPERM)
         assert process
         previous = _LIMIT.unpack(host_structure("prlimit64", _LIMIT.size, 0, which, None))

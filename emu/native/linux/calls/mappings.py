@@ -17,6 +17,7 @@ from emu.native.linux.state.sharing import Shared
 from emu.native.linux.state.user import UserMemory
 
 _SHARED, _KIND, _FIXED, _ANONYMOUS, _LOW, _LIBRARY = 1, 0xF, 0x10, 0x20, 0x40, 0x800
+_CHECKED, _NEVER_KNOWN = 3, 0x3E80680  # a shared kind that refuses those flags
 _HUGE_PAGES, _NO_REPLACE = 0x40000, 0x100000
 _MAY_MOVE, _TO_ADDRESS, _KEEP_OLD = 1, 2, 4
 _DISCARD, _FREE, _REMOVE, _DISCARD_LOCKED = 4, 8, 9, 24
@@ -66,7 +67,10 @@ class MappingCalls(NamedTuple):
 
     @inside()
     def mmap(self, hint: int, size: int, access: int, flags: int, number: int, offset: int) -> int:
-        require(size and not offset % PAGE and not offset >> 63 and 0 < flags & _KIND <= 3)
+        require(size and not offset % PAGE and not offset >> 63 and 0 < flags & _KIND <= _CHECKED)
+        if flags & _KIND == _CHECKED:
+            require(not flags & _ANONYMOUS)
+            require(not flags & _NEVER_KNOWN, errno.EOPNOTSUPP)
         mappings, layout, is_shared = self.mappings, self.mappings.layout, bool(flags & _SHARED)
         address, size, access = page_down(hint), page_up(size), access & _ACCESS
         if is_fixed := flags & (_FIXED | _NO_REPLACE):
@@ -101,12 +105,16 @@ class MappingCalls(NamedTuple):
     @inside()
     def mprotect(self, address: int, size: int, access: int) -> None:
         require(not access & 0xFFFFFFFF & ~(_ACCESS | _HARMLESS_RIGHTS | _GROWS_DOWN))
-        regions, end = self._mapped(address, size), address + page_up(size)
+        require(not address % PAGE)
+        memory, size = self.user.memory, page_up(size)
+        end = address + (mapped := memory.regions.reach(address, size, 0))  # it stops at a hole
+        regions = memory.regions.within(address, end)
         may_write = all(region.backing is None or region.backing.may_write for region in regions)
         require(may_write or not access & WRITE, errno.EACCES)
-        if access & _GROWS_DOWN and (whole := self.user.memory.regions.at(address)):
+        if access & _GROWS_DOWN and (whole := memory.regions.at(address)):
             address = whole.start
-        self.user.memory.protect(address, end - address, access & _ACCESS)
+        memory.protect(address, end - address, access & _ACCESS)
+        require(mapped == size, errno.ENOMEM)
 
     @inside()
     def mremap(self, address: int, old: int, new: int, flags: int, wanted: int) -> int:
@@ -143,7 +151,8 @@ class MappingCalls(NamedTuple):
         if advice not in (*_OF_NO_EFFECT, *_AT_FORK, _DISCARD, _DISCARD_LOCKED, _FREE, _REMOVE):
             require(0 <= advice < 104)
             raise Unmodelled(f"madvise with advice {advice}")
-        for region in self._mapped(address, size):
+        require(not address % PAGE)
+        for region in self.user.memory.regions.within(address, address + page_up(size)):
             backing, length = region.backing, region.end - region.start
             require(backing is None or not (advice == _FREE or _AT_FORK.get(advice) == WIPED))
             if advice in _AT_FORK:
@@ -157,6 +166,7 @@ class MappingCalls(NamedTuple):
                 require(isinstance(backing, Shared) and backing.may_write, errno.EACCES)
                 assert isinstance(backing, Shared)
                 host_call("fallocate", backing.file.number, _PUNCH_HOLE, region.offset, length)
+        self._mapped(address, size)  # a hole is an error, after the rest has been advised
 
     @inside()
     def msync(self, address: int, size: int, flags: int) -> None:

@@ -3,17 +3,20 @@
 import errno
 import os
 import select
+import stat
 from collections.abc import Callable, Sequence
+from resource import RLIMIT_FSIZE
 from typing import NamedTuple
 
+from emu.native.engine.hooks.layout import PAGE, READ
 from emu.native.linux.calls.base import outside
 from emu.native.linux.state.blocking import Block, Waits, retrying, until_ready
 from emu.native.linux.state.descriptors import Descriptors
-from emu.native.linux.state.errors import require
+from emu.native.linux.state.errors import failure, require
 from emu.native.linux.state.host import READABLE, WRITABLE, HostFile, buffer, host_call
 from emu.native.linux.state.outside import Outside, Span
 from emu.native.linux.state.sharing import SharedFiles
-from emu.native.linux.state.signals import INFO_BYTES, signalfd_record
+from emu.native.linux.state.signals import FROM_USER, INFO_BYTES, XFSZ, signal_info, signalfd_record
 from emu.native.linux.state.tasks import Thread
 from emu.native.linux.state.transfers import DONT_WAIT, breaking_pipe, socket_waits, write_all
 from emu.native.linux.state.user import LARGEST_TRANSFER, UserMemory
@@ -64,8 +67,14 @@ class StreamCalls(NamedTuple):
     def _write_from(self, number: int, spans: Sequence[Span], offset: int | None) -> Waits[int]:
         descriptor = self.descriptors[number]
         file = descriptor.file
-        host, data = file.number, self.user.gather(spans)
+        host, asked = file.number, sum(size for _, size in spans)
+        if self.user.room(spans, READ) < min(asked, PAGE if file.may_wait else 1):
+            require(not file.may_wait, errno.EFAULT)
+            # Only the host knows whether it would fault, fail sooner, or never look.
+            return host_call("write" if offset is None else "pwrite64", host, 0, asked, offset or 0)
+        data = self.user.gather(spans)
         if offset is not None or not file.may_wait:
+            data = self._within_limit(file, offset, data)
             clean = self.thread.space.mappings.clean_pages(file, offset, len(data))
             size = os.write(host, data) if offset is None else os.pwrite(host, data, offset)
             for address, read in clean:
@@ -89,6 +98,16 @@ class StreamCalls(NamedTuple):
         waits = socket_waits(file, WRITABLE) if file.is_socket else block
         with breaking_pipe(self.world, self.thread):
             return (yield from write_all(data, attempt, waits))
+
+    def _within_limit(self, file: HostFile, offset: int | None, data: bytes) -> bytes:
+        process = self.thread.process
+        if RLIMIT_FSIZE not in process.limits or not stat.S_ISREG(file.status.st_mode):
+            return data
+        room = process.limits[RLIMIT_FSIZE][0] - file.place_of_write(offset)
+        if data and room <= 0:
+            self.world.cause("signal", process.id, self.thread.id, signal_info(XFSZ, FROM_USER))
+            raise failure(errno.EFBIG)
+        return data[:room]
 
     def _note_writing(self, file: HostFile, offset: int | None, size: int) -> None:
         if self.shared.holds(file):

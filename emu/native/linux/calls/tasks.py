@@ -7,7 +7,9 @@ from emu.native.engine.hooks.layout import MAX_ADDRESS, PAGE
 from emu.native.linux.calls.base import inside
 from emu.native.linux.state.entropy import Entropy
 from emu.native.linux.state.errors import Unmodelled, failure, require
-from emu.native.linux.state.lifecycle import DEATH_SIGNAL
+from emu.native.linux.state.host import host_call
+from emu.native.linux.state.lifecycle import DEATH_SIGNAL, TAKES_ORPHANS
+from emu.native.linux.state.outside import Outside
 from emu.native.linux.state.signals import LAST
 from emu.native.linux.state.table import Table
 from emu.native.linux.state.tasks import Process, Thread
@@ -16,7 +18,8 @@ from emu.native.linux.state.user import UserMemory
 _SET_BASE = {0x1001: "gs_base", 0x1002: "fs_base"}
 _GET_BASE = {0x1003: "fs_base", 0x1004: "gs_base"}
 _ABSENT_FEATURES = (*range(0x1021, 0x1026), *range(0x3001, 0x3005), *range(0x5001, 0x5006))
-_GET_DEATH_SIGNAL, _SET_NAME, _GET_NAME, _NAME_MEMORY = 2, 15, 16, 0x53564D41
+_SET_NAME, _GET_NAME, _READ_CAPABILITY, _NAME_MEMORY = 15, 16, 23, 0x53564D41
+_GIVEN_IN_MEMORY = (DEATH_SIGNAL, TAKES_ORPHANS)  # by the next option after each
 # Options of prctl that change nothing here: by the one that reads it, what sets it and its default.
 _SETTINGS = {3: (4, 1), 7: (8, 0), 30: (29, 50_000), 39: (38, 0), 42: (41, 0), -1: (0x59616D61, 0)}
 _KEY_BYTES = 16  # malloc draws fewer than this, for its own checks
@@ -31,6 +34,7 @@ class TaskCalls(NamedTuple):
     table: Table
     entropy: Entropy
     notes: list[str]
+    world: Outside
 
     @inside()
     def getpid(self) -> int:
@@ -44,25 +48,33 @@ class TaskCalls(NamedTuple):
     def getppid(self) -> int:
         return self.process.parent_id
 
-    def _named(self, id: int) -> Process:
-        process = self.table.processes.get(id or self.process.id)
-        if process is None:
-            raise failure(errno.ESRCH)
-        return process
+    def _named(self, id: int) -> Process | None:
+        thread = self.table.threads.get(id or self.thread.id)
+        return thread.process if thread else self.table.processes.get(id)
+
+    def _ask_host(self, name: str, *numbers: int) -> int:
+        def answer() -> int:
+            try:
+                return host_call(name, *numbers)
+            except OSError as error:
+                return -(error.errno or errno.EIO)
+
+        return int(self.world.ask(name, answer, int))
 
     @inside("getpgrp")
     def getpgid(self, id: int = 0) -> int:
-        return self._named(id).group
+        return process.group if (process := self._named(id)) else self._ask_host("getpgid", id)
 
     @inside()
     def getsid(self, id: int) -> int:
-        return self._named(id).session
+        return process.session if (process := self._named(id)) else self._ask_host("getsid", id)
 
     @inside()
     def setpgid(self, id: int, group: int) -> None:
         require(group >= 0)
         own, process = self.process, self._named(id)
-        require(own in (process, process.parent), errno.ESRCH)
+        if process is None or own not in (process, process.parent):
+            raise failure(errno.ESRCH)
         require(process is own or not process.has_run_exec, errno.EACCES)
         group = group or process.id
         exists = group in (process.id, self.table.identity.process_group) or any(
@@ -140,11 +152,15 @@ class TaskCalls(NamedTuple):
             self.thread.name = self.user.memory.read_string(argument, 15)
         elif option == _GET_NAME:
             self.user.pack(argument, "16s", self.thread.name)
-        elif option == _GET_DEATH_SIGNAL:
-            self.user.pack(argument, "i", options.get(DEATH_SIGNAL, 0))
-        elif option == DEATH_SIGNAL or any(option == setter for setter, _ in _SETTINGS.values()):
+        elif option == _READ_CAPABILITY:
+            return self._ask_host("prctl", option, argument, 0, 0, 0)
+        elif option - 1 in _GIVEN_IN_MEMORY:
+            self.user.pack(argument, "i", options.get(option - 1, 0))
+        elif option in _GIVEN_IN_MEMORY or any(
+            option == setter for setter, _ in _SETTINGS.values()
+        ):
             require(option != DEATH_SIGNAL or argument <= LAST)
-            options[option] = argument
+            options[option] = bool(argument) if option == TAKES_ORPHANS else argument
         elif option > 0 and option in _SETTINGS:
             return options.get(*_SETTINGS[option])
         else:

@@ -75,7 +75,7 @@ class WaitingCalls(NamedTuple):
         self, address: int, unit: int, wait: Callable[[int | None], Waits[Found]]
     ) -> Waits[Found]:
         """With a timeout that is updated to the time that is left."""
-        deadline = after(read_time(self.user, address, unit) if address else None)
+        deadline = after(read_time(self.user, address, unit, carries=unit > 1) if address else None)
         try:
             return (yield from wait(deadline))
         except GeneratorExit:

@@ -86,6 +86,11 @@ class HostFile:
     def path(self) -> bytes:
         return b"/proc/self/fd/%d" % self.number
 
+    def place_of_write(self, offset: int | None) -> int:
+        if self.flags & os.O_APPEND:
+            return os.fstat(self.number).st_size
+        return os.lseek(self.number, 0, os.SEEK_CUR) if offset is None else offset
+
     def is_ready(self, events: int) -> bool:
         poller = select.poll()
         poller.register(self.number, events)

@@ -17,7 +17,7 @@ class Layout:
 
     end, first_program = MAX_ADDRESS, 0x555555554000
     library_top: int | None = 0x7F0000000000
-    shares_files = heeds_host_memory = True
+    follows_linux = True  # in sharing files, refusing memory, and what a program starts with
 
     def __init__(self) -> None:
         self.stack_top = self.end - 16 * PAGE

@@ -18,7 +18,7 @@ from emu.native.linux.state.startup import Launch
 from emu.native.linux.state.table import Table
 from emu.native.linux.state.tasks import Ending, Process, Thread
 
-DEATH_SIGNAL = 1  # an option of prctl
+DEATH_SIGNAL, TAKES_ORPHANS = 1, 36  # options of prctl
 
 
 class Lifecycle:
@@ -67,6 +67,8 @@ class Lifecycle:
         space, identity = self.spaces.new(isa), self._table.identity[:4]
         pc, sp = startup.load(launch, space.mappings, isa, identity, random, process.stack_bytes)
         space.processor.cpu.set(isa.sp, sp)
+        for register, value in isa.selectors.items() if space.mappings.layout.follows_linux else ():
+            space.processor.cpu.set_numbered(register, value)
         process.launch = launch
         return space, Strand(pc)
 
@@ -170,10 +172,15 @@ class Lifecycle:
         for thread in self._table.threads.values():
             if thread.holder is process:
                 self._table.let_go(thread)
+        heir = process.parent
+        while heir and (heir.ending or not heir.options.get(TAKES_ORPHANS)):
+            heir = heir.parent
         for child in process.children:
-            child.parent, child.parent_id = None, 1
+            child.parent, child.parent_id = heir, heir.id if heir else 1
+            if heir:
+                heir.children.append(child)
             if child.has_ended:
-                self._table.reap(child)
+                self._table.tell_parent(child)
             elif number := child.options.get(DEATH_SIGNAL):
                 self._table.send(child, signal_info(number, FROM_USER))
         self._table.tell_parent(process)

@@ -94,7 +94,7 @@ class Mappings:
 
     def has_memory_for(self, size: int) -> bool:
         """Linux refuses to promise far more than the machine has."""
-        if size < _SURELY_AVAILABLE or not self.layout.heeds_host_memory:
+        if size < _SURELY_AVAILABLE or not self.layout.follows_linux:
             return True
         return bool(self._outside.ask("room", partial(_host_has, size), bool))
 
@@ -106,7 +106,7 @@ class Mappings:
         error, path, size = self._outside.ask("mmap", inspect, int, bytes, int)
         if error:
             raise failure(error % 4096)
-        copies_all = is_shared and not self.layout.shares_files
+        copies_all = is_shared and not self.layout.follows_linux
         if (
             wanted.stop if copies_all else min(wanted.stop, size)
         ) - wanted.start > MAX_MAPPED_BYTES:
@@ -131,7 +131,7 @@ class Mappings:
             self.read_in(Region(address, address + size, access, backing, offset))
             if access & EXECUTE and backing.size <= MAX_FILE_BYTES:
                 self._note_code(backing, address, offset)
-            if not self.layout.shares_files:
+            if not self.layout.follows_linux:
                 backing.size = Backing.size
                 self.memory.note_resizing(Region(address, address + size, access, backing, offset))
 
@@ -170,9 +170,7 @@ class Mappings:
         is an address, and a way to read what belongs there."""
         if file.identity not in self._copied_files:
             return []
-        if file.flags & os.O_APPEND:
-            offset = os.fstat(file.number).st_size
-        first, pages = os.lseek(file.number, 0, os.SEEK_CUR) if offset is None else offset, []
+        first, pages = file.place_of_write(offset), []
         for region in self.memory.regions:
             backing, base = region.backing, region.start - region.offset
             if (

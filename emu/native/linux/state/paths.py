@@ -144,6 +144,8 @@ class Paths:
     def entry(self, path: bytes | None, folder: int = CURRENT_FOLDER) -> bytes:
         """A name to create, remove or rename. Even with a slash after it, it is not followed."""
         name = path and (path.rstrip(b"/") or b"/")
+        if name and name.rpartition(b"/")[2] == b"..":  # the host has its own error for this
+            return self.find(name[:-1], folder).host + b"/.."
         found = self.find(name, folder, follow=False)
         return found.host + b"/" * (name != path)
 

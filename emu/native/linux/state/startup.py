@@ -105,6 +105,8 @@ def load(
         17: 100,  # AT_CLKTCK
         23: 0,  # AT_SECURE
     }
+    if mappings.layout.follows_linux:
+        auxiliary |= {8: 0, 26: 0, 51: isa.least_signal_stack}  # AT_FLAGS, _HWCAP2 and _MINSIGSTKSZ
     return entry % (1 << 64), _build_stack(mappings, launch, auxiliary, [random, isa.machine_name])
 
 

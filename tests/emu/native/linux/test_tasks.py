@@ -16,7 +16,7 @@ from emu import Arg, IPoint
 
 CASES = {
     "tasks": ("threads", "spinning", "children", "signals", "timers", "faults"),
-    "streams": ("sockets", "events", "pipes", "sharing", "two_views"),
+    "streams": ("sockets", "events", "pipes", "sharing", "two_views", "refusals"),
 }
 
 
