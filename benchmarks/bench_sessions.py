@@ -26,20 +26,19 @@ for n in range(int(sys.argv[2])):  # each budget makes code of its own
 """
 
 
-def _seconds(command, is_warm):
-    def once(runs):
+def _seconds(command, engine, is_warm):
+    """Cold, each run has a cache of its own. Warm, the llvm tier has filled one."""
+
+    def once():
         with (
             tempfile.TemporaryDirectory() as cache,
             mock.patch.dict(os.environ, XDG_CACHE_HOME=cache),
         ):
             if is_warm:
                 process(*command("llvm"), runs=1)
-            return {
-                engine: process(*command(engine), runs=runs).seconds for engine in engines.pop()
-            }
+            return process(*command(engine), runs=3 if is_warm else 1).seconds
 
-    engines = [["python", "llvm", "auto"]] if is_warm else [["python"], ["llvm"], ["auto"]]
-    return {k: v for _ in list(engines) for k, v in once(2 if is_warm else 1).items()}
+    return min(once() for _ in range(1 if is_warm else 2))
 
 
 def bench_auto():
@@ -60,7 +59,7 @@ def bench_auto():
     }
     for name, command in jobs.items():
         for is_warm in (False, True):
-            times = _seconds(command, is_warm)
+            times = {e: _seconds(command, e, is_warm) for e in ("python", "llvm", "auto")}
             ours, better = times.pop("auto"), min(times, key=times.get)
             yield Figure(
                 f"`--engine auto`, cache {'warm' if is_warm else 'cold'}: {name}",
@@ -77,7 +76,7 @@ def bench_calls():
     gateway, tracing = emu.Session(GATEWAY[0]), emu.Session(EXAMPLES / "opens.bpf.o")
     packet, fields = traffic(1000).read_bytes()[40:104], {"args": [0, "/etc/hosts", 0]}
     calls = {
-        "the gateway": (lambda: gateway.run("gateway", packet=packet), 2.5),
+        "the gateway": (lambda: gateway.run("gateway", packet=packet), 1.5),
         "a tracepoint with a string": (lambda: tracing.run("report", ctx=fields), 18),
     }
     for name, (call, goal) in calls.items():

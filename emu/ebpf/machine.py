@@ -94,15 +94,30 @@ class BpfMachine(Machine):
         kernel = self.kernel
         return kernel.invocation.reported_index if kernel.runner.is_running else super().invocation
 
+    @cached_property
+    def _needs_no_step(self) -> bool:
+        """Tests call `run` with a packet very often, and only a trace needs that written down."""
+        return not (self.host.journal.active or self.host.instrumentation.watches_each_run)
+
     def context_for(self, name: str) -> ProgramContext:
         return self.kernel.context_for(*self.objects.find(name))
 
     def run(self, entry_point: str, **given: Any) -> Run:
+        kernel, context = self.kernel, self.context_for(entry_point)
+        if (
+            self._needs_no_step
+            and context.takes_packets
+            and len(given) == 1
+            and type(frame := given.get("packet")) is bytes
+        ):
+            time, kernel.clock.shift = kernel.clock.next_time, 0
+            kernel.enter(context)
+            return kernel.runner.run_frame(context.function.pc, frame, time)
         if unknown := given.keys() - {"packet", "mem", "ctx", "repeat", "time"}:
             raise UsageError(
                 f"run takes packet, mem, ctx, repeat and time, not {', '.join(unknown)}"
             )
-        step = inputs.one_input(self.context_for(entry_point), self.kernel.clock, self.do, **given)
+        step = inputs.one_input(context, kernel.clock, self.do, **given)
         step.program, step.keep = entry_point, True
         run: Run = self.do(step)
         return run

@@ -1,5 +1,6 @@
 """The loop over packets and repeats, on either tier."""
 
+from emu.ebpf.maps.timers import Timers
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.invocation import Invocation
 from emu.jit import Array, Record, array, compiled, load, u64
@@ -21,37 +22,49 @@ class Job(Record):
     values: Array[u64]
     counts: Array[u64]
     _run: Invocation
+    _timers: Timers
 
-    def __init__(self, run: Invocation) -> None:
-        self._run, self.values, self.counts = (
-            run,
-            array(u64, MOST_AT_ONCE),
-            array(u64, MOST_AT_ONCE),
-        )
+    def __init__(self, run: Invocation, timers: Timers) -> None:
+        self._run, self._timers = run, timers
+        self.values, self.counts = array(u64, MOST_AT_ONCE), array(u64, MOST_AT_ONCE)
 
     @compiled(inline=True)
     def prepare(self, records: bytes) -> None:
         """For the next invocation, of which there must be one."""
-        state = self._run.cells
         if not self.repeats_left:
             start = self.position + HEADER_BYTES
             end = start + load(records, start - 8, 4)
             fraction = load(records, start - 12, 4) * self.tick
-            state[cells.CLOCK] = load(records, start - 16, 4) * 10**9 + fraction
-            self._run.context.load(records[start:end])
+            self._load(records[start:end], load(records, start - 16, 4) * 10**9 + fraction)
             self.position, self.repeats_left = end, self.repeat
         elif self._run.context.is_reloaded:
             self._run.context.reload()
         self.repeats_left -= 1
-        state[cells.TAIL_CALLS] = state[cells.STOP] = state[cells.SKIP] = state[cells.COUNT] = 0
-        state[cells.DEPTH_LIMIT] = self._run.max_frames
+
+    @compiled(inline=True)
+    def _load(self, frame: bytes, time: int) -> None:
+        self._run.cells[cells.CLOCK] = time
+        self._run.context.load(frame)
 
     @compiled(inline=True)
     def invoke(self, pc: int) -> int:
         run, state = self._run, self._run.cells
+        state[cells.TAIL_CALLS] = state[cells.STOP] = state[cells.SKIP] = state[cells.COUNT] = 0
+        state[cells.DEPTH_LIMIT] = run.max_frames
+        if self._timers.may_be_due():
+            self._fire_timers()
         value = run.tier.call(pc, state[cells.ARGUMENT_1], state[cells.ARGUMENT_2], 0, 0, 0, 0)
         state[cells.INVOCATION] += 1
         return value & run.context.value_mask
+
+    def _fire_timers(self) -> None:
+        for callback in self._timers.due():
+            self._run.tier.call(*callback, 0, 0, 0)
+
+    @compiled
+    def once(self, frame: bytes, time: int, pc: int) -> int:
+        self._load(frame, time)
+        return self.invoke(pc)
 
     @compiled
     def drive(self, records: bytes, pc: int, invocations: int) -> None:

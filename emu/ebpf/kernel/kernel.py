@@ -52,7 +52,7 @@ class Kernel:
         self.maps = parts[MapTable]
         parts.add(Random(seed))
         guest = Guest(*(parts[kind] for kind in Guest.__annotations__.values()))
-        self.runner = Runner(guest, host, self.maps, parts[Timers], self.output)
+        self.runner = Runner(guest, host, parts[Timers], self.output)
         host.instrumentation.answers.locate = self.locate
         self.contexts: dict[int, ProgramContext] = {}  # by the program's pc
         self._entered: set[int] = set()
@@ -100,7 +100,7 @@ class Kernel:
             self._entered.add(context.function.pc)
             for sentence in context.program.assumptions(context.function.name):
                 self.output.note(sentence)
-        if any(str(path).startswith("task") for path in fields):
+        if fields and any(str(path).startswith("task") for path in fields):
             from emu.ebpf.model.tasks import Tasks
 
             fields = self.parts[Tasks].take_fields(fields)

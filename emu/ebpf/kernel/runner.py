@@ -7,7 +7,6 @@ from emu.ebpf.engine.executor import Executor, Guest
 from emu.ebpf.kernel.aborts import Abort
 from emu.ebpf.kernel.job import MOST_AT_ONCE, Job
 from emu.ebpf.kernel.tiers import Tiers
-from emu.ebpf.maps.table import MapTable
 from emu.ebpf.maps.timers import Timers
 from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.output import Output
@@ -27,16 +26,34 @@ class Inputs(NamedTuple):
 
 
 class Runner:
-    def __init__(
-        self, guest: Guest, host: Host, maps: MapTable, timers: Timers, output: Output
-    ) -> None:
+    def __init__(self, guest: Guest, host: Host, timers: Timers, output: Output) -> None:
         self._guest, self._run, self._cells = guest, guest.run, guest.run.cells
         self._watchers, self._progress = host.instrumentation, host.progress
-        self._maps, self._timers, self._note = maps, timers, output.note
-        self.tiers = Tiers(guest, host)
+        self._job, self._note = Job(guest.run, timers), output.note
+        self.tiers = Tiers(guest, host, self._job.drive)
         self.on_result: Callable[[Run], object] | None = None  # after each input's last repeat
         self.is_running = False
-        self._job = Job(guest.run)
+
+    def run_frame(self, pc: int, frame: bytes, time: int) -> Run:
+        """What `run` does for one frame, sooner, where no tool watches invocations start."""
+        watchers, state, tiers = self._watchers, self._cells, self.tiers
+        routine = self._guest.programs.routines[pc]
+        run = Run(watchers.invocations, routine.name)
+        self._run.undone = run.index - state[cells.INVOCATION]
+        self._run.tier = tier = tiers.choose(routine, 1, True)[0]
+        self.is_running = True
+        try:
+            try:
+                run.value = tier.quickest(self._job.once)(frame, time, pc)
+            except BaseException as error:
+                return self._end_early(tier, run, error)
+            tiers.account(1)
+            run.instructions, run.packet = state[cells.COUNT], self._run.context.output()
+            watchers.end(run)
+            return run
+        finally:
+            self.is_running = False
+            watchers.catch_up()
 
     def run(self, routine: Routine, inputs: Inputs, *, keep: bool) -> Run | None:
         """The last invocation, if it was stopped or is to be kept. A fault is raised."""
@@ -52,18 +69,11 @@ class Runner:
             while left and not (run and run.stopped):
                 # Where tools watch one invocation alone, it is a stretch of its own.
                 ahead = -1 if only is None else only - watchers.invocations
-                stretch, is_watched = (
-                    left + later if ahead < 0 else ahead or 1,
-                    only is None or not ahead,
-                )
+                stretch = left + later if ahead < 0 else ahead or 1
+                is_watched = only is None or not ahead
                 tier, most = self.tiers.choose(routine, stretch, is_watched)
                 self._run.tier, count = tier, min(left, stretch, most, MOST_AT_ONCE)
-                # Timers fire between invocations, which the compiled loop knows nothing of.
-                if (
-                    (is_watched and watchers.watches_each_run)
-                    or self.on_result
-                    or self._maps.has_timers
-                ):
+                if (is_watched and watchers.watches_each_run) or self.on_result:
                     run = self._one_by_one(tier, routine, batch.records, count)
                 else:
                     run = self._in_bulk(tier, routine, batch.records, count, keep)
@@ -108,8 +118,6 @@ class Runner:
             )
             watchers.start(run)
             try:
-                for callback in self._timers.due() if self._maps.has_timers else ():
-                    tier.call(*callback, 0, 0, 0)
                 run.value, run.instructions = invoke(routine.pc), self._cells[cells.COUNT]
             except BaseException as error:
                 return self._end_early(tier, run, error)

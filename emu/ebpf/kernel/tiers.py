@@ -4,12 +4,12 @@ The choice rests on the clock, so it may differ from run to run. No result depen
 """
 
 import sys
+from collections.abc import Callable
 from zlib import crc32
 
 from emu.ebpf.engine.executor import Executor, Guest
 from emu.ebpf.engine.plan import Plan
 from emu.ebpf.engine.python.tier import LONG_ROUTINE, PythonTier
-from emu.ebpf.kernel.job import Job
 from emu.instrument.guest import Host
 from emu.instrument.image import Routine
 from emu.jit.machine import cache
@@ -58,7 +58,9 @@ class Tiers:
     _account: _Account
     _executor: Executor
 
-    def __init__(self, guest: Guest, host: Host) -> None:
+    def __init__(self, guest: Guest, host: Host, drive: Callable[..., None]) -> None:
+        """`drive` stands for emu's own compiled code, in telling whether that is at hand."""
+        self._drive = drive
         self._guest, self._engine, watchers = guest, host.engine, host.instrumentation
         self._plans = {True: Plan(watchers.probes), False: Plan(watchers.unwatched_probes)}
         self._tools = [type(tool).__qualname__ for tool in watchers.tools.values()]
@@ -135,9 +137,9 @@ class Tiers:
         """The seconds that every session pays for it, and those that only the first does."""
         account = self._account
         if level not in account.costs:
-            has_natives, once = bool(vars(Job.drive).get("jit_code")), 0.0
-            if not has_natives:
-                once += _LOADING if is_ready(Job(self._guest.run).drive) else _FILLING_THE_CACHE
+            once = 0.0
+            if not vars(self._drive).get("jit_code"):
+                once += _LOADING if is_ready(self._drive) else _FILLING_THE_CACHE
             if not cache.read(cache.key_of(f"{account.past.key} {level}")):
                 once += _ANY_MODULE[1] + account.size * _COMPILING[level]
                 once += _STARTING_LLVM * ("llvmlite" not in sys.modules)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from emu.ebpf.maps import fields, kinds
 from emu.ebpf.maps.arena import Arena
 from emu.ebpf.maps.base import LOOKUP, Definition, Handles, KeyedMap, Map
-from emu.ebpf.maps.opaque import DEFERRED, OWNERS
+from emu.ebpf.maps.opaque import OWNERS
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.linux import Linux
 from emu.ebpf.runtime.memory import SPACE_MASK, SPACE_SHIFT, Memory
@@ -40,7 +40,7 @@ class MapTable(Record):
         self.by_name: dict[str, Map] = {}
         self.declared: list[Map] = []  # all but the inner maps that the user has made
         self._records = array(u64, SPACE_MASK + 1)
-        self.is_shown = self.has_timers = False
+        self.is_shown = False
 
     def create(
         self,
@@ -68,12 +68,14 @@ class MapTable(Record):
         self._records[handle >> SPACE_SHIFT] = address_of(map_)
         self.declared += [map_] * is_declared
         fields.fill(self._memory.backing(handle), map_, self._layout)
-        if isinstance(map_, KeyedMap):
-            self.has_timers |= any(field.kind in DEFERRED for field in map_.opaque)
-            if not self._linux.has_old_rules and any(field.kind in OWNERS for field in map_.opaque):
-                from emu.ebpf.maps.heap import Heap
+        if (
+            isinstance(map_, KeyedMap)
+            and not self._linux.has_old_rules
+            and any(field.kind in OWNERS for field in map_.opaque)
+        ):
+            from emu.ebpf.maps.heap import Heap
 
-                map_.hold_objects_of(self._parts[Heap])
+            map_.hold_objects_of(self._parts[Heap])
         return map_
 
     def show_fields_to(self, program: LoadedProgram) -> None:

@@ -3,9 +3,11 @@
 import heapq
 from collections.abc import Iterator
 
+from emu.ebpf.isa.integers import WORD
 from emu.ebpf.maps.base import KeyedMap
 from emu.ebpf.runtime.clock import Clock
 from emu.ebpf.runtime.memory import OFFSET_MASK, Memory
+from emu.jit import Record, compiled, u64
 
 
 class Timer:
@@ -15,8 +17,11 @@ class Timer:
         self.start: int | None = None  # the serial number of the start that is pending
 
 
-class Timers:
+class Timers(Record):
     """A timer's field holds its serial number, so wiping the field is all it takes to free one."""
+
+    soonest: u64 = WORD  # no timer expires before it
+    _clock: Clock
 
     def __init__(self, memory: Memory, clock: Clock) -> None:
         self._memory, self._clock, self._serial = memory, clock, 0
@@ -39,12 +44,18 @@ class Timers:
         if len(self._queue) > 2 * len(self._by_address):
             self._queue = sorted(entry for entry in self._queue if self._is_pending(*entry[1:]))
         heapq.heappush(self._queue, (expiry, timer.start, timer))
+        self.soonest = min(self.soonest, expiry)
+
+    @compiled
+    def may_be_due(self) -> bool:
+        return self._clock.now >= self.soonest
 
     def due(self) -> Iterator[tuple[int, int, int, int]]:
         """The pc and arguments of each callback. A timer that one of them starts has to wait."""
         expired = []
         while self._queue and self._queue[0][0] <= self._clock.now:
             expired.append(heapq.heappop(self._queue)[1:])
+        self.soonest = min(self._queue[0][0], WORD) if self._queue else WORD
         for start, timer in expired:
             value = timer.address & ~OFFSET_MASK
             key = timer.map.key_of(value)

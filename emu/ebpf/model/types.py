@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from emu.ebpf.model.registers import architecture_of
@@ -62,6 +62,8 @@ class Types:
     def __init__(self, programs: Programs) -> None:
         self.kernel, self.own = programs.kernel_btf, programs.own_btf
         self.architecture = architecture_of(self.own, self.kernel)
+        # A session asks the same for each of its runs.
+        self.place, self.has_path = lru_cache(1024)(self._place), lru_cache(1024)(self._has_path)
 
     def find(self, name: str) -> Typed | None:
         """By a name such as `struct file`, `file` or `u32`."""
@@ -91,7 +93,7 @@ class Types:
             return None
         return [(each.name, Typed(btf, each.type_id)) for each in btf.parameters(found.id)]
 
-    def place(self, of: Typed, step: str) -> Place:
+    def _place(self, of: Typed, step: str) -> Place:
         """Against the object's own types, a field that only a flavour has lies where that says."""
         owners = [of, *self._flavours.get(of.name, ())] if of.btf is self.kernel else [of]
         has_it = (each for each in owners if each.btf is of.btf and of.btf.member(each.id, step))
@@ -99,7 +101,7 @@ class Types:
         at = btf_values.locate(of.btf, owner.id, step)
         return Place(owner, Typed(of.btf, at.type_id), at.bit_offset // 8, bool(at.bit_size))
 
-    def has_path(self, of: Typed, path: str) -> bool:
+    def _has_path(self, of: Typed, path: str) -> bool:
         try:
             for step in steps_of(path):
                 of = self.place(of.target if of.resolved.kind is Kind.PTR else of, step).type
@@ -122,7 +124,9 @@ class Types:
 
 def steps_of(path: object) -> list[str]:
     """The names and indexes in `mm->exe_file.f_flags` or `args[1]`."""
-    steps = [step.strip() for step in re.split(r"\.|->|\[|\]", str(path)) if step.strip()]
+    if (text := str(path)).isidentifier() or text.isdigit():
+        return [text]
+    steps = [step.strip() for step in re.split(r"\.|->|\[|\]", text) if step.strip()]
     if not 0 < len(steps) <= MAX_BTF_NESTING:
         raise UsageError(f"{path!r:.80} is not a field such as name, outer.inner or array[1]")
     return steps

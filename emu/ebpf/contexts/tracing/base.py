@@ -111,6 +111,8 @@ class TracingContext(ProgramContext):
         return None
 
     def word(self, value: object, name: str, of: Typed | None = None) -> int:
+        if type(value) is int and not value >> 64:
+            return value
         return self.tasks.values.word(of, value, self.origin(name))
 
     def origin(self, name: str) -> Origin:

@@ -58,7 +58,7 @@ class Tracepoint(TracingContext):
     def _event(self) -> str:
         return self.target.rpartition("/")[2]
 
-    @property
+    @cached_property
     def _syscall_event(self) -> str:
         declared = self.parameter_struct()
         names = f"{self._event} {declared.name if declared else ''}"
@@ -81,7 +81,7 @@ class Tracepoint(TracingContext):
         size = super().fill(tree, with_defaults=with_defaults)
         for match, text in strings.items():
             size = size if text is None else self._append(match, text, size)
-        return size if self.parameter_struct() or self._syscall_event else self.room
+        return size if self._syscall_event or self.parameter_struct() else self.room
 
     @cached_property
     def _locations(self) -> list[re.Match[str]]:
