@@ -229,7 +229,7 @@ class Engine:
         if done > pace.next_tick and pc != self._falls_to:
             self._catalogue.stepping.check_cost()
             self._ticks += 1
-            if (self._ticks // 2).bit_count() <= 2:
+            if self._ticks.bit_count() <= 2:
                 processor.cpu.forget_permissions()  # only then does unicorn grow its TLB
             self._poll()
             if pace.tick():

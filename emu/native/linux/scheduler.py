@@ -20,7 +20,7 @@ from emu.native.linux.state.table import Table
 from emu.native.linux.state.tasks import Thread
 
 # A trace relies on these numbers, and on the order of the draws.
-_TICK = 1 << 20  # instructions between looks at the host
+_TICK = 1 << 21  # instructions between looks at the host
 _CALLS_IN_A_TICK = 64
 _SHORT_TURNS, _LONG_TURNS = 1 << 12, 1 << 22  # the most instructions, for new threads and old
 

@@ -140,10 +140,14 @@ class Forged(Journal):
         [[7, "", [[0x400000, -1]]]],
         [[7, "", [[0x400000]]]],
         [[7, "", [[0x400000, 2]]], b"too long"],
+        [[7, "", [], ["unknown effect"]]],
+        [[7, "", [], ["wake", 12345]]],
+        [[7, "", [], ["signal", 1, 0, b"short"]]],
+        [[7, "", [], ["contents", 0, 0, b"of no file"]]],
     ],
 )
 def test_forged_answers_are_refused(answers):
     session = emu.Session(X86, seed=0)
-    session.machine._outside = Outside(Forged([0] * 4, *answers))
+    session.machine._outside = Outside(Forged([0] * 4 + [1, 0, 1, 1, 0], *answers))
     with pytest.raises(emu.InputError, match="damaged"):
         session.run(args=["work"])
