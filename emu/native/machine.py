@@ -14,6 +14,7 @@ from emu.instrument.runs import Run
 from emu.instrument.steps import Step
 from emu.native.engine.engine import Stopped
 from emu.native.engine.images import FileImage, Shelf
+from emu.native.linux.state.descriptors import Descriptors
 from emu.native.linux.state.layout import Layout
 from emu.native.linux.state.outside import Outside
 from emu.native.linux.state.startup import Loaded
@@ -66,7 +67,7 @@ class NativeMachine(Machine):
         self._image, self._environment = image, _environment(env)
         root = os.fsencode(os.path.realpath(sysroot)) if sysroot else b""
         self._settings = Settings(root, seed, max_instructions)
-        self._script = script
+        self._script, self._passes_all = script, False
         self._streams: list[int | None] = []
         self._unknown: Counter[str] = Counter()
         self._outside = Outside(host.journal)
@@ -107,6 +108,11 @@ class NativeMachine(Machine):
             run: Run = self.do(step)
         return run
 
+    def run_job(self, entry_point: str, **flags: Any) -> None:
+        """A shell's other descriptors are the program's too, as in `diff <(a) <(b)`."""
+        self._passes_all = True
+        self.run(entry_point, **flags)
+
     def perform(self, step: Step) -> Run:
         assert isinstance(step, RunProcess)
         for key in ("arguments", "environment"):
@@ -121,7 +127,8 @@ class NativeMachine(Machine):
         )
         with closing(system):
             program = Loaded(os.fsencode(image.name), image.file)
-            system.load(program, step.arguments, step.environment, self._streams)
+            table = Descriptors(self._streams, self._passes_all)
+            system.load(program, step.arguments, step.environment, table)
             tools.start(run)
             try:
                 run.value = self.exit_status = system.run()

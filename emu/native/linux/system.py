@@ -86,13 +86,12 @@ class System:
         program: Loaded,
         arguments: Sequence[bytes],
         environment: Sequence[bytes],
-        streams: Sequence[int | None],
+        descriptors: Descriptors,
     ) -> None:
         """Make the first process ready to start."""
         if not startup.fits(arguments, environment):
             raise UsageError(f"the arguments and environment pass {MAX_ARGUMENT_BYTES >> 20} MiB")
         outside, size = self._outside, self._rules.identity_size
-        descriptors = Descriptors(streams if outside.is_live else ())
         self._first = first = self._lifecycle.new_process(
             0, None, descriptors, Folders(self._settings.sysroot)
         )

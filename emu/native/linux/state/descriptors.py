@@ -39,13 +39,14 @@ class Descriptor:
 
 
 class Descriptors(dict[int, Descriptor]):
-    def __init__(self, streams: Sequence[int | None] = ()) -> None:
+    def __init__(self, streams: Sequence[int | None] = (), passes_all: bool = False) -> None:
         self.limit = MAX_DESCRIPTORS
         self.users = 1  # processes that share the table
         self.lockers: dict[tuple[int, int], HostFile] = {}  # by each file's identity
         # If emu was started with a stream closed, a file of its own may have that number.
         hosts = [_inherited(n) if stream is None else stream for n, stream in enumerate(streams)]
-        for number, host in enumerate(hosts):
+        others = map(int, os.listdir("/proc/self/fd")) if passes_all else ()
+        for number, host in [*enumerate(hosts), *((n, _inherited(n)) for n in others if n > 2)]:
             if host is not None:
                 self[self.adopt(os.dup(host), lowest=number)].description.is_inherited = True
 

@@ -186,6 +186,14 @@ def test_perfetto_has_a_track_for_each_thread(cli, tmp_path):
     assert (len(tracks), set(depths.values())) == (2, {0})
 
 
+def test_the_command_line_passes_on_the_shells_descriptors():
+    command = (
+        f"{sys.executable} -m emu run -- {system_program('cat')} <(echo one) /dev/fd/7 7<<<two"
+    )
+    done = subprocess.run([system_program("bash"), "-c", command], capture_output=True)
+    assert done.stdout == b"one\ntwo\n"
+
+
 def started(*command, **options):
     """emu as a process of its own, once the guest has written a line."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
