@@ -30,7 +30,7 @@ class Profile(Tool):
     """Count instructions by routine and by line, self and inclusive, and measure the stack.
 
     callgrind: write a file for callgrind_annotate or KCachegrind
-    inlined: tell inlined functions from their callers in the program, in all code, or in none
+    inlined: list the inlined functions of the program, of all code, or of none
     top: rows in each table of the report; 0 for all
     """
 
@@ -65,7 +65,7 @@ class Profile(Tool):
             write_callgrind(gathered(self.main, self.callgrind, own), self.callgrind)
         order = self.nodes()
         nodes = list(order.values())
-        routines = [*self.by_routine(costs, chains), *_by_inlined_function(costs, chains, order)]
+        routines = [*self.by_routine(costs), *_by_inlined_function(costs, chains, order)]
         stacks = [node["stack_bytes"] for node in nodes if node["stack_bytes"] is not None]
         calls = [
             {
@@ -86,12 +86,10 @@ class Profile(Tool):
             "tree": nodes,
         }
 
-    def by_routine(self, costs: Counter[Instruction], chains: Chains) -> list[Data]:
-        own, inlined = Counter[Routine](), Counter[Routine]()
+    def by_routine(self, costs: Counter[Instruction]) -> list[Data]:
+        own = Counter[Routine]()
         for ins, cost in costs.items():
             own[ins.routine] += cost
-        for ins in chains:
-            inlined[ins.routine] += costs[ins]
         return [
             {
                 "name": routine.name,
@@ -99,7 +97,7 @@ class Profile(Tool):
                 "image": routine.image.name,
                 "source": str(routine.source) if routine.source else None,
                 "calls": self.tree.entries[routine],
-                "self": own[routine] - inlined[routine],
+                "self": own[routine],
                 # Code that is reached by a jump into its middle is never entered.
                 "inclusive": max(self.tree.inclusive[routine], own[routine]),
                 "frame_bytes": self.stack.frame_bytes(routine),
@@ -180,7 +178,7 @@ class Profile(Tool):
 def _by_inlined_function(
     costs: Counter[Instruction], chains: Chains, nodes: dict[CallNode, Data]
 ) -> list[Data]:
-    """One entry for each function, wherever it was inlined."""
+    """One entry for each function, wherever it was inlined. Its hosts count its cost too."""
     entries: dict[object, Data] = {}
     for ins, calls in sorted(chains.items(), key=lambda item: item[0].pc):
         callers = (*(call.name for call in calls[1:]), ins.routine.name)

@@ -1,6 +1,5 @@
 """Replaying a trace under the tools that a report draws on."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
@@ -39,13 +38,9 @@ class Measured:
         self.image = self._own[0]
         self.fault: Data | None = self.report.get("fault_details")
         by_place = {(image.name, r.pc): r for image in census.images for r in image.routines}
-        own = Counter[Routine]()
-        for ins, times in executed.items():
-            own[ins.routine] += times
         entries = (entry for entry in self.results["profile"]["routines"] if not entry["inlined"])
-        ran = {by_place[entry["image"], entry["pc"]]: entry for entry in entries}
-        # The profile's entry for each routine that ran, hottest first, with what is inlined in it.
-        self.ran = {r: ran[r] for r in sorted(ran, key=lambda r: (-own[r], r.pc))}
+        # The profile's entry for each routine that ran, hottest first.
+        self.ran = {by_place[entry["image"], entry["pc"]]: entry for entry in entries}
         taken = census.taken.totals()
         # The branches that went one way only, the commonest first, and whether that was to jump.
         self.one_way = sorted(

@@ -76,7 +76,8 @@ def test_totals_match_inscount():
     result, inscount = on_gateway("profile", "inscount")
     total = inscount["instructions"]
     assert result["instructions"] == result["tree"][0]["inclusive"] == total
-    assert sum(routine["self"] for routine in result["routines"]) == total
+    assert sum(routine["self"] for routine in result["routines"] if not routine["inlined"]) == total
+    assert sum(node["self"] for node in result["tree"]) == total
 
 
 @pytest.mark.parametrize("cost", ["self", "inclusive"])
@@ -93,7 +94,8 @@ def test_callgrind_annotate_gives_the_same_costs(cost, cli, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     (result,) = on_gateway("profile")
     for routine in result["routines"]:
-        assert re.search(rf"(?m)^ *{routine[cost]:,} .*\.c:{routine['name']} ", done.stdout)
+        shown = sum(node[cost] for node in result["tree"] if node["name"] == routine["name"])
+        assert re.search(rf"(?m)^ *{shown:,} .*\.c:{routine['name']} ", done.stdout)
     assert "count(SEEN, 0);" in done.stdout
 
 
@@ -107,11 +109,11 @@ def own_costs(result):
 def test_an_inlined_function_has_its_cost():
     session = emu.Session(needs.FIXTURES / "source" / "inlined.bpf.o", ["profile"])
     total = session.run().instructions
-    costly, caller = session.finish()["profile"]["routines"]
+    caller, costly = session.finish()["profile"]["routines"]
     # Its 20 rounds are unrolled, and nothing else in the program takes more than a few.
     assert (costly["name"], costly["inlined"], costly["calls"]) == ("costly", True, 1)
     assert costly["self"] == costly["inclusive"] >= 20 * 3 and costly["callers"] == [caller["name"]]
-    assert (caller["inlined"], caller["self"]) == (False, total - costly["self"])
+    assert (caller["inlined"], caller["self"]) == (False, total)
 
 
 def test_inlined_calls_are_under_their_callers(engine):
