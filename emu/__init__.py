@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from emu.instrument.args import Arg as Arg
     from emu.instrument.context import Context as Context
     from emu.instrument.context import Frame as Frame
+    from emu.instrument.context import Transfer as Transfer
     from emu.instrument.image import Architecture as Architecture
     from emu.instrument.image import Block as Block
     from emu.instrument.image import Image as Image
@@ -74,7 +75,7 @@ else:
         "files": "check_output open_output",
         "guests": "load",
         "instrument.args": "Arg",
-        "instrument.context": "Context Frame",
+        "instrument.context": "Context Frame Transfer",
         "instrument.image": "Architecture Block Image Instruction Routine SourceLine Trace Inlined",
         "instrument.instruction": "Flow Operand",
         "instrument.paths.analysis": "Analysis",

@@ -47,6 +47,7 @@ class ArgKind(Enum):
     THREAD_ID = auto()
     PROCESS_ID = auto()
     CONTEXT = auto()
+    TRANSFERS = auto()
     ACTIVE_MASK = auto()
     LANE = auto()
     SIMD_GROUP = auto()
@@ -126,7 +127,7 @@ class Binary(Expression):
 
 
 class Arg(Expression):
-    """A value that the engine hands to a probe. Every value is an unsigned integer."""
+    """A value that the engine hands to a probe: an unsigned word, unless it `is_object`."""
 
     PC: ClassVar[Arg]
     MEM_ADDRESS: ClassVar[Arg]
@@ -140,6 +141,7 @@ class Arg(Expression):
     THREAD_ID: ClassVar[Arg]
     PROCESS_ID: ClassVar[Arg]
     CONTEXT: ClassVar[Arg]
+    TRANSFERS: ClassVar[Arg]
     ACTIVE_MASK: ClassVar[Arg]
     LANE: ClassVar[Arg]
     SIMD_GROUP: ClassVar[Arg]
@@ -158,6 +160,11 @@ class Arg(Expression):
     def function_arg(cls, position: int) -> Arg:
         """An argument of the call, counted from 0."""
         return cls(ArgKind.FUNCTION_ARG, position=position)
+
+    @property
+    def is_object(self) -> bool:
+        """Whether it is more than a word, so that only a Python function can take it."""
+        return self.kind in (ArgKind.CONTEXT, ArgKind.TRANSFERS)
 
     @property
     def field_name(self) -> str:

@@ -31,6 +31,18 @@ class Frame(NamedTuple):
         return " in ".join(self.places)
 
 
+class Transfer(NamedTuple):
+    """Guest memory that a helper or system call read or wrote."""
+
+    address: int
+    data: bytes
+    is_write: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+
 class Context(ABC):
     """Valid during the call that received it."""
 

@@ -44,11 +44,12 @@ def check_probe(probe: Probe) -> None:
     """What must hold wherever the probe stands."""
     if probe.when is not None and not isinstance(probe.when, Expression):
         raise ToolError(f"`when` takes a condition such as Arg.reg(name) == 0, not {probe.when!r}")
-    if probe.takes_context:
-        computed = [probe.when, *(arg for arg in probe.args if isinstance(arg, Binary))]
-        inside = [leaf.kind for part in computed if part is not None for leaf in part.leaves()]
-        if ArgKind.CONTEXT in inside or not isinstance(probe, Call):
-            raise ToolError("Arg.CONTEXT can only be passed, as it is, to insert_call")
+    if probe.kinds:
+        inline = Binary if isinstance(probe, Call) else Expression
+        for part in (probe.when, *(arg for arg in probe.args if isinstance(arg, inline))):
+            for leaf in () if part is None else part.leaves():
+                if leaf.is_object:
+                    raise ToolError(f"{leaf!r} can only be passed, as it is, to insert_call")
     if isinstance(probe, Call):
         if not callable(probe.function):
             raise ToolError(f"insert_call takes a function, not {probe.function!r}")
@@ -110,8 +111,11 @@ def _place_refusal(arg: Arg, place: Place, holder: Holder) -> str | None:
         returns = ins is not None and ins.is_return
         if not (place is Place.EXIT or returns or (calls and place is Place.AFTER)):
             return "a result exists after a call, at a return and at a routine's exit"
-    elif kind is ArgKind.SYSCALL_NUMBER and not (ins and ins.is_syscall):
-        return "it is not a system call or helper call; test is_syscall"
+    elif kind in (ArgKind.SYSCALL_NUMBER, ArgKind.TRANSFERS):
+        if not (ins and ins.is_syscall):
+            return "it is not a system call or helper call; test is_syscall"
+        if kind is ArgKind.TRANSFERS and place is not Place.AFTER:
+            return "they are known only at AFTER"
     return None
 
 

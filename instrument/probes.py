@@ -110,6 +110,22 @@ class Call(Probe):
     def act(self, *values: Any) -> None:
         self.function(*values)
 
+    def supplied(self, source_of: Callable[[Arg], Callable[[], object]]) -> Call:
+        """Like this one, but it asks a function for each object other than the context."""
+        sources = {
+            n: source_of(arg)
+            for n, arg in enumerate(self.args)
+            if isinstance(arg, Arg) and arg.is_object and arg is not Arg.CONTEXT
+        }
+        if not sources:
+            return self
+
+        def call(*values: Any) -> None:
+            self.function(*[sources[n]() if n in sources else v for n, v in enumerate(values)])
+
+        args = [None if n in sources else arg for n, arg in enumerate(self.args)]
+        return Call(call, tuple(args), self.when)
+
 
 class Count(Probe):
     __slots__ = ("amount", "counter")

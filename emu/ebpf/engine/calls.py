@@ -125,7 +125,11 @@ class Calls:
         args = [emit.get(register) for register in REGISTERS[1 : 1 + model.arguments]]
         if model.needs_position:
             self._prober.publish_position()
-        emit.set("r0", emit.ask_host(model.function, args))
+        if self._prober.wants_transfers(ins.pc):
+            result = emit.ask_host(self._guest.transfers.call, [Object(model.function), *args])
+        else:
+            result = emit.ask_host(model.function, args)
+        emit.set("r0", result)
         if model.needs_position:
             emit.set("n", emit.cell(cells.COUNT))  # a callback may have run
 
@@ -195,9 +199,16 @@ class Calls:
         number = emit.hold(emit.alu("add", 32, emit.load("r1", 0, 32), "1"))
         end = emit.hold(emit.load("r1", 4, 32))
         goes_on = emit.hold(emit.test("s<", 32, number, end))
+        self._note_iterator(ins, is_write=False)
         emit.store("r1", 0, 32, emit.select(goes_on, number, "0"))
         emit.store("r1", 4, 32, emit.select(goes_on, end, "0"))
+        self._note_iterator(ins, is_write=True)
         emit.set("r0", emit.select(goes_on, emit.get("r1"), "0"))
+
+    def _note_iterator(self, ins: Instruction, *, is_write: bool) -> None:
+        if self._prober.wants_transfers(ins.pc):
+            args = [self._emit.get("r1"), "8", str(int(is_write))]
+            self._emit.call_host(self._guest.transfers.add, args)
 
     def _foreseen(self, find: Lazy) -> Moment:
         """For probes before a call whose target, if it has one, `find` asks the host for."""
@@ -260,6 +271,8 @@ class Calls:
 
     def _fire_after(self, ins: Instruction, moment: Moment) -> None:
         self._emit.site = ins.pc | Phase.AFTER
+        if self._prober.wants_transfers(ins.pc):
+            self._emit.call_host(self._guest.transfers.publish, [])
         not_taken = moment._replace(taken=lambda: "0", target=lambda: str(ins.target or 0))
         self._prober.fire(Place.AFTER, ins.pc, not_taken)
 

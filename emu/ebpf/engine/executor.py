@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from emu.ebpf.engine.plan import Plan
+from emu.ebpf.engine.transfers import Transfers
 from emu.ebpf.helpers.calls import HostCalls
 from emu.ebpf.helpers.registry import Helpers
 from emu.ebpf.model.memory import KernelMemory
@@ -26,6 +27,7 @@ class Guest(NamedTuple):
     calls: HostCalls
     live_context: LiveContext
     kernel_memory: KernelMemory
+    transfers: Transfers
 
 
 class Executor(Tier):

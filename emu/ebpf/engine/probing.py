@@ -39,8 +39,14 @@ class Moment(NamedTuple):
 
 
 class Prober:
-    def __init__(self, emitter: Emitter, plan: Plan, context: Context) -> None:
+    def __init__(
+        self, emitter: Emitter, plan: Plan, context: Context, transfers: Callable[[], object]
+    ) -> None:
         self._emit, self._plan, self._context = emitter, plan, Object(context)
+        self._transfers = transfers
+
+    def wants_transfers(self, pc: int) -> bool:
+        return any(ArgKind.TRANSFERS in p.kinds for p in self._plan.probes.after.get(pc, ()))
 
     def watches(self, place: Place, pc: int) -> bool:
         return bool(self._plan.probes.at(place, pc))
@@ -96,6 +102,8 @@ class Prober:
             emit.record(probe.buffer, [reader.value(arg) for arg in probe.args])
         else:
             assert isinstance(probe, Call)
+            if ArgKind.TRANSFERS in probe.kinds:
+                probe = probe.supplied(lambda arg: self._transfers)
             args = [self._call_argument(arg, reader) for arg in probe.args]
             registers = list(enumerate(REGISTERS[:10], cells.REGISTERS)) * probe.takes_context
             if registers:

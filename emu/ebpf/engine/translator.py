@@ -26,7 +26,7 @@ _ACCESS = Phase.ACCESS.value  # reading an enum's member is slow, and this is pe
 class Translator:
     def __init__(self, guest: Guest, plan: Plan, emitter: Emitter) -> None:
         self._guest, self._plan, self._emit = guest, plan, emitter
-        self._prober = Prober(emitter, plan, guest.live_context)
+        self._prober = Prober(emitter, plan, guest.live_context, guest.transfers.latest)
         self._calls = Calls(guest, emitter, self._prober)
         self._watched = plan.watched
         self._handlers: dict[Kind, Callable[[Instruction, Decoded], None]] = {

@@ -277,6 +277,7 @@ class KeyedMap(Map):
             return
         target = self._memory.backing(address)
         target[:] = value
+        self._memory.note(target, True)
         if self._opaque_spans:
             self._blank_opaque(target)
 

@@ -168,9 +168,11 @@ class KernelMemory(Record):
         data, size = self.bytes_at(address, sides), len(into)
         if len(data) > size:
             into[:] = data[:size]
+            self._memory.note(data[:size], False)
             return True
         kept = len(data) if len(data) >= size - PAGE else 0
         into[:kept] = data[:kept]
+        self._memory.note(data[:kept], False)
         into[kept:] = bytes(size - kept)
         return kept > 0
 

@@ -145,6 +145,19 @@ class Memory(Record):
         """An object that emu made. It can be written even if programs may not."""
         return _object_at(self.table, address)
 
+    @compiled(inline=True)
+    def note(self, part: Bytes, write: bool) -> None:
+        """Say, for tools, that a helper uses these bytes, which `view` did not give it."""
+
+    def address_at(self, host: int) -> int:
+        """The guest's address for one of the host's, or 0."""
+        for space in self.spaces[1:]:
+            base, stride, count, size = self.table[space.number * ROW : space.number * ROW + 4]
+            index, offset = divmod(host - base, stride or 1)
+            if 0 <= index < count and offset < size:
+                return space.address(index) + offset
+        return 0
+
     def read(self, address: int, size: int) -> bytes:
         offset = address & OFFSET_MASK
         data = self.views[address >> SPACE_SHIFT][offset : offset + size].tobytes()

@@ -12,7 +12,7 @@ from emu.errors import Fault
 from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind
 from emu.instrument.image import Image, Routine
 from emu.instrument.instruction import Flow
-from emu.instrument.probes import Count, Place, Probe, ProbeTable
+from emu.instrument.probes import Call, Count, Place, Probe, ProbeTable
 from emu.instrument.storage import Counter
 from emu.native.arch.faults import unsupported
 from emu.native.arch.isa import REPEATS, Access, NativeInstruction, Value, load
@@ -21,7 +21,7 @@ from emu.native.engine.discovery import Found, merged
 from emu.native.engine.hooks import layout
 from emu.native.engine.images import NativeImage
 from emu.native.engine.processor import Processor
-from emu.native.engine.programs import Cell, Meaning, Program, word_address
+from emu.native.engine.programs import Cell, Program, word_address
 
 _NO_ROUTINE = 1
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.SYSCALL)
@@ -155,6 +155,8 @@ class BlockBuilder:
         wanted = {kind for p in (*probes.after, *probes.taken) for kind in p.kinds}
         if ArgKind.SYSCALL_NUMBER in wanted:
             program.assign(self._state_cell("call_number"), Arg.reg(self._isa.syscall_number))
+        if ArgKind.TRANSFERS in wanted:
+            program.call(self._context.await_transfers)
         for n, access in enumerate(operation.accesses if wanted & MEMORY_KINDS else ()):
             address = self._captures[ins.pc, f"address {n}"]
             program.assign(address, access.address)
@@ -239,7 +241,7 @@ class BlockBuilder:
             if probe.per_access:
                 self._fire_for_each_access(program, site, probe)
             elif not (merge_counts and _is_plain_count(probe)):
-                program.probe(probe, partial(self._meaning, site, 0), context)
+                self._probe(program, site, 0, probe)
         before_obeying()
         if takes_context:
             with program.only_if(context.request_cell):
@@ -248,12 +250,16 @@ class BlockBuilder:
     def _fire_for_each_access(self, program: Program, site: Site, probe: Probe) -> None:
         operation = site.ins.operation
         for n in range(len(operation.accesses)):
-            meaning: Meaning = partial(self._meaning, site, n)
             if operation.kind == REPEATS:
                 with program.only_if(self._captures[site.ins.pc, "turn"]):
-                    program.probe(probe, meaning, self._context)
+                    self._probe(program, site, n, probe)
             else:
-                program.probe(probe, meaning, self._context)
+                self._probe(program, site, n, probe)
+
+    def _probe(self, program: Program, site: Site, access_number: int, probe: Probe) -> None:
+        if isinstance(probe, Call):
+            probe = probe.supplied(lambda arg: self._context.transfers)
+        program.probe(probe, partial(self._meaning, site, access_number), self._context)
 
     def _meaning(self, site: Site, access_number: int, arg: Arg) -> Value:
         isa, ins, place = self._isa, site.ins, site.place

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emu.errors import ToolError
 from emu.instrument.args import WORD_MASK
-from emu.instrument.context import Context, Frame
+from emu.instrument.context import Context, Frame, Transfer
 from emu.instrument.image import Routine
 from emu.instrument.probes import Place
 from emu.native.arch.isa import NativeInstruction
@@ -100,6 +100,17 @@ class NativeContext(Context):
         if not (place is Place.ENTRY or at_start or self._site.is_before_call):
             raise ToolError("skip works before a call or system call, and at a routine's entry")
         self._request().result = value & WORD_MASK
+
+    def await_transfers(self) -> None:
+        """Just before a system call."""
+        strand = self._processor.strand
+        assert strand
+        strand.transfers = strand.awaited_transfers = []
+
+    def transfers(self) -> tuple[Transfer, ...]:
+        """A call that waits may look at the same bytes many times."""
+        assert self._processor.strand
+        return tuple(dict.fromkeys(self._processor.strand.transfers))
 
     def obey(self) -> None:
         request, self._asked = self._asked, Request()

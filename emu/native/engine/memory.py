@@ -45,6 +45,7 @@ class Memory:
     def __init__(self, cpu: Cpu) -> None:
         self._cpu = cpu
         self.regions = Regions()
+        self.reads: list[tuple[int, bytes]] | None = None  # while a system call is being made
         self.buffer = reserve(MAX_TOUCHED_BYTES)
         self.pages = reserve(MAX_TOUCHED_BYTES >> PAGE_BITS)
         self.directory = memoryview(reserve(2 * (MAX_ADDRESS >> CHUNK_BITS))).cast("H")
@@ -100,17 +101,21 @@ class Memory:
 
     def read(self, address: int, size: int) -> bytes:
         self.require(address, size, READ)
-        return self.peek(address, size)
+        data = self.peek(address, size)
+        if self.reads is not None and size:
+            self.reads.append((address, data))
+        return data
 
     def read_string(self, address: int, limit: int) -> bytes:
         """The bytes before the first NUL, or the first `limit` if there is none among them."""
-        text = b""
-        while len(text) < limit:
+        text = end = b""
+        while len(text) < limit and not end:
             at = address + len(text)
-            part, end, _ = self.read(at, min(PAGE - at % PAGE, limit - len(text))).partition(b"\0")
+            self.require(at, size := min(PAGE - at % PAGE, limit - len(text)), READ)
+            part, end, _ = self.peek(at, size).partition(b"\0")
             text += part
-            if end:
-                break
+        if self.reads is not None:
+            self.reads.append((address, text + end))
         return text
 
     def write(self, address: int, data: bytes) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from emu.instrument.args import WORD_MASK
+from emu.instrument.context import Transfer
 from emu.jit.language.raw import address_of
 from emu.native.engine.hooks.layout import MAX_CALL_DEPTH, Block, Frame, reserve
 
@@ -39,4 +40,6 @@ class Strand:
     def __init__(self, pc: int, registers: bytes | None = None) -> None:
         self.pc, self.registers, self.call_stack = pc, registers, CallStack()
         self.unfinished: Block | None = None  # it waits in the system call that ends this
+        self.transfers: list[Transfer] = []  # of the latest system call that a probe watched
+        self.awaited_transfers: list[Transfer] | None = None  # the same, until that call begins
         self.words = [0] * len(THREAD_WORDS)

@@ -33,6 +33,7 @@ def fill(memory: Memory, buffer: int, size: int, data: Bytes, result: int) -> in
 def _load(memory: Memory, data: memoryview, offset: int, buffer: int, size: int) -> int:
     if offset + size > len(data):
         return fill(memory, buffer, size, b"", -EFAULT)
+    memory.note(data[offset : offset + size], False)
     memory.write(buffer, data[offset : offset + size])
     return 0
 
@@ -70,6 +71,7 @@ def store_bytes(
     if not skb.pull(offset + size):
         return -EFAULT
     skb.data()[offset : offset + size] = memory.view(buffer, size)
+    memory.note(skb.data()[offset : offset + size], True)
     if flags & _INVALIDATE_HASH:
         skb.clear_hash()
     return 0

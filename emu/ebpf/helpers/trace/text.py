@@ -120,6 +120,7 @@ def constant_string(memory: Memory, address: int, limit: int) -> memoryview:
     rest = memory.rest(address)[: limit + 1]
     if (length := find(rest, 0)) < 0:
         raise Fault(f"the string at {address:#x} has no closing zero", kind="helper")
+    memory.note(rest[: length + 1], False)
     return rest[:length]
 
 

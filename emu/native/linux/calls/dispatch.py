@@ -8,6 +8,7 @@ from operator import attrgetter
 from types import GeneratorType
 from typing import Any
 
+from emu.instrument.context import Transfer
 from emu.instrument.image import Syscall
 from emu.native.arch.isa import Isa
 from emu.native.engine.memory import BadAddress, Memory
@@ -78,6 +79,8 @@ class _Call:
 
     def __init__(self, dispatcher: Dispatcher, thread: Thread, call: Syscall, model: Model) -> None:
         self._dispatcher, self._thread, self._call, self._model = dispatcher, thread, call, model
+        strand = thread.strand
+        self._transfers, strand.awaited_transfers = strand.awaited_transfers, None
 
     def proceed(self) -> int | None:
         thread, dispatcher = self._thread, self._dispatcher
@@ -87,7 +90,9 @@ class _Call:
                 dispatcher.mirrors.refresh()
                 processor = thread.space.processor
                 question = f"{self._call.name} at instruction {processor.instructions}"
-                result, unknown = dispatcher.outside.call(question, self._perform, processor.memory)
+                result, unknown = dispatcher.outside.call(
+                    question, self._perform, processor.memory, self._transfers
+                )
                 if result is None and thread.block is None:  # in a replay
                     thread.block = Block()
             else:
@@ -103,6 +108,7 @@ class _Call:
     def _perform(self) -> Performed:
         user = self._thread.space.user
         user.written, unknown = [], ""
+        user.memory.reads = reads = list[tuple[int, bytes]]()
         try:
             result = self._advance()
         except StopIteration as end:
@@ -114,7 +120,16 @@ class _Call:
             result = -errno.EFAULT
         except (OverflowError, ValueError):  # Python refused a number before the host could
             result = -errno.EINVAL
-        return result, unknown, user.written
+        finally:
+            user.memory.reads = None
+        if self._transfers is None and not self._dispatcher.outside.is_journaled:
+            return result, unknown, user.written
+        if self._transfers is not None:
+            self._transfers += (Transfer(at, data, False) for at, data in reads)
+            self._transfers += (
+                Transfer(at, user.memory.peek(at, n), True) for at, n in user.written
+            )
+        return result, unknown, [*((at, -len(data)) for at, data in reads), *user.written]
 
     def _advance(self) -> int | None:
         if self._waits:

@@ -53,7 +53,7 @@ class FolderCalls(NamedTuple):
     def getdents(self, number: int, address: int, size: int) -> int:
         """The older form has each entry's kind after its name."""
         length = self.getdents64(number, address, size)
-        records, at = bytearray(self.user.memory.read(address, length)), 0
+        records, at = bytearray(self.user.memory.peek(address, length)), 0
         while at < length:
             kind_at, end = at + _ENTRY.size - 1, at + _ENTRY.unpack_from(records, at)[2]
             records[kind_at:end], at = (

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from emu.errors import InputError
+from emu.instrument.context import Transfer
 from emu.instrument.journal import Journal
 from emu.native.engine.hooks.layout import READ
 from emu.native.engine.memory import Memory
@@ -12,7 +13,8 @@ _FILE_PIECE = 1 << 18
 _MEMORY_PIECE = 1 << 22
 
 Span = tuple[int, int]  # an address and a size
-# A system call's result, or None if it waits; what had no model; and the memory that it wrote.
+# A system call's result, or None if it waits; what had no model; and the memory that it wrote,
+# after that which it read, whose sizes are negative.
 Performed = tuple[int | None, str, list[Span]]
 
 
@@ -73,10 +75,13 @@ class Outside:
         self.apply(self.ask(question, answer, list))
 
     def call(
-        self, question: str, perform: Callable[[], Performed], memory: Memory
+        self,
+        question: str,
+        perform: Callable[[], Performed],
+        memory: Memory,
+        transfers: list[Transfer] | None,
     ) -> tuple[int | None, str]:
-        """A system call's result and remark."""
-
+        """A system call's result and remark. A replay adds to `transfers`, as `perform` would."""
         self.effects = []
         if not self.is_journaled:
             performed = perform()
@@ -85,18 +90,23 @@ class Outside:
             return performed[:2]
         match self._journal.ask(question, lambda: [*perform(), *self.effects]):
             case [int() | None as result, str(remark), list(spans), *effects]:
-                self._copy_spans(question, spans, memory)
+                self._copy_spans(question, spans, memory, None if self.is_live else transfers)
                 self.apply(effects)
                 return result, remark
         raise _damaged(question)
 
-    def _copy_spans(self, question: str, spans: list[Any], memory: Memory) -> None:
+    def _copy_spans(
+        self, question: str, spans: list[Any], memory: Memory, transfers: list[Transfer] | None
+    ) -> None:
         for span in spans:
             check(isinstance(span, list | tuple) and list(map(type, span)) == [int, int], question)
             address, size = span
-            check(memory.allows(address, size, READ), question)
+            check(size < 0 or memory.allows(address, size, READ), question)
             for start in range(address, address + size, _MEMORY_PIECE):
                 self._copy(memory, start, min(start + _MEMORY_PIECE, address + size))
+            if transfers is not None:
+                check(memory.allows(address, abs(size), READ), question)
+                transfers.append(Transfer(address, memory.peek(address, abs(size)), size > 0))
 
     def file_contents(
         self, read: Callable[[int, int], bytes], offset: int, size: int

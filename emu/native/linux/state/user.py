@@ -61,7 +61,7 @@ class UserMemory:
         if not left and any(size for _, size in spans):
             raise BadAddress
         for address, size in spans:
-            parts.append(self.memory.peek(address, min(size, left)))
+            parts.append(self.memory.read(address, min(size, left)) if left and size else b"")
             left -= len(parts[-1])
         return b"".join(parts)
 
