@@ -23,8 +23,8 @@ def read_member(out: Values, owner: Value, name: str) -> Value:
         raise Unsupported(
             f"{name} is no field of {kind.target.__name__} that compiled code can use"
         )
-    if not kind.exact:
-        raise Unsupported(f"a subclass could change {name}; annotate it, which makes it a field")
+    if not (kind.exact and name.isupper()):
+        raise Unsupported(f"{name} could be changed unseen; annotate it, which makes it a field")
     return constant(member)
 
 

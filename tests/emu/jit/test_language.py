@@ -297,6 +297,14 @@ def relink(shape: Shape) -> None:
     shape.other = shape
 
 
+class Limited(Record):
+    limit = 10
+
+    @compiled
+    def is_over(self, n: int) -> bool:
+        return n > self.limit
+
+
 @compiled
 def scribble(data: bytes) -> None:
     data[0] = 1
@@ -309,6 +317,7 @@ def scribble(data: bytes) -> None:
         (listed, r"\[n\] cannot be compiled"),
         (untyped, "n needs an annotation"),
         (relink, "only plain Python can set Shape.other"),
+        (Limited().is_over, "limit could be changed unseen; annotate it"),
         (scribble, "read-only"),
     ],
 )
