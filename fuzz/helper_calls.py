@@ -104,7 +104,7 @@ def _maps():
             for wanted, sizes in ((4, kind.key_sizes), (40, kind.value_sizes))
         )
         is_storage = kind.name.endswith("storage")
-        flags = kind.flags & NO_PREALLOC if is_storage or kind.name == "lpm_trie" else 0
+        flags = kind.flags & NO_PREALLOC if is_storage or kind.name in ("lpm_trie", "rhash") else 0
         spec = MapSpec(kind.name, number, key, value, 0 if is_storage else 2, flags)
         if kind.name in ("hash", "array", "lru_hash"):
             spec = spec._replace(value_type_id=value_type)
