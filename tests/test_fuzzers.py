@@ -56,6 +56,12 @@ def test_a_command_lets_a_traceback_through(fuzz, monkeypatch):
         sandbox.command("info", sandbox.saved("empty"))
 
 
+def test_a_seed_reaches_the_comparison_of_tiers(fuzz):
+    """An error of emu's own ends a check quietly, so one that every input meets would hide all."""
+    target = fuzz("fuzz_programs")
+    assert target.check(target.seeds()[0]) is None
+
+
 def test_tiers_that_differ_are_a_finding(fuzz, monkeypatch):
     from emu.ebpf.engine.python.tier import PythonTier
 

@@ -33,6 +33,8 @@ def Py_LeaveRecursiveCall() -> None: ...
 def PyLong_FromLongLong(number: i64) -> u64: ...
 @external(fails=0)
 def PyLong_FromUnsignedLongLong(number: u64) -> u64: ...
+@external(fails=0)
+def _PyLong_FromByteArray(start: u64, size: u64, is_little: i32, is_signed: i32) -> u64: ...
 @external(fails=-1)
 def PyLong_AsLongLongAndOverflow(thing: u64, overflow: u64) -> i64: ...
 @external(fails=(1 << 64) - 1)
@@ -109,10 +111,13 @@ def find(data: bytes, byte: int) -> int:
     return found - address_of(data) if found else -1
 
 
-@compiled
+@compiled(inline=False)
 def box(number: int) -> int:
     if not -1 << 63 <= number < 1 << 64:
-        raise OverflowError("a number of more than 64 bits cannot leave compiled code")
+        both = address_of(bytearray(16))
+        poke(both, number)
+        poke(both + 8, number >> 64)
+        return _PyLong_FromByteArray(both, 16, 1, 1)
     return PyLong_FromLongLong(number) if number < 0 else PyLong_FromUnsignedLongLong(number)
 
 

@@ -31,9 +31,9 @@ def agree(function, *arguments):
 @compiled
 def calculate(op: int, a: int, b: int) -> int:
     if op == 0:
-        return (a + b) >> 2
+        return (a + b) << 2
     if op == 1:
-        return (a - b) >> 2
+        return a - b
     if op == 2:
         return a * b >> 40 & WORD
     if op == 3:

@@ -62,7 +62,8 @@ class Maps(Mapping[str, Any]):
 
     def shown(self) -> dict[str, Any]:
         """Maps and globals by field name, for a report."""
-        modelled = (name for name, map_ in self._table.by_name.items() if map_.kind.model)
+        every = self._table.by_name.items()
+        modelled = (name for name, map_ in every if map_.kind.model and map_.kind.name != "arena")
         maps = {name: data for name in modelled if (data := self[name].as_data()) is not None}
         return {"maps": maps, "globals": dict(self._globals.shown())}
 
@@ -76,5 +77,6 @@ class Maps(Mapping[str, Any]):
         from emu.ebpf.api.stream_views import VIEWS
 
         if type(map_) not in VIEWS:
-            raise UsageError(f"map {map_.name} is of type {map_.kind.name}, which has no model")
+            why = "only programs can read" if map_.kind.model else "has no model"
+            raise UsageError(f"map {map_.name} is of type {map_.kind.name}, which {why}")
         return VIEWS[type(map_)](map_, self._do)
