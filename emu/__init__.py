@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from emu.files import open_output as open_output
     from emu.guests import load as load
     from emu.instrument.args import Arg as Arg
+    from emu.instrument.args import LiveCounter as LiveCounter
     from emu.instrument.context import Context as Context
     from emu.instrument.context import Frame as Frame
     from emu.instrument.context import Transfer as Transfer
@@ -74,7 +75,7 @@ else:
         "errors": "CutShort Error Fault InputError ToolError UsageError unknown_name",
         "files": "check_output open_output",
         "guests": "load",
-        "instrument.args": "Arg",
+        "instrument.args": "Arg LiveCounter",
         "instrument.context": "Context Frame Transfer",
         "instrument.image": "Architecture Block Image Instruction Routine SourceLine Trace Inlined",
         "instrument.instruction": "Flow Operand",

@@ -172,7 +172,7 @@ class Session(BpfSurface):
                 "save them with -o TRACE or print them with --events"
             )
         names = self.machine.return_names(self._entry_point) if self._entry_point else {}
-        named = {str(value): name for value, name in names.items() if value in self._returns}
+        named = {str(value): name for value, name in names.items()}
         return {
             "program": self._entry_point,
             "invocations": self._instrumentation.invocations,

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from emu.errors import ToolError
+from emu.jit import Array, Record, array, compiled, u64
 
 WORD_MASK = (1 << 64) - 1
 
@@ -39,6 +40,7 @@ class ArgKind(Enum):
     MEM_SIZE = auto()
     MEM_IS_WRITE = auto()
     MEM_VALUE = auto()
+    MEM_BYTES = auto()
     BRANCH_TAKEN = auto()
     BRANCH_TARGET = auto()
     FUNCTION_ARG = auto()
@@ -48,6 +50,7 @@ class ArgKind(Enum):
     PROCESS_ID = auto()
     CONTEXT = auto()
     TRANSFERS = auto()
+    COUNTER = auto()
     ACTIVE_MASK = auto()
     LANE = auto()
     SIMD_GROUP = auto()
@@ -62,19 +65,29 @@ class ArgKind(Enum):
 
 
 MEMORY_KINDS = frozenset(
-    {ArgKind.MEM_ADDRESS, ArgKind.MEM_SIZE, ArgKind.MEM_IS_WRITE, ArgKind.MEM_VALUE}
+    {
+        ArgKind.MEM_ADDRESS,
+        ArgKind.MEM_SIZE,
+        ArgKind.MEM_IS_WRITE,
+        ArgKind.MEM_VALUE,
+        ArgKind.MEM_BYTES,
+    }
 )
 
 LANE_KINDS = frozenset(
     {ArgKind.ACTIVE_MASK, ArgKind.LANE, ArgKind.SIMD_GROUP, ArgKind.THREADGROUP, ArgKind.GRID_INDEX}
 )
-NEEDS_NO_VALUES = frozenset({ArgKind.PC, ArgKind.BRANCH_TAKEN, ArgKind.BRANCH_TARGET})
+NEEDS_NO_VALUES = frozenset(
+    {ArgKind.PC, ArgKind.BRANCH_TAKEN, ArgKind.BRANCH_TARGET, ArgKind.COUNTER}
+)
 
 
 def _combining(symbol: str) -> Callable[[Expression, Expression | int], Binary]:
     def combine(left: Expression, right: Expression | int) -> Binary:
         if not isinstance(right, Expression | int):
-            raise ToolError(f"a condition works on Args and integers, not on {right!r}")
+            raise ToolError(
+                f"a condition works on Args, live counters and integers, not on {right!r}"
+            )
         return Binary(symbol, left, right if isinstance(right, Expression) else right & WORD_MASK)
 
     return combine
@@ -134,6 +147,7 @@ class Arg(Expression):
     MEM_SIZE: ClassVar[Arg]
     MEM_IS_WRITE: ClassVar[Arg]
     MEM_VALUE: ClassVar[Arg]
+    MEM_BYTES: ClassVar[Arg]
     BRANCH_TAKEN: ClassVar[Arg]
     BRANCH_TARGET: ClassVar[Arg]
     RETURN_VALUE: ClassVar[Arg]
@@ -164,7 +178,7 @@ class Arg(Expression):
     @property
     def is_object(self) -> bool:
         """Whether it is more than a word, so that only a Python function can take it."""
-        return self.kind in (ArgKind.CONTEXT, ArgKind.TRANSFERS)
+        return self.kind in (ArgKind.CONTEXT, ArgKind.TRANSFERS, ArgKind.MEM_BYTES)
 
     @property
     def field_name(self) -> str:
@@ -189,8 +203,44 @@ for _kind in ArgKind:
         setattr(Arg, _kind.name, Arg(_kind))
 
 
+class Tally(Record):
+    words: Array[u64]
+
+    def __init__(self) -> None:
+        self.words = array(u64, 1)
+
+    @compiled
+    def add(self, amount: int) -> None:
+        self.words[0] = self.words[0] + amount & WORD_MASK
+
+    @compiled
+    def read(self) -> int:
+        return self.words[0]
+
+
+class LiveCounter(Arg):
+    """A counter that is exact at every probe, and so can be an argument or part of a condition."""
+
+    def __init__(self) -> None:
+        super().__init__(ArgKind.COUNTER)
+        self.tally = Tally()
+
+    @property
+    def value(self) -> int:
+        return self.tally.read()
+
+    @value.setter
+    def value(self, value: int) -> None:
+        self.tally.words[0] = value & WORD_MASK
+
+    def __repr__(self) -> str:
+        return f"LiveCounter({self.value})"
+
+
 def evaluate(value: object, read: Callable[[Arg], object]) -> object:
     """A probe's argument or condition, given a way to `read` each Arg. Constants pass through."""
+    if isinstance(value, LiveCounter):
+        return value.value
     if isinstance(value, Arg):
         return read(value)
     if isinstance(value, Binary):

@@ -91,6 +91,13 @@ class Context(ABC):
         """A register in every lane, active or not."""
         return [self.registers[name]]
 
+    def vector(self, name: str) -> bytes:
+        """All of a vector register, its lowest byte first."""
+        raise ToolError("this guest has no vector registers; test architecture.vector_registers")
+
+    def set_vector(self, name: str, data: bytes) -> None:
+        self.vector(name)
+
     @abstractmethod
     def read(self, address: int, size: int) -> bytes:
         """Guest memory. An address that the guest could not read is a ToolError."""

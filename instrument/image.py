@@ -9,9 +9,9 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emu.errors import UsageError, unknown_name
+from emu.errors import ToolError, UsageError, unknown_name
 from emu.instrument.instruction import Flow, Operand, Operation
-from emu.instrument.probes import Probeable
+from emu.instrument.probes import DELETED, Probeable, attacher
 from emu.instrument.read_only import Fixed, ReadOnly
 
 if TYPE_CHECKING:  # a short run needs no analysis
@@ -75,10 +75,14 @@ class Architecture(NamedTuple):
     routines_nest: bool = False  # each entry has its exit, and the last exit ends the invocation
     registers_start_undefined: bool = False  # so a first partial write keeps nothing alive
     counts_blocks: bool = False  # the engine does so unasked, and has a clock for analyses
+    finds_code: bool = False  # as it runs, so that control may go anywhere
     has_clauses: bool = False  # `details` has each instruction's "clause" and "mask_depth"
     halves: tuple[tuple[str, str], ...] = ()  # pairs in `registers` that count as one
     slot_size: int = 0  # where dumps number a section's slots of this size, rather than its bytes
     syscalls: Callable[[int], Syscall | None] = lambda number: None
+    vector_registers: Mapping[str, int] = {}  # the bytes of each that `context.vector` gives
+    # Why other code of the same size cannot run in an instruction's place.
+    replacement_refusal: Callable[[Instruction, bytes], str | None] = lambda ins, code: None
 
     def host_call(self, ins: Instruction, number: int) -> tuple[str, int]:
         """The name of a helper or system call, and how many arguments it takes."""
@@ -249,6 +253,16 @@ class Instruction(Probeable):
                 break
             pc = ins.target if ins.flow is Flow.JUMP else ins.next_pc
         return ins
+
+    def delete(self) -> None:
+        """Go on to the next instruction instead of running this one."""
+        attacher().edit(self, DELETED)
+
+    def replace(self, code: bytes) -> None:
+        """Run this machine code, which has the same size, in its place."""
+        if not isinstance(code, bytes | bytearray) or not code:
+            raise ToolError(f"replace takes machine code as bytes, not {code!r}")
+        attacher().edit(self, bytes(code))
 
     # A guest overrides the rest for listings.
 

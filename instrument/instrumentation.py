@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from emu.errors import ToolError, unknown_name
 from emu.instrument import placement
+from emu.instrument.args import ArgKind
 from emu.instrument.events import EventSink
-from emu.instrument.image import Image, Routine, Trace
+from emu.instrument.image import Image, Instruction, Routine, Trace
 from emu.instrument.journal import Journal
 from emu.instrument.plain_data import is_cyclic
 from emu.instrument.probes import NO_PROBES, Call, IPoint, Place, Probe, Probeable, ProbeTable
@@ -19,6 +20,7 @@ from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
 from emu.instrument.threads import Thread
 from emu.instrument.tool import Answers, Tool
+from emu.instrument.whole_values import WholeValues
 
 _BATCH = 4096
 Words = Iterable[int] | bytes  # numbers, or their 8 bytes each
@@ -37,6 +39,7 @@ class Wiring(NamedTuple):
     wrap: CallWrapper | None = None
     only: int | None = None
     hidden: Mapping[str, str] = {}  # tools of emu's own, and whose effects each repeats
+    on_edit: Callable[[str, Instruction, bytes], object] = lambda tool, ins, code: None
 
 
 class Instrumentation:
@@ -68,7 +71,9 @@ class Instrumentation:
         self._pending_instructions, self._pending_values = array("Q"), array("Q")
         # Lets an engine notice probes on code that it has already translated.
         self.on_attach: Callable[[int], object] | None = None
-        self.has_probes = False
+        self.has_probes = self.has_edits = False
+        self._on_edit = wiring.on_edit
+        self._new_code: dict[tuple[Image, int], bytes] = {}  # from each byte of a replacement on
         # Images that are shown as they run may share addresses, so each has its own of these.
         self._tables: dict[Image, ProbeTable] = {}
         self._seen: dict[Image, dict[int, bytes]] = {}
@@ -139,17 +144,41 @@ class Instrumentation:
                 placement.check_args(probe, place, holder)
                 if self._wrap and isinstance(probe, Call) and probe.takes_context:
                     placed = self._wrap(probe, self._name, place, holder.pc)
-            placed.rank = self._rank
-            if self._trace_probes and not isinstance(target, Routine):
-                self._trace_probes.add(place, holder.pc, placed)
-                continue
-            routine = holder if isinstance(holder, Routine) else holder.routine
-            self.probes_in(routine.image).add(place, holder.pc, placed)
-            self.has_probes = True
-            if self._name in self._unlimited:
-                self.unwatched_probes.add(place, holder.pc, placed)
-            if self.on_attach:
-                self.on_attach(holder.pc)
+                if ArgKind.MEM_BYTES in probe.kinds:
+                    assert isinstance(placed, Call) and isinstance(holder, Instruction)
+                    placed = (whole := WholeValues(placed)).after
+                    if holder.is_load and holder.is_store:
+                        self._place(Place.BEFORE, holder, whole.before)
+            self._place(place, holder, placed)
+
+    def edit(self, ins: Instruction, code: bytes) -> None:
+        image, key = ins.routine.image, (ins.pc, ins.raw)
+        # A replacement may be shown in its turn, and two rules could undo each other for ever.
+        if code == ins.raw or self._new_code.get((image, ins.pc), b"").startswith(ins.raw):
+            return
+        placement.check_edit(ins, code)
+        self._on_edit(self._name, ins, code)
+        if self.probes_in(image).edits.setdefault(key, code) != code:
+            raise ToolError(f"{ins!r} has already been changed in another way")
+        if self._name in self._unlimited:
+            self.unwatched_probes.edits[key] = code
+        self._new_code.update(((image, ins.pc + n), code[n:]) for n in range(len(code)))
+        self.has_probes = self.has_edits = True
+        if self.on_attach:
+            self.on_attach(ins.pc)
+
+    def _place(self, place: Place, holder: placement.Holder, probe: Probe) -> None:
+        probe.rank = self._rank
+        if self._trace_probes and not isinstance(holder, Routine):
+            self._trace_probes.add(place, holder.pc, probe)
+            return
+        routine = holder if isinstance(holder, Routine) else holder.routine
+        self.probes_in(routine.image).add(place, holder.pc, probe)
+        self.has_probes = True
+        if self._name in self._unlimited:
+            self.unwatched_probes.add(place, holder.pc, probe)
+        if self.on_attach:
+            self.on_attach(holder.pc)
 
     def watches(self, index: int) -> bool:
         return self.only is None or self.only == index

@@ -8,8 +8,8 @@ from types import FunctionType, MethodType
 from emu.errors import ToolError, unknown_name
 from emu.instrument.args import LANE_KINDS, MEMORY_KINDS, Arg, ArgKind, Binary, Expression
 from emu.instrument.image import Architecture, Block, Instruction, Routine, Trace
-from emu.instrument.probes import Call, Count, IPoint, Place, Probe, Probeable, Record
-from emu.instrument.storage import Buffer, Counter
+from emu.instrument.probes import Call, IPoint, Place, Probe, Probeable, Record
+from emu.instrument.storage import Buffer
 
 _PLACES = {
     IPoint.BEFORE: Place.BEFORE,
@@ -43,7 +43,10 @@ def places(target: Probeable, point: IPoint) -> list[tuple[Place, Holder]]:
 def check_probe(probe: Probe) -> None:
     """What must hold wherever the probe stands."""
     if probe.when is not None and not isinstance(probe.when, Expression):
-        raise ToolError(f"`when` takes a condition such as Arg.reg(name) == 0, not {probe.when!r}")
+        raise ToolError(
+            f"`when` takes a condition such as Arg.reg(name) == 0, not {probe.when!r}; "
+            "a counter in one must come from self.counter(live=True)"
+        )
     if probe.kinds:
         inline = Binary if isinstance(probe, Call) else Expression
         for part in (probe.when, *(arg for arg in probe.args if isinstance(arg, inline))):
@@ -54,9 +57,6 @@ def check_probe(probe: Probe) -> None:
         if not callable(probe.function):
             raise ToolError(f"insert_call takes a function, not {probe.function!r}")
         check_arity(probe.function, len(probe.args), "the probe's")
-    elif isinstance(probe, Count):
-        if not isinstance(probe.counter, Counter) or not isinstance(probe.amount, int):
-            raise ToolError("insert_count takes a counter from self.counter() and an integer")
     elif isinstance(probe, Record):
         if not isinstance(probe.buffer, Buffer):
             raise ToolError("insert_record takes a buffer from self.buffer(function)")
@@ -69,6 +69,19 @@ def check_probe(probe: Probe) -> None:
             probe.buffer.shape(
                 [a.field_name if isinstance(a, Arg) else "value" for a in probe.args]
             )
+
+
+def check_edit(ins: Instruction, code: bytes) -> None:
+    architecture = ins.routine.image.architecture
+    if not code:
+        is_stuck = not (ins.continues or architecture.finds_code)
+        refusal = "control never goes on after it" if is_stuck else None
+    elif len(code) != ins.size:
+        refusal = f"the new code must have its size, {ins.size} bytes, and has {len(code)}"
+    else:
+        refusal = architecture.replacement_refusal(ins, code)
+    if refusal:
+        raise ToolError(f"cannot {'replace' if code else 'delete'} {ins!r}: {refusal}")
 
 
 def check_args(probe: Probe, place: Place, holder: Holder) -> None:
@@ -98,7 +111,7 @@ def _place_refusal(arg: Arg, place: Place, holder: Holder) -> str | None:
     if kind in MEMORY_KINDS:
         if ins is None or not (ins.is_load or ins.is_store):
             return "it does not access memory; test is_load and is_store"
-        if kind is ArgKind.MEM_VALUE and place is Place.BEFORE:
+        if kind in (ArgKind.MEM_VALUE, ArgKind.MEM_BYTES) and place is Place.BEFORE:
             return "the value is known only at AFTER"
     elif kind in (ArgKind.BRANCH_TAKEN, ArgKind.BRANCH_TARGET):
         if ins is None or not ins.can_be_taken:

@@ -17,6 +17,7 @@ from emu.instrument.args import (
     Arg,
     ArgKind,
     Expression,
+    LiveCounter,
     evaluate,
 )
 from emu.instrument.storage import Buffer, Counter
@@ -149,10 +150,13 @@ class Record(Probe):
         self.buffer.append(*values)
 
 
+DELETED = b""
+
+
 class ProbeTable:
     """Every attached probe, by place and pc, in firing order."""
 
-    __slots__ = ("after", "before", "entry", "exit", "taken")
+    __slots__ = ("after", "before", "edits", "entry", "exit", "taken")
 
     def __init__(self) -> None:
         self.before: dict[int, list[Probe]] = {}
@@ -160,6 +164,7 @@ class ProbeTable:
         self.taken: dict[int, list[Probe]] = {}
         self.entry: dict[int, list[Probe]] = {}
         self.exit: dict[int, list[Probe]] = {}
+        self.edits: dict[tuple[int, bytes], bytes] = {}  # what runs instead, by pc and old code
 
     @property
     def by_place(self) -> dict[Place, dict[int, list[Probe]]]:
@@ -182,6 +187,8 @@ NO_PROBES = ProbeTable()
 class Attacher(Protocol):
     def attach(self, target: Probeable, point: IPoint, probe: Probe) -> None: ...
 
+    def edit(self, ins: Any, code: bytes) -> None: ...
+
 
 # Images are shared and never change; probes go to whoever is running a static hook.
 current_attacher: ContextVar[Attacher | None] = ContextVar("attacher", default=None)
@@ -203,10 +210,20 @@ class Probeable:
         self._insert(point, Call(function, args, when))
 
     def insert_count(
-        self, point: IPoint, counter: Counter, n: int = 1, *, when: Expression | None = None
+        self,
+        point: IPoint,
+        counter: Counter | LiveCounter,
+        n: int = 1,
+        *,
+        when: Expression | None = None,
     ) -> None:
         """Add `n` to `counter` at `point`, inline."""
-        self._insert(point, Count(counter, n, when))
+        if not isinstance(counter, Counter | LiveCounter) or not isinstance(n, int):
+            raise ToolError("insert_count takes a counter from self.counter() and an integer")
+        if isinstance(counter, LiveCounter):
+            self._insert(point, Call(counter.tally.add, (n & WORD_MASK,), when))
+        else:
+            self._insert(point, Count(counter, n, when))
 
     def insert_record(
         self, point: IPoint, buffer: Buffer, *args: object, when: Expression | None = None
@@ -215,7 +232,10 @@ class Probeable:
         self._insert(point, Record(buffer, args, when))
 
     def _insert(self, point: IPoint, probe: Probe) -> None:
-        attacher = current_attacher.get()
-        if attacher is None:
-            raise ToolError("probes attach only inside on_image, on_routine, on_trace and on_ins")
-        attacher.attach(self, point, probe)
+        attacher().attach(self, point, probe)
+
+
+def attacher() -> Attacher:
+    if (current := current_attacher.get()) is None:
+        raise ToolError("probes attach only inside on_image, on_routine, on_trace and on_ins")
+    return current

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 from emu.errors import ToolError
 
@@ -41,6 +41,11 @@ class Counter:
     @value.setter
     def value(self, value: int) -> None:
         self.base += value - self.value
+
+    def _refuse(self, other: object) -> NoReturn:
+        raise ToolError("a counter in a condition must come from self.counter(live=True)")
+
+    __lt__ = __le__ = __gt__ = __ge__ = __and__ = __rshift__ = _refuse
 
     def __repr__(self) -> str:
         return f"Counter({self.value})"

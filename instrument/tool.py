@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from emu.errors import ToolError
+from emu.instrument.args import LiveCounter
 from emu.instrument.storage import DEFAULT_CAPACITY, Buffer, Counter, Rows
 from emu.instrument.table import outline
 
@@ -124,9 +125,13 @@ class Tool:
         names = self._emu.answers.return_names(run.program)
         return None if run.value is None else names.get(run.value)
 
-    def counter(self) -> Counter:
-        """A new counter, for `insert_count`."""
-        return Counter()
+    @overload
+    def counter(self) -> Counter: ...
+    @overload
+    def counter(self, *, live: Literal[True]) -> LiveCounter: ...
+    def counter(self, *, live: bool = False) -> Counter | LiveCounter:
+        """A new counter, for `insert_count`. Probes can read one that is `live`."""
+        return LiveCounter() if live else Counter()
 
     def buffer(
         self,

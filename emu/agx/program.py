@@ -54,6 +54,9 @@ class ShaderProgram(Program):
             routines_nest=True,
             registers_start_undefined=True,
             has_clauses=True,
+            replacement_refusal=lambda ins, code: (
+                "change a shader's code with `emu dis` and `emu asm`"
+            ),
             halves=_HALVES,
         )
         self.image, storage = Image(name, architecture, sections), Storage()

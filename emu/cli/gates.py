@@ -80,7 +80,8 @@ def _parse(text: str) -> Requirement:
 
 def _number_at(report: Mapping[str, Any], path: str) -> float:
     returns = dict(report["returns"])
-    returns |= {name: returns[value] for value, name in report.get("return_names", {}).items()}
+    names = report.get("return_names", {})
+    returns |= {name: returns.get(value, 0) for value, name in names.items()}
     value: Any = {**report, "returns": returns, **report["tools"]}
     rest = path
     while rest:
@@ -93,7 +94,6 @@ def _number_at(report: Mapping[str, Any], path: str) -> float:
         if name is None:
             what = "tool or total" if rest == path else "part"
             missing = unknown_name(what, rest.partition(".")[0], parts)
-            missing += "; give a value that may never come by its number" * (value is returns)
             raise UsageError(f"--require {path}: {report['program']} has {missing}")
         value, rest = parts[name], rest[len(name) + 1 :]
     if not isinstance(value, int | float):

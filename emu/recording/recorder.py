@@ -7,6 +7,7 @@ from emu.errors import Fault, ToolError, UsageError
 from emu.instrument.context import Context
 from emu.instrument.events import EventFanOut
 from emu.instrument.guest import Machine, Program
+from emu.instrument.image import Instruction
 from emu.instrument.instrumentation import Wiring
 from emu.instrument.journal import Answer, Journal
 from emu.instrument.probes import Call, Place
@@ -28,7 +29,7 @@ class Recorder(Journal):
         self._file, self._inner = file, wiring
         self.replaying = wiring.journal.replaying
         self._machine: Machine | None = None
-        self._sites: dict[tuple[str, str, int], int] = {}
+        self._sites: dict[tuple[object, ...], int] = {}
         self._counted = 0
         self._unfinished: Runs | None = None
         self._interrupted = False
@@ -39,6 +40,7 @@ class Recorder(Journal):
             journal=self,
             events=EventFanOut([saver, wiring.events]) if wiring.events.keeps else saver,
             wrap=self._watch_effects,
+            on_edit=self._save_edit,
         )
 
     def begin(self, machine: Machine) -> None:
@@ -114,16 +116,23 @@ class Recorder(Journal):
         for check in checks_of(runs) if runs else ():
             self._add("checks", check)
 
+    def _number(self, site: tuple[object, ...]) -> int:
+        if site not in self._sites:
+            self._sites[site] = len(self._sites)
+            self._add("sites", site)
+        return self._sites[site]
+
+    def _save_edit(self, tool: str, ins: Instruction, code: bytes) -> None:
+        self._inner.on_edit(tool, ins, code)
+        self._number((self._inner.hidden.get(tool, tool), "code", ins.pc, ins.raw, code))
+
     def _watch_effects(self, call: Call, tool: str, place: Place, pc: int) -> Call:
         site = (self._inner.hidden.get(tool, tool), place.name.lower(), pc)
 
         def save(context: Context, effect: effects.Effect) -> None:
             count, *skips = effects.moment(context)
             effects.apply(context, effect)
-            if site not in self._sites:
-                self._sites[site] = len(self._sites)
-                self._add("sites", site)
-            self._add("effects", (self._sites[site], self._invocation(), count, effect, *skips))
+            self._add("effects", (self._number(site), self._invocation(), count, effect, *skips))
 
         inner = self._inner.wrap(call, tool, place, pc) if self._inner.wrap else call
         return effects.intercept(inner, save)

@@ -6,7 +6,7 @@ from emu.errors import ToolError
 from emu.instrument.args import Arg
 from emu.instrument.context import Context
 from emu.instrument.image import Instruction, Routine
-from emu.instrument.probes import Call, IPoint, Place
+from emu.instrument.probes import Call, IPoint, Place, attacher
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile import effects
 from emu.instrument.tracefile.reader import Site
@@ -22,6 +22,7 @@ class SavedEffects:
     def __init__(self, journal: SavedJournal, cursor: Cursor) -> None:
         self._journal, self._cursor, self._sites = journal, cursor, journal.saved.sites
         cursor.run = journal.saved.index
+        self._edits = {site[2:] for site in self._sites if site.place == "code"}
         writers = {site.tool for site in self._sites}
         self.stand_ins = {
             f"{name} (saved)": name for name in journal.saved.tools if name in writers
@@ -55,6 +56,13 @@ class SavedEffects:
                 )
 
         return effects.intercept(call, allow)
+
+    def check_edit(self, tool: str, ins: Instruction, code: bytes) -> None:
+        if (ins.pc, ins.raw, code) not in self._edits:
+            raise ToolError(
+                f"it would change {ins!r}, but a replay can only do what was saved; "
+                "use it with `emu run`"
+            )
 
     def apply_due(self, context: Context, site: Site) -> None:
         while (effect := self._due(context, site)) is not None:
@@ -99,6 +107,9 @@ class _StandIn(Tool):
 
     def on_ins(self, ins: Instruction) -> None:
         self._attach(ins, _ON_INSTRUCTIONS)
+        for site in self._sites.get(ins.pc, ()):
+            if site.old == ins.raw:
+                attacher().edit(ins, site.new)
 
     def _attach(self, holder: Instruction | Routine, points: Mapping[str, IPoint]) -> None:
         for site in self._sites.get(holder.pc, ()):
@@ -110,6 +121,8 @@ def _describe(effect: effects.Effect) -> str:
     match effect:
         case ["register", name, value]:
             return f"{name} = {value:#x}"
+        case ["vector", name, _]:
+            return f"a write to {name}"
         case ["memory", address, _]:
             return f"a write to {address:#x}"
     return f"a {effect[0]}"

@@ -167,9 +167,14 @@ class Replay(Session):
         raise UsageError(_SAVED_ALONE)
 
     def _wire(self, wiring: Wiring) -> Wiring:
-        tools, guard = self._effects.among(wiring.tools), self._effects.guard
-        return Wiring(
-            tools, wiring.events, self._journal, guard, self._only, self._effects.stand_ins
+        saved = self._effects
+        return wiring._replace(
+            tools=saved.among(wiring.tools),
+            journal=self._journal,
+            wrap=saved.guard,
+            only=self._only,
+            hidden=saved.stand_ins,
+            on_edit=saved.check_edit,
         )
 
     def _play(self, goal: int) -> bool:

@@ -8,7 +8,8 @@ from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.context import Context, Frame
 from emu.instrument.probes import Call
 
-# ["register", name, value], ["memory", address, data], ["skip", value] or ["stop"]
+# ["register", name, value], ["vector", name, data], ["memory", address, data],
+# ["skip", value] or ["stop"]
 Effect = list[Any]
 EffectHandler = Callable[[Context, Effect], None]
 
@@ -17,6 +18,8 @@ def apply(context: Context, effect: Effect) -> None:
     match effect:
         case ["register", str(name), int(value)]:
             context.registers[name] = value
+        case ["vector", str(name), bytes(data)]:
+            context.set_vector(name, data)
         case ["memory", int(address), bytes(data)]:
             context.write(address, data)
         case ["skip", int(value)]:
@@ -36,6 +39,8 @@ def changes_nothing(context: Context, effect: Effect) -> bool:
     match effect:
         case ["register", str(name), int(value)]:
             return context.get_register(name) == value
+        case ["vector", str(name), bytes(data)]:
+            return context.vector(name) == data
         case ["memory", int(address), bytes(data)]:
             return context.read(address, len(data)) == data
     return False
@@ -99,6 +104,12 @@ class _Intercepted(Context):
 
     def set_register(self, name: str, value: int) -> None:
         self._handler(self.live, ["register", name, int(value) & WORD_MASK])
+
+    def vector(self, name: str) -> bytes:
+        return self.live.vector(name)
+
+    def set_vector(self, name: str, data: bytes) -> None:
+        self._handler(self.live, ["vector", name, bytes(memoryview(data))])
 
     def write(self, address: int, data: bytes) -> None:
         self._handler(self.live, ["memory", int(address), bytes(data)])

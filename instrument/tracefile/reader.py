@@ -27,11 +27,13 @@ class SavedProgram(NamedTuple):
 
 
 class Site(NamedTuple):
-    """A probe through which a tool changed the run."""
+    """A probe through which a tool changed the run, or the "code" that it changed."""
 
     tool: str
     place: str
     pc: int
+    old: bytes = b""
+    new: bytes = b""
 
 
 class SavedRun:
@@ -258,6 +260,8 @@ def _all_text(values: Any) -> bool:
 def _is_site(site: Any, run: SavedRun) -> bool:
     match site:
         case [str(tool), "before" | "after" | "taken" | "entry" | "exit", int()]:
+            return tool in run.tools
+        case [str(tool), "code", int(), bytes(), bytes()]:
             return tool in run.tools
     return False
 

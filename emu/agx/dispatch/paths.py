@@ -26,6 +26,7 @@ class PathLog:
 
     def __init__(self, table: ProbeTable) -> None:
         self.probes, self._log = ProbeTable(), Buffer(self._take)
+        self.probes.edits = table.edits
         self._log.shape(("threadgroup", "group", "site"))
         self._sites: list[list[Probe]] = []
         self._held: list[Rows] = []

@@ -13,7 +13,15 @@ from emu.agx.semantics.across import grid_position, special
 from emu.agx.semantics.memory import Touch
 from emu.agx.semantics.operands import Registers
 from emu.errors import Fault, ToolError
-from emu.instrument.args import MEMORY_KINDS, OPERATORS, Arg, ArgKind, Binary, Expression
+from emu.instrument.args import (
+    MEMORY_KINDS,
+    OPERATORS,
+    Arg,
+    ArgKind,
+    Binary,
+    Expression,
+    LiveCounter,
+)
 from emu.instrument.context import Context
 from emu.instrument.probes import Call, Count, Probe, Record
 
@@ -129,6 +137,8 @@ class Prober:
 
     def _scalar(self, arg: Arg, moment: Moment, touch: Touch | None) -> Scalar:
         emit = self._emit
+        if isinstance(arg, LiveCounter):
+            return emit.host_word(arg.tally.words)
         match arg.kind:
             case ArgKind.PC:
                 return moment.pc

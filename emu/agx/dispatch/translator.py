@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from emu.agx.dispatch.code import Op, Shader
 from emu.agx.dispatch.probing import Moment, Prober
@@ -52,6 +53,9 @@ class Translator:
             if before := self._probes.before.get(op.pc):
                 self._prober.fire(before, self._moment(op, before))
             emit.mark_begun()
+        if self._probes.edits and (op.pc, op.ins.raw) in self._probes.edits:  # it is deleted
+            self._go_on(op, Moment(op.pc, (), 0, op.ins.target or 0))
+            return
         if op.kind in _CONTROL or op.kind in MASK_KINDS or op.form.mnemonic == "unknown":
             self._check_known(op)
         elif emit.interprets and not emit.cell(at.MASK):
@@ -177,4 +181,14 @@ class Translator:
             self._fire(self._probes.taken.get(op.pc), moment)
             self.exit(op)
             emit.set_cell(at.CALLS, calls - 1)
+            for call in self._watched_calls:
+                for _ in emit.when(moment.target == call.ins.next_pc):
+                    emit.set_cell(at.PC, call.pc)
+                    back = Moment(call.pc, (), 0, call.ins.target or 0)
+                    self._fire(self._probes.after[call.pc], back)
             emit.go_to(moment.target)
+
+    @cached_property
+    def _watched_calls(self) -> list[Op]:
+        calls = (op for op in self._shader.values() if op.kind is Kind.CALL)
+        return [op for op in calls if op.pc in self._probes.after]

@@ -90,7 +90,8 @@ class Walk:
             )
         self.run.instructions += 1
         self._account(ins)
-        self.taken, self.target = self._decide(ins, kind), ins.target or 0
+        is_deleted = (ins.pc, ins.raw) in probes.edits
+        self.taken, self.target = not is_deleted and self._decide(ins, kind), ins.target or 0
         if kind is Kind.RETURN and self.callers:
             self.target = self.callers[-1].routine.starts[self.callers[-1].call + 1]
         self._fire(probes.before, ins.pc, ins.pc)
@@ -151,6 +152,9 @@ class Walk:
             self._fire(self.probes.exit, routine.pc, ins.pc)
             self.routine, self.index, self.masks = self.callers.pop()
             self.rounds[self.routine.starts[self.index]] -= 1
+            call = self.routine.instructions[self.index]
+            self.taken, self.target = 0, routine.pc
+            self._fire(self.probes.after, call.pc, call.pc)
             self._advance()
         else:
             self.index = routine.targets[self.index]

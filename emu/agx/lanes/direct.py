@@ -84,6 +84,9 @@ class Direct(Emitter):
     def shared(self, number: int) -> Scalar:
         return self.state.shared[number]
 
+    def host_word(self, words: memoryview) -> Scalar:
+        return words[0]
+
     def require(self, truths: Lanes, mask: Scalar, fault: Fault) -> None:
         if failing := mask & ~self.ballot(truths):
             if isinstance(fault, LaneFault):

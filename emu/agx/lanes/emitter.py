@@ -111,6 +111,10 @@ class Emitter(ABC):
     def shared(self, number: int) -> Scalar: ...
 
     @abstractmethod
+    def host_word(self, words: memoryview) -> Scalar:
+        """The first of them, as it is when this runs."""
+
+    @abstractmethod
     def require(self, truths: Lanes, mask: Scalar, fault: Fault) -> None:
         """Fault unless it holds in each of these lanes. It precedes an instruction's effects."""
 

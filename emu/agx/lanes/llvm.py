@@ -231,6 +231,9 @@ class Llvm(Emitter):
             return self._scalar(self._constants[number])
         return self._word(self._module.memory("shader.shared"), number, ir.LINKS)
 
+    def host_word(self, words: memoryview) -> Scalar:
+        return self._word(self._module.memory(self._symbol(address_of(words))), 0)
+
     def _exit(self) -> str:
         self._exits[self._pc, self._is_begun] = None
         return f"exit{self._pc}.{self._is_begun}"

@@ -2,6 +2,7 @@
 
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.executor import Guest
+from emu.ebpf.engine.plan import runs_straight_on
 from emu.ebpf.engine.probing import Lazy, Moment, Prober
 from emu.ebpf.helpers.registry import Model
 from emu.ebpf.isa.decoder import REGISTERS, Decoded
@@ -42,10 +43,16 @@ class Calls:
         self._emit.site = ins.pc | Phase.AFTER
         self._prober.fire(Place.TAKEN, ins.pc, Moment((), lambda: "1", target, helper_number))
 
-    def fault(self, ins: Instruction, reason: str, kind: str) -> None:
+    def fire_before_fault(self, ins: Instruction) -> None:
         """An instruction that cannot run. It has no address or target to tell a probe."""
         self._fire_before(ins, Moment((), lambda: "0", lambda: "0", lambda: "0"))
-        self.fail(ins, reason, kind)
+
+    def pass_over(self, ins: Instruction, moment: Moment) -> None:
+        """What follows the probes before a deleted instruction."""
+        if ins.is_call:
+            with self._emit.when(self._skipped()):
+                self._take_skip_value()
+        self._fire_after(ins, moment._replace(accesses=()))
 
     def fail(self, ins: Instruction, reason: str, kind: str) -> None:
         self._emit.site = ins.pc | Phase.BEFORE
@@ -239,6 +246,7 @@ class Calls:
             left = emit.cell(cells.CALLERS + 1, emit.get("depth"))
             with emit.when(emit.test("&", 64, left, str(cells.THROWN))):
                 self._unwind(ins)
+        self._fire_after(ins, Moment())
 
     def _unwind(self, ins: Instruction) -> None:
         """Leave the frame with an exception, whose cookie is in r0. A program's own catches it."""
@@ -274,7 +282,7 @@ class Calls:
         if self._prober.wants_transfers(ins.pc):
             self._emit.call_host(self._guest.transfers.publish, [])
         not_taken = moment._replace(taken=lambda: "0", target=lambda: str(ins.target or 0))
-        self._prober.fire(Place.AFTER, ins.pc, not_taken)
+        self._prober.fire(Place.AFTER, ins.pc, not_taken, merged=runs_straight_on(ins))
 
     def _skipped(self) -> Value:
         return self._emit.test("!=", 64, self._emit.cell(cells.SKIP), "0")

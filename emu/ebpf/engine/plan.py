@@ -11,7 +11,7 @@ from emu.ebpf.isa.table import Kind
 from emu.ebpf.runtime.cells import Phase
 from emu.instrument.image import Instruction, Routine
 from emu.instrument.instruction import Flow
-from emu.instrument.probes import Count, Probe, ProbeTable
+from emu.instrument.probes import DELETED, Count, Probe, ProbeTable
 from emu.instrument.storage import Counter
 
 # Instructions that run together unless one faults: a block, cut after each legacy packet load,
@@ -93,8 +93,12 @@ class Plan:
 
     @cached_property
     def watched(self) -> set[int]:
-        """The instructions with a probe before or after. Ask once the tools have attached."""
-        return {*self.probes.before, *self.probes.after}
+        """The instructions that are deleted or have a probe. Ask once the tools have attached."""
+        return {*self.probes.before, *self.probes.after, *self.deleted}
+
+    @property
+    def deleted(self) -> set[int]:
+        return {pc for (pc, _), code in self.probes.edits.items() if code == DELETED}
 
     def segment_counts(self, segment: Segment) -> Iterator[tuple[int, Count]]:
         """The counts that are made as a segment starts, each with the site that it stands for."""

@@ -9,7 +9,7 @@ from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.plan import Plan, is_plain_count
 from emu.ebpf.isa.decoder import REGISTERS
 from emu.ebpf.runtime import cells
-from emu.instrument.args import COMPARISONS, Arg, ArgKind, Binary, Expression
+from emu.instrument.args import COMPARISONS, Arg, ArgKind, Binary, Expression, LiveCounter
 from emu.instrument.context import Context
 from emu.instrument.probes import Call, Count, Place, Probe, Record
 
@@ -38,12 +38,16 @@ class Moment(NamedTuple):
     helper_number: Lazy = _unavailable
 
 
+class Deleted(Exception):
+    """Ends the translation of a deleted instruction, once the probes before it are in place."""
+
+
 class Prober:
     def __init__(
         self, emitter: Emitter, plan: Plan, context: Context, transfers: Callable[[], object]
     ) -> None:
         self._emit, self._plan, self._context = emitter, plan, Object(context)
-        self._transfers = transfers
+        self._transfers, self._deleted = transfers, plan.deleted
 
     def wants_transfers(self, pc: int) -> bool:
         return any(ArgKind.TRANSFERS in p.kinds for p in self._plan.probes.after.get(pc, ()))
@@ -60,8 +64,20 @@ class Prober:
         they are `merged` into their segment's.
         """
         probes = self._plan.probes.at(place, pc)
-        if not probes:
-            return False
+        had_context = bool(probes) and self._fire(probes, place, pc, moment, at, merged)
+        if pc in self._deleted and place is Place.BEFORE:
+            raise Deleted(moment)
+        return had_context
+
+    def _fire(
+        self,
+        probes: Sequence[Probe],
+        place: Place,
+        pc: int,
+        moment: Moment,
+        at: int | None,
+        merged: bool,
+    ) -> bool:
         emit, now = self._emit, pc if at is None else at
         if not merged:
             counts = [p for p in probes if isinstance(p, Count) and is_plain_count(p)]
@@ -149,6 +165,8 @@ class _Reader(NamedTuple):
 
     def _arg(self, arg: Arg) -> Value:
         emit, access = self.emit, self.access
+        if isinstance(arg, LiveCounter):
+            return emit.ask_host(arg.tally.read, [])
         match arg.kind:
             case ArgKind.PC:
                 return str(self.pc)

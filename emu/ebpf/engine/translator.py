@@ -1,14 +1,16 @@
 """What each instruction means, written once for both tiers. Calls are in `calls`."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
 
 from emu.ebpf.engine.calls import Calls
 from emu.ebpf.engine.emitter import Emitter, Value
 from emu.ebpf.engine.executor import Guest
 from emu.ebpf.engine.plan import Plan, Segment, loop_heads, runs_straight_on, segments
-from emu.ebpf.engine.probing import Access, Moment, Prober
+from emu.ebpf.engine.probing import Access, Deleted, Moment, Prober
 from emu.ebpf.helpers.calls import MAX_LOOPS
-from emu.ebpf.isa.decoder import REGISTERS, Decoded
+from emu.ebpf.isa.decoder import REGISTERS, Decoded, decode
 from emu.ebpf.isa.image import section_start
 from emu.ebpf.isa.integers import U32, WORD
 from emu.ebpf.isa.table import INTO_ARENA, STACK_ARGUMENTS, Kind
@@ -17,6 +19,7 @@ from emu.ebpf.runtime import cells
 from emu.ebpf.runtime.cells import ARGUMENT_1, Phase
 from emu.ebpf.runtime.invocation import NARROW_OFFSETS
 from emu.instrument.image import Instruction, Routine
+from emu.instrument.instruction import Flow
 from emu.instrument.probes import Place
 
 _NOTHING = Moment()
@@ -72,6 +75,7 @@ class Translator:
     def segment(self, segment: Segment, *, polls: bool = False) -> None:
         self._program = self._guest.programs.at(segment[0].pc)
         emit, links, handlers = self._emit, self._program.links, self._handlers
+        edits = self._plan.probes.edits
         emit.site = segment[0].pc | Phase.BUDGET
         emit.charge(len(segment), polls=polls)
         if self._watched:
@@ -80,11 +84,18 @@ class Translator:
                 emit.bump(bump)
         for ins in segment:
             if ins.pc in links.faults:
-                self._calls.fault(ins, *links.faults[ins.pc])
+                with suppress(Deleted):
+                    self._calls.fire_before_fault(ins)
+                self._calls.fail(ins, *links.faults[ins.pc])
                 return
             operation = links.operation(ins)
-            handlers[operation.form.kind](ins, operation)
-        if segment[-1].continues:
+            if edits and (code := edits.get((ins.pc, ins.raw))):
+                operation = cast(Decoded, decode(code))
+            try:
+                handlers[operation.form.kind](ins, operation)
+            except Deleted as deleted:
+                self._calls.pass_over(ins, deleted.args[0])
+        if segment[-1].continues and operation.flow is not Flow.JUMP:
             emit.site = segment[-1].pc | Phase.AFTER
             emit.goto(segment[-1].next_pc)
 
@@ -118,7 +129,8 @@ class Translator:
         """To the 32 bits that an access uses, or back to the address that user space has."""
         emit, arena = self._emit, self._guest.calls.arena_of(self._program)
         if arena is None:
-            self._calls.fault(ins, "addr_space_cast needs a map of type arena", "instruction")
+            self._calls.fire_before_fault(ins)
+            self._calls.fail(ins, "addr_space_cast needs a map of type arena", "instruction")
             return
         self._before(ins)
         value = emit.hold(emit.alu("mov", 32, "0", self._source(op)))

@@ -23,6 +23,24 @@ def _helper(number: int) -> Syscall | None:
     return Syscall(found.name, ("hex",) * found.arguments) if found else None
 
 
+def _replacement_refusal(ins: Instruction, code: bytes) -> str | None:
+    """Blocks and probes were laid out for the old instruction."""
+    old, new = ins.operation, decode(code)
+    if not isinstance(new, Decoded):
+        return f"{code.hex()} is not one instruction"
+    if "r10" in new.writes:
+        return "the frame pointer is read-only"
+    if isinstance(old, Decoded):
+        kinds = old.form.kind, new.form.kind
+        if kinds in ((Kind.ALU,) * 2, (Kind.CONSTANT,) * 2, (Kind.UNMODELLED, Kind.CONSTANT)):
+            return None
+        if kinds[0] is kinds[1] in (Kind.LOAD, Kind.STORE, Kind.ATOMIC):
+            return None if old.form.bits == new.form.bits else "an access must keep its size"
+        if kinds[0] is Kind.BRANCH and kinds[1] in (Kind.BRANCH, Kind.JUMP):
+            return None if old.distance == new.distance else "a branch must keep its target"
+    return "eBPF's arithmetic, constants, accesses and branches can each be replaced by their like"
+
+
 ARCHITECTURE = Architecture(
     name="ebpf",
     registers=REGISTERS[:10],
@@ -37,6 +55,7 @@ ARCHITECTURE = Architecture(
     routines_nest=True,
     slot_size=SLOT,
     syscalls=_helper,
+    replacement_refusal=_replacement_refusal,
 )
 
 

@@ -9,11 +9,12 @@ from itertools import chain
 from typing import NamedTuple, NoReturn
 
 from emu.errors import Fault
-from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind
+from emu.instrument.args import MEMORY_KINDS, Arg, ArgKind, LiveCounter
 from emu.instrument.image import Image, Routine
 from emu.instrument.instruction import Flow
 from emu.instrument.probes import Call, Count, Place, Probe, ProbeTable
 from emu.instrument.storage import Counter
+from emu.jit.language.raw import address_of
 from emu.native.arch.faults import unsupported
 from emu.native.arch.isa import REPEATS, Access, NativeInstruction, Value, load
 from emu.native.engine.context import NativeContext, Site
@@ -63,9 +64,19 @@ class BlockBuilder:
         self._implemented = processor.images.implemented
 
     def build(
-        self, code: Sequence[Found], count: int, size: int, kind: int, skipped: bool = False
+        self,
+        code: Sequence[Found],
+        count: int,
+        size: int,
+        kind: int,
+        skipped: bool = False,
+        deleted: bool = False,
     ) -> Built:
-        """The first `count` instructions, the last of which may be a call that was `skipped`."""
+        """The first `count` instructions, the last of which may be a call that was `skipped`.
+
+        If it is `deleted`, a step jumps over it.
+        """
+        skipped |= deleted
         chunk, index = self._arena.reserve(len(layout.BLOCK_INDEX))
         weights: dict[tuple[Counter, str], int] = defaultdict(int)
         on_entry, steps, program = 0, list[int](), self._new()
@@ -86,11 +97,16 @@ class BlockBuilder:
             probes = self._probes_of(ins, own, skipped and begun == count)
             if is_entry:
                 self._enter(program, code, begun - 1, count)
+            is_deleted = deleted and begun == count
             if is_refused or _needs_code(ins, probes):
                 self._before(program, ins, probes, begun)
+            if is_deleted:
+                program.restart(ins.next_pc)
+            elif is_refused:
+                _refuse_if_bad(program, ins)
             _weigh(weights, probes.before, "runs")
             if program.words:
-                if begun == 1:
+                if begun == 1 and not is_deleted:
                     on_entry = program.finish()
                 else:
                     steps += pc, program.finish()
@@ -127,10 +143,12 @@ class BlockBuilder:
         before = merged(own.before, shared.before, pc)
         if not (pc in shared.after or pc in shared.taken or own.after or own.taken):
             return _Probes(before, (), ())
-        falls = skipped or ins.operation.flow in _FALLS_THROUGH
+        after = merged(own.after, shared.after, pc) if skipped or ins.continues else ()
+        if skipped or ins.is_call:  # a call makes its accesses as it is taken
+            after = [probe for probe in after if not probe.per_access]
         return _Probes(
             before,
-            merged(own.after, shared.after, pc) if falls else (),
+            after,
             merged(own.taken, shared.taken, pc) if not skipped and ins.can_be_taken else (),
         )
 
@@ -142,11 +160,6 @@ class BlockBuilder:
             program.assign(self._captures[ins.pc, "turn"], operation.has_turn)
         site = Site(Place.BEFORE, ins, begun)
         self._fire(program, site, probes.before, partial(self._capture, program, ins, probes))
-        if operation.refusal:
-            program.call(_refuse, [operation.refusal, ins])
-        elif operation.refused_when is not None:
-            with program.only_if(operation.refused_when):
-                program.call(_refuse, [partial(unsupported, "these operand values"), ins])
 
     def _capture(self, program: Program, ins: NativeInstruction, probes: _Probes) -> None:
         operation = ins.operation
@@ -176,7 +189,7 @@ class BlockBuilder:
             return {}
         after, taken = Site(Place.AFTER, ins, begun), Site(Place.TAKEN, ins, begun)
         on_fall, on_jump, on_repeat = self._new(), self._new(), self._new()
-        if _branches_to_next(ins):  # where it lands does not tell whether it jumped
+        if _branches_to_next(ins) and not skipped:  # where it lands does not tell whether it jumped
             was_taken = self._captures[ins.pc, "taken"]
             with on_fall.only_if(was_taken == 0):
                 self._fire(on_fall, after, probes.after, merge_counts=False)
@@ -187,7 +200,10 @@ class BlockBuilder:
         _weigh(weights, probes.taken, "jumped")
         if not skipped and ins.flow not in _FALLS_THROUGH:
             _weigh(weights, probes.taken, "fell")
-            return dict.fromkeys(("on_fall", "on_jump"), on_jump.finish())
+            on_return = self._new()
+            self._fire(on_return, after._replace(begun=0), probes.after, merge_counts=False)
+            edges = dict.fromkeys(("on_fall", "on_jump"), on_jump.finish())
+            return {**edges, "on_return": on_return.finish()}
         self._fire(on_fall, after, probes.after)
         _weigh(weights, probes.after, "fell")
         each_turn = _Probes(*([p for p in place if p.per_access] for place in probes))
@@ -264,6 +280,9 @@ class BlockBuilder:
     def _meaning(self, site: Site, access_number: int, arg: Arg) -> Value:
         isa, ins, place = self._isa, site.ins, site.place
         operation, before = ins.operation, place is Place.BEFORE
+        if isinstance(arg, LiveCounter):
+            self._arena.keep(arg)
+            return Cell(address_of(arg.tally.words))
         match arg.kind:
             case ArgKind.PC:
                 return (
@@ -326,6 +345,15 @@ def _weigh(weights: dict[tuple[Counter, str], int], probes: Sequence[Probe], cel
     for probe in probes:
         if isinstance(probe, Count) and probe.when is None:
             weights[probe.counter, cell] += probe.amount
+
+
+def _refuse_if_bad(program: Program, ins: NativeInstruction) -> None:
+    operation = ins.operation
+    if operation.refusal:
+        program.call(_refuse, [operation.refusal, ins])
+    elif operation.refused_when is not None:
+        with program.only_if(operation.refused_when):
+            program.call(_refuse, [partial(unsupported, "these operand values"), ins])
 
 
 def _refuse(refusal: Callable[[str], Fault], ins: NativeInstruction) -> NoReturn:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from emu.instrument.instrumentation import Instrumentation
-from emu.instrument.probes import ProbeTable
+from emu.instrument.probes import DELETED, ProbeTable
 from emu.jit.language.raw import address_of
 from emu.native.engine.context import NativeContext
 from emu.native.engine.discovery import Discovery, Found
@@ -26,6 +26,10 @@ _SHORTENED, _SKIPPED = -1, -2  # the other variants are kinds
 _REST = (0,) * (len(layout.BLOCK_INDEX) - layout.BLOCK_INDEX["runs"])
 
 
+class NeedsPatch(Exception):
+    """Code cannot run until these bytes are written at this address."""
+
+
 class Catalogue:
     """While nothing is watched, a block is only scanned and counted, which is far quicker."""
 
@@ -38,6 +42,7 @@ class Catalogue:
         shown_to = tools if wants_traces else None
         self.discovery = Discovery(processor.memory, processor.images, shown_to)
         self.watching = wants_traces or (tools is not None and tools.has_probes)
+        self._tools = tools
         self._context, self.stepping = context, Stepping(processor)
         self._block_runs = tools.answers.block_runs if tools else []
         self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
@@ -114,11 +119,26 @@ class Catalogue:
                 if operation.starts_block or (is_stepped and operation.starts_stepped_block):
                     count = index
                     break
-            built = self._builder.build(code, count, len(raw), kind)
+            deleted = self._follow_edits(code[:count])
+            built = self._builder.build(
+                code, deleted or count, len(raw), kind, deleted=bool(deleted)
+            )
             if built.has_steps or is_stepped:
                 self.stepping.require(addresses)
             self._remember(key, code, built)
         return self._built[key]
+
+    def _follow_edits(self, code: Sequence[Found]) -> int:
+        """Which is the first deleted instruction, from 1; 0 if none is."""
+        for position, (ins, _) in enumerate(
+            code if self._tools and self._tools.has_edits else (), 1
+        ):
+            new = self._probes_in(ins.routine.image).edits.get((ins.pc, ins.raw))
+            if new == DELETED:
+                return position
+            if new:
+                raise NeedsPatch(ins.pc, new)
+        return 0
 
     def _remember(self, key: _Key, code: Sequence[Found], built: Built) -> None:
         self._built[key] = built

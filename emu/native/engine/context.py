@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from emu.errors import ToolError
+from emu.errors import ToolError, unknown_name
 from emu.instrument.args import WORD_MASK
 from emu.instrument.context import Context, Frame, Transfer
 from emu.instrument.image import Routine
@@ -78,6 +78,21 @@ class NativeContext(Context):
             self._processor.cpu.set(name, value)
         elif value != self.get_register(name):
             self._request().destination = value
+
+    def vector(self, name: str) -> bytes:
+        number, size = self._vector(name)
+        return self._processor.cpu.get_numbered(number).to_bytes(size, "little")
+
+    def set_vector(self, name: str, data: bytes) -> None:
+        (number, size), given = self._vector(name), bytes(memoryview(data))
+        if len(given) != size:
+            raise ToolError(f"{name} holds {size} bytes, not {len(given)}")
+        self._processor.cpu.set_numbered(number, int.from_bytes(given, "little"))
+
+    def _vector(self, name: str) -> tuple[int, int]:
+        if name not in (sizes := self._isa.architecture.vector_registers):
+            raise ToolError(unknown_name("vector register", name, sizes))
+        return self._isa.registers[name], sizes[name]
 
     def read(self, address: int, size: int) -> bytes:
         try:

@@ -14,11 +14,11 @@ from emu.instrument.args import WORD_MASK
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import Place
 from emu.native.arch.cpu import READING, WRITING, Hook
-from emu.native.engine.catalogue import Catalogue
+from emu.native.engine.catalogue import Catalogue, NeedsPatch
 from emu.native.engine.context import NativeContext, Request, Site
 from emu.native.engine.coroutines import Coroutines
 from emu.native.engine.hooks.base import on_tlb_fill
-from emu.native.engine.hooks.blocks import leave, on_block, on_translation
+from emu.native.engine.hooks.blocks import leave, on_block, on_translation, return_to
 from emu.native.engine.hooks.layout import EXECUTE, Block
 from emu.native.engine.hooks.programs import push, unwind
 from emu.native.engine.processor import Processor
@@ -108,6 +108,9 @@ class Engine:
                 except NeedsStepping as needed:
                     pc, until = self._processor.pc, None
                     self._catalogue.start_stepping(needed.addresses)
+                except NeedsPatch as needed:
+                    pc, until = self._processor.pc, None
+                    self._processor.memory.patch(*needed.args)
         except Pause as pause:
             return pause.pc
         except BaseException:
@@ -210,7 +213,7 @@ class Engine:
         address = processor.evaluate(isa.return_address)
         sp, self._state.left_pc = processor.cpu.get(isa.sp) + isa.call_push, processor.pc
         processor.cpu.set(isa.sp, sp)
-        processor.call_hook(unwind, self._state, sp + 1)
+        processor.call_hook(return_to, self._state, address)
         return address
 
     def _find_block(self, pc: int, size: int) -> int:

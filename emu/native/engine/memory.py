@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from emu.errors import Error, Fault
+from emu.errors import Error, Fault, ToolError
 from emu.jit.language.raw import address_of
 from emu.native.arch.cpu import Cpu
 from emu.native.engine.hooks.layout import (
@@ -131,6 +131,16 @@ class Memory:
             return
         for start, size in _pieces(address, len(data)):
             self.fill(start, data[start - address : start - address + size])
+
+    def patch(self, address: int, code: bytes) -> None:
+        """For a tool. Its pages are vetted again."""
+        start, end = address & -PAGE, page_up(address + len(code))
+        regions = self.regions.within(start, end)
+        if any(region.is_shared for region in regions):
+            raise ToolError(f"cannot replace the code at {address:#x}: its memory is shared")
+        self.fill(address, code)
+        for region in regions:
+            self.protect(region.start, region.end - region.start, region.access)
 
     def map(
         self, address: int, size: int, access: int, backing: Backing | None = None, offset: int = 0

@@ -49,6 +49,8 @@ def build(tmp_path):
         ("coverage.routines.length!=3", 3),
         ("returns.XDP_DROP=320", 0),
         ("returns.0>0", 3),
+        ("returns.XDP_ABORTED==0", 0),
+        ("returns.XDP_ABORTED>0", 3),
     ],
 )
 def test_requirements(cli, trace, test, status):

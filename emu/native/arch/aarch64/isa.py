@@ -43,8 +43,10 @@ class AArch64(Isa):
         argument_registers=(*_X[:9], *_V[:8]),  # x8 points to a large result
         return_registers=(*_X[:2], *_V[:4]),
         saved_registers=(*_X[19:30], *_V[8:16]),
+        vector_registers=dict.fromkeys(_V, 16),
         stack_pointer="sp",
         counts_blocks=True,
+        finds_code=True,
         function_args=16,
         has_threads=True,
         syscalls=describer("aarch64"),

@@ -65,8 +65,10 @@ class X86(Isa):
         argument_registers=(*_ARGUMENTS, *list(_VECTOR)[:8], "rax"),  # al counts vector arguments
         return_registers=("rax", "rdx", "xmm0", "xmm1"),
         saved_registers=("rbx", "rbp", "r12", "r13", "r14", "r15"),
+        vector_registers=dict.fromkeys(_VECTOR, 16),
         stack_pointer="rsp",
         counts_blocks=True,
+        finds_code=True,
         function_args=16,
         has_threads=True,
         syscalls=describer("x86-64"),

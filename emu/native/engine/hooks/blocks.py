@@ -95,7 +95,7 @@ def _call_and_begin(state: State, pc: u64, size: u64) -> None:
 def _return_and_begin(state: State, pc: u64, size: u64) -> None:
     block, state.current = state.current, state.idle
     _note_edge(state, block, pc)
-    _return(state, pc)
+    return_to(state, pc)
     _begin(state, pc, size)
 
 
@@ -135,13 +135,13 @@ def leave(state: State, pc: u64) -> None:
     if kind & CALLS:
         _push_call(state, block)
     elif kind & RETURNS:
-        _return(state, pc)
+        return_to(state, pc)
     elif kind & JUMPS_INDIRECTLY:  # perhaps a longjmp
         unwind(state, register(state, state.sp_register) + state.call_push & WORD_MASK)
 
 
 @compiled(inline=True)
-def _return(state: State, pc: u64) -> None:
+def return_to(state: State, pc: u64) -> None:
     call = state.top
     while call.open_routine:
         call = outer(call)
@@ -149,6 +149,8 @@ def _return(state: State, pc: u64) -> None:
         while state.top != call:
             close_frame(state, 0)
         state.top = outer(call)
+        if call.on_exit:
+            run(state, call.on_exit)
     else:
         _unwind_to(state, register(state, state.sp_register))
 
@@ -180,7 +182,7 @@ def _push_call(state: State, block: Block) -> None:
     sp = state.sp + state.call_push & WORD_MASK
     if state.top.caller_sp <= sp:
         _unwind_to(state, sp)
-    push(state, sp, block.end, block.last, 0, 0)
+    push(state, sp, block.end, block.last, 0, block.on_return)
 
 
 @compiled(inline=True)

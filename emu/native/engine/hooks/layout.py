@@ -38,6 +38,7 @@ class Block(Struct):
     on_fall: u64
     on_jump: u64
     on_repeat: u64
+    on_return: u64  # from the call that ends it
 
 
 BLOCK_INDEX = {name: index for index, name in enumerate(Block._layout_)}
@@ -50,7 +51,7 @@ class Frame(Struct):
     return_pc: u64
     call_pc: u64
     open_routine: u64
-    on_exit: u64
+    on_exit: u64  # a call's runs only if it returns
 
 
 class State(Struct):

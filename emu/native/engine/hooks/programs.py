@@ -191,7 +191,7 @@ def close_frame(state: State, ahead: u64) -> None:
     frame = state.top
     program, frame.on_exit = frame.on_exit, 0
     try:
-        if program:
+        if program and frame.open_routine:
             state.clock = state.granted - state.fuel - ahead
             if Operation.at(program).code == JOT:
                 _jot(state, Operation.at(program))
