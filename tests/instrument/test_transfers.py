@@ -3,6 +3,7 @@
 import struct
 
 import bpf_code as b
+import kernel_cases
 import pytest
 from processes import ISAS, built, run
 from tool_runs import FRAMES, on_code, on_gateway
@@ -62,6 +63,34 @@ def test_maps_on_both_tiers():
     key, value, stored = next(used for name, used in calls if name == "bpf_map_update_elem")
     assert (key[0], value[0], stored[0]) == ("r", "r", "w")
     assert stored[1].startswith("flows[{") and stored[2] == value[2]
+
+
+class StackAudit(Tool):
+    """Applies each call's writes to a copy of the frame, which must then equal the real one."""
+
+    def on_ins(self, ins):
+        if ins.is_syscall and not ins.is_tail_call:
+            ins.insert_call(IPoint.BEFORE, self.copy, Arg.CONTEXT)
+            ins.insert_call(IPoint.AFTER, self.compare, ins, Arg.CONTEXT, Arg.TRANSFERS)
+
+    def copy(self, context):
+        self.start, self.count = context.registers["r10"] - 512, context.instructions
+        self.frame = bytearray(context.read(self.start, 512))
+
+    def compare(self, ins, context, transfers):
+        for address, data, is_write in transfers:
+            if is_write and 0 <= (at := address - self.start) < 512:
+                self.frame[at : at + len(data)] = data
+        if context.instructions == self.count and context.registers["r10"] == self.start + 512:
+            assert context.read(self.start, 512) == self.frame, ins.callee  # no callback ran
+
+
+@pytest.mark.parametrize("path", kernel_cases.files(), ids=lambda path: path.stem)
+def test_watched_helpers_give_the_kernels_answers_and_list_their_writes(path):
+    program = emu.load(kernel_cases.object_of(path))
+    for case in kernel_cases.cases(path):
+        with emu.Session(program, [StackAudit()], "python") as session:
+            assert kernel_cases.session_answer(session, case)["results"] == case["results"]
 
 
 def test_a_callbacks_accesses_are_its_own(engine):

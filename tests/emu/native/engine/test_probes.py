@@ -102,6 +102,7 @@ class Predictions(emu.Tool):
         if ins.can_be_taken:
             ins.insert_call(BEFORE, self.note, Arg.BRANCH_TAKEN, Arg.BRANCH_TARGET)
             ins.insert_call(TAKEN, self.check, ins, 1, Arg.reg("pc"), Arg.BRANCH_TARGET)
+        if ins.can_be_taken and not ins.is_call:
             ins.insert_call(AFTER, self.check, ins, 0, Arg.BRANCH_TARGET, Arg.BRANCH_TARGET)
 
     def note(self, *row):
