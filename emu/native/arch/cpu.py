@@ -10,6 +10,8 @@ from ctypes import byref, c_int, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
 from importlib.util import find_spec
+from itertools import count
+from operator import indexOf
 from typing import NamedTuple
 
 from emu.errors import Error
@@ -19,6 +21,9 @@ READING, WRITING, FETCHING = 16, 17, 18  # kinds of access
 
 _EVERY_PERMISSION, _VIRTUAL_TLB = 7, 1
 _USE_EXITS, _EXITS, _MODEL, _REMOVE_CACHE, _FLUSH_TLB, _TLB_TYPE = 4, 6, 7, 9, 11, 12
+_TARGETS = {2: "aarch64", 4: "x86_64"}
+_UNNUMBERED, _MARK = -1, 0x5A17C0DE0DDBA110
+_offsets: dict[tuple[int, str], int] = {}
 _Register = c_uint64 * 8  # room for the widest
 
 
@@ -63,7 +68,7 @@ class Cpu:
         self, architecture: int, mode: int, model: int, registers: Mapping[str, int]
     ) -> None:
         self._unicorn, self._registers = library(), registers
-        self.handle, self._context = c_void_p(), c_void_p()
+        self._architecture, self.handle, self._context = architecture, c_void_p(), c_void_p()
         # Each system call reads and writes several registers, so all that those need is at hand.
         self._read, self._write = self._unicorn.uc_reg_read, self._unicorn.uc_reg_write
         self._given, self._room = _Register(), _Register()
@@ -97,6 +102,19 @@ class Cpu:
     def set(self, register: str, value: int) -> None:
         self._given[0] = value
         self._write(self.handle, self._registers[register], self._given)
+
+    def place_of(self, register: str) -> int:
+        """The host address of a whole 64-bit register. It is up to date whenever a hook runs."""
+        find = self._unicorn[f"qemu_get_cpu_{_TARGETS[self._architecture]}"]
+        find.restype, kept = c_void_p, self.get(register)
+        self.set(register, _MARK)
+        start = find(self.handle, _UNNUMBERED)  # the registers are part of this structure
+        if (key := (self._architecture, register)) not in _offsets:
+            # Word by word, so as not to read past its end.
+            words = (c_uint64.from_address(start + at).value for at in count(0, 8))
+            _offsets[key] = 8 * indexOf(words, _MARK)
+        self.set(register, kept)
+        return int(start) + _offsets[key]
 
     def get_numbered(self, register: int) -> int:
         """All of a register."""

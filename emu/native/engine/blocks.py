@@ -57,6 +57,7 @@ class BlockBuilder:
         isa, arena = processor.isa, processor.arena
         self._isa, self._arena, self._probes_in, self._context = isa, arena, probes_in, context
         self._state_cell, self._on_change = processor.state_cell, on_change
+        self._sp = Cell(processor.state.sp_place)
         self._new = partial(Program, arena, isa)
         self._nothing = arena.store([0])
         # What an instruction's later probes need from before it ran, by pc and name.
@@ -291,7 +292,7 @@ class BlockBuilder:
             case ArgKind.CLOCK:
                 return self._state_cell("clock")
             case ArgKind.ENTRY_SP:
-                return self._state_cell("sp")
+                return self._sp
             case ArgKind.PREVIOUS_PC:
                 return site.previous_pc or self._state_cell("left_pc")
             case ArgKind.THREAD_ID | ArgKind.PROCESS_ID:

@@ -32,7 +32,7 @@ class Processor:
         state.directory, state.address_mask = address_of(self.memory.directory), isa.address_mask
         state.unguard = self.arena.keep(self.memory.unguard)
         state.give_slot = self.arena.keep(self.memory.give_slot)
-        state.pc_register, state.sp_register = isa.registers[isa.pc], isa.registers[isa.sp]
+        state.pc_register, state.sp_place = isa.registers[isa.pc], self.cpu.place_of(isa.sp)
 
     def close(self) -> None:
         self.is_closed = True

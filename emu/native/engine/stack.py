@@ -7,7 +7,7 @@ from emu.instrument.context import Transfer
 from emu.jit.language.raw import address_of
 from emu.native.engine.hooks.layout import MAX_CALL_DEPTH, Block, Frame, reserve
 
-THREAD_WORDS = ("came_from", "left_pc", "call_number", "sp", "has_loaded_sp")  # of the State
+THREAD_WORDS = ("came_from", "left_pc", "call_number", "has_loaded_sp")  # of the State
 
 
 class CallStack:

@@ -4,7 +4,7 @@ from emu.instrument.args import WORD_MASK
 from emu.jit import compiled, u32, u64
 from emu.jit.language.raw import peek, poke
 from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, REPEATS, RETURNS
-from emu.native.engine.hooks.base import ask, register
+from emu.native.engine.hooks.base import ask
 from emu.native.engine.hooks.layout import (
     HAS_EDGE_PROBES,
     LOADS_SP,
@@ -137,7 +137,7 @@ def leave(state: State, pc: u64) -> None:
     elif kind & RETURNS:
         return_to(state, pc)
     elif kind & JUMPS_INDIRECTLY:  # perhaps a longjmp
-        unwind(state, register(state, state.sp_register) + state.call_push & WORD_MASK)
+        unwind(state, peek(state.sp_place) + state.call_push & WORD_MASK)
 
 
 @compiled(inline=True)
@@ -152,7 +152,7 @@ def return_to(state: State, pc: u64) -> None:
         if call.on_exit:
             run(state, call.on_exit)
     else:
-        _unwind_to(state, register(state, state.sp_register))
+        _unwind_to(state, peek(state.sp_place))
 
 
 @compiled(inline=False)
@@ -163,7 +163,7 @@ def _unwind_to(state: State, sp: u64) -> None:
 @compiled(inline=False)
 def _leap(state: State, pc: u64, pushed: u64) -> None:
     """It may be to another stack, unless the pointer is where a return or a tail jump leaves it."""
-    state.has_loaded_sp, sp = 0, register(state, state.sp_register)
+    state.has_loaded_sp, sp = 0, peek(state.sp_place)
     if sp + pushed != state.top.caller_sp:
         ask(state, state.leap, pc, sp)
 
@@ -178,8 +178,7 @@ def _note_edge(state: State, block: Block, pc: u64) -> None:
 @compiled(inline=True)
 def _push_call(state: State, block: Block) -> None:
     state.came_from = 0
-    state.sp = register(state, state.sp_register)
-    sp = state.sp + state.call_push & WORD_MASK
+    sp = peek(state.sp_place) + state.call_push & WORD_MASK
     if state.top.caller_sp <= sp:
         _unwind_to(state, sp)
     push(state, sp, block.end, block.last, 0, block.on_return)

@@ -66,7 +66,6 @@ class State(Struct):
     came_from: u64  # the routine that the previous block was in, unless it ended in a call
     left_pc: u64  # the previous block's last instruction
     clock: u64  # instructions so far, at a routine's entry or exit
-    sp: u64  # at a routine's entry
     has_loaded_sp: u64  # since the last return or indirect jump
     steps_taken: u64  # calls of the hook on each instruction
     call_number: u64  # of the thread's latest system call that a probe watched
@@ -82,7 +81,7 @@ class State(Struct):
     refused_access: u64
     uc: u64
     pc_register: u64
-    sp_register: u64
+    sp_place: u64  # where unicorn keeps the stack pointer
     call_push: u64  # bytes that a call puts on the stack
     find_block: u64  # this and the rest are Python functions, for `ask`
     store_restarted: u64

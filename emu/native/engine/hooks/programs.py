@@ -156,8 +156,6 @@ def _enter(state: State, operation: Operation) -> bool:
     sp = min(state.top.caller_sp, WORD_MASK - 1)
     if state.top.open_routine:
         _close_cycle(state, routine, ahead)
-    if state.came_from or itself != routine or not state.sp:  # else the call has just read it
-        state.sp = register(state, state.sp_register)
     push(state, sp, WORD_MASK, 0, routine, on_exit)
     state.clock = state.granted - state.fuel - ahead
     return True
