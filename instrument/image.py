@@ -358,9 +358,10 @@ class Routine(Probeable):
     def instructions(self) -> Sequence[Instruction]:
         return ReadOnly(self._decode(self))
 
-    def count(self) -> tuple[int, int]:
-        """Its instructions and its conditional branches, which may be quicker than listing them."""
-        return len(self.instructions), sum(ins.is_conditional for ins in self.instructions)
+    def outline(self) -> tuple[list[int], list[int]]:
+        """The pcs of its instructions and of its conditional branches. It may spare decoding."""
+        code = self.instructions
+        return [ins.pc for ins in code], [ins.pc for ins in code if ins.is_conditional]
 
     @contextmanager
     def briefly(self) -> Iterator[Sequence[Instruction]]:

@@ -115,7 +115,7 @@ class Instrumentation:
             self._visit("on_trace", lambda: [trace])
         finally:
             self._trace_probes = None
-        image = trace.instructions[0].routine.image
+        image = trace.routine.image
         seen = self._seen[image]
         fresh = [ins for ins in trace.instructions if seen.get(ins.pc) != ins.raw]
         for ins in fresh:
@@ -123,7 +123,8 @@ class Instrumentation:
                 for place in (Place.BEFORE, Place.AFTER, Place.TAKEN):
                     self._tables[image].by_place[place].pop(ins.pc, None)
             seen[ins.pc] = ins.raw
-        self._visit("on_ins", lambda: fresh)
+        if self._hooks["on_ins"]:
+            self._visit("on_ins", lambda: fresh)
         if not (own.before or own.after or own.taken):
             return NO_PROBES
         self._unused_table = ProbeTable()

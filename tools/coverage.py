@@ -1,7 +1,7 @@
 """What ran and what did not."""
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import PurePosixPath
 
@@ -88,18 +88,14 @@ class Coverage(Tool):
         }
         for routine, entries in self.entries.items():
             calls = entries.value or int(routine in reached)  # perhaps entered in the middle
-            if calls or routine.image in with_lines:
-                with routine.briefly() as instructions:
-                    own = [counts.get(ins.pc, 0) for ins in instructions]
-                    for ins in instructions:
-                        ways += outcomes.get(ins.pc, (0, 0)) if ins.is_conditional else ()
-                    if routine.image in with_lines:
-                        files.append(routine_files(routine, calls, counts, outcomes, self.remapped))
-                    missed = list(_missed(instructions, counts))
-            else:
-                length, conditional = routine.count()
-                own, missed = [0] * length, [[routine.pc, routine.pc + routine.size]][:length]
-                ways += [0, 0] * conditional
+            pcs, conditional = routine.outline()
+            own = [counts.get(pc, 0) for pc in pcs] if calls else [0] * len(pcs)
+            for pc in conditional:
+                ways += outcomes.get(pc, (0, 0))
+            if routine.image in with_lines:
+                with routine.briefly():
+                    files.append(routine_files(routine, calls, counts, outcomes, self.remapped))
+            missed = list(_missed([*pcs, routine.pc + routine.size], own))
             ran += own
             place = {"name": routine.name, "pc": routine.pc, "calls": calls}
             routines.append({**place, "instructions": tally(own), "missed": missed})
@@ -197,12 +193,13 @@ def _partial(files: list[Data]) -> Iterator[list[str]]:
                     yield [source_cell(here, lines[here]["text"]), goal]
 
 
-def _missed(instructions: Iterable[Instruction], counts: dict[int, int]) -> Iterator[list[int]]:
+def _missed(bounds: list[int], counts: list[int]) -> Iterator[list[int]]:
     """The ranges of addresses that never ran."""
-    for ran, group in groupby(instructions, key=lambda ins: ins.pc in counts):
+    end = 0
+    for ran, group in groupby(counts, bool):
+        start, end = end, end + len(list(group))
         if not ran:
-            stretch = list(group)
-            yield [stretch[0].pc, stretch[-1].next_pc]
+            yield [bounds[start], bounds[end]]
 
 
 def _fraction(counts: Data) -> list[float]:

@@ -67,22 +67,13 @@ class Profile(Tool):
         nodes = list(order.values())
         routines = [*self.by_routine(costs), *_by_inlined_function(costs, chains, order)]
         stacks = [node["stack_bytes"] for node in nodes if node["stack_bytes"] is not None]
-        calls = [
-            {
-                **site(ins),
-                "callee": callee.name,
-                "calls": n,
-                "inclusive": tree.call_costs[ins, callee],
-            }
-            for (ins, callee), n in tree.calls.items()
-        ]
         return {
             "instructions": costs.total(),
             "max_depth": tree.max_depth,
             "stack_bytes": max(stacks, default=self.stack.shared_bytes),
             "routines": sorted(routines, key=lambda entry: (-entry["self"], entry["pc"])),
             "lines": self.by_line(costs, chains),
-            "calls": sorted(calls, key=itemgetter("pc", "callee")),
+            "calls": self.by_call(),
             "tree": nodes,
         }
 
@@ -105,6 +96,14 @@ class Profile(Tool):
             }
             for routine in own | self.tree.entries
         ]
+
+    def by_call(self) -> list[Data]:
+        costs = self.tree.call_costs
+        calls = (
+            {**site(ins), "callee": callee.name, "calls": n, "inclusive": costs[ins, callee]}
+            for (ins, callee), n in self.tree.calls.items()
+        )
+        return sorted(calls, key=itemgetter("pc", "callee"))
 
     def by_line(self, costs: Counter[Instruction], chains: Chains) -> list[Data]:
         inclusive = costs.copy()

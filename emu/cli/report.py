@@ -55,7 +55,7 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
             if runs == 1:
                 measured = iter([*measured])
                 gc.collect()
-            chapters = [Chapter(run, sources, reader, runs) for run in measured]
+            chapters = [Chapter(run, sources, reader) for run in measured]
     if not chapters:
         reader.check_complete()
         raise InputError(f"{trace}: holds no run")

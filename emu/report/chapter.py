@@ -27,20 +27,18 @@ class Returned(NamedTuple):
 class Chapter:
     """Templates read the attributes, and scripts read `data`. It keeps no guest alive."""
 
-    def __init__(self, run: Measured, sources: Sources, trace: TraceReader, runs: int) -> None:
-        """`runs` is how many the page has."""
+    def __init__(self, run: Measured, sources: Sources, trace: TraceReader) -> None:
         self.program, self.kind, self.isa = run.program, run.kind, run.image.isa
         self.file = os.path.basename(run.image.name)
         self.has_values = run.has_values
-        idle = run.idle(is_alone=runs == 1)
-        self.costs, self.fault, self.findings = run.costs, run.fault, findings.find(run, idle)
+        self.costs, self.fault, self.findings = run.costs, run.fault, findings.find(run)
         self.lines = nlargest(MAX_LINES, run.rows("profile", "lines"), key=itemgetter("self"))
         self.results = {tool: _totals(result) for tool, result in run.results.items() if result}
         self.returns, self.other_returns = _returns(run)
         self._which = ["--prog", run.program] if len(trace.runs) > 1 and run.is_named else []
         self._which.append(f"./{trace.path}" if trace.path.startswith("-") else trace.path)
 
-        listed, left_out = listing.choose_routines(run, idle, runs)
+        listed, left_out = run.listed, run.left_out
         in_listing = (ins.source for routine in listed for ins in routine.instructions)
         self.listed_lines = {source[:2] for source in in_listing if source}
         self.drawings = list(drawings.draw(listed, run.counts))

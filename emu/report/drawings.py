@@ -43,7 +43,7 @@ def draw(routines: Sequence[Routine], counts: Counts) -> Iterator[Drawing]:
         code = sum(len(block.instructions) for block in shown)
         if code <= min(code_left, _CODE_A_GRAPH):
             code_left -= code
-            pictures.append(_only(graphs.picture(routine, counts), shown))
+            pictures.append(graphs.picture(routine, counts, blocks=shown))
         markup = "".join(svg.render([picture], standalone=False) for picture in pictures)
         if is_packed := written > _MOST_PLAIN_BYTES:
             markup = base64.b64encode(zlib.compress(markup.encode())).decode()
@@ -58,23 +58,11 @@ def _blocks_to_show(routine: Routine, counts: Counts) -> Sequence[Block]:
 
 
 def _outline(routine: Routine, counts: Counts, blocks: Sequence[Block]) -> Picture:
-    picture = _only(graphs.picture(routine, counts, compact=True), blocks)
+    picture = graphs.picture(routine, counts, compact=True, blocks=blocks)
     if len(blocks) <= _MOST_CAPTIONED_BLOCKS:
         for box, block in zip(picture.boxes, blocks, strict=True):
             box.lines.append(_caption(block))
     return picture
-
-
-def _only(picture: Picture, blocks: Sequence[Block]) -> Picture:
-    places = {block.pc: place for place, block in enumerate(blocks)}
-    moved = [places.get(box.pc) for box in picture.boxes]
-    arrows = [
-        arrow._replace(source=source, target=target)
-        for arrow in picture.arrows
-        if (source := moved[arrow.source]) is not None
-        and (target := moved[arrow.target]) is not None
-    ]
-    return Picture(picture.title, [box for box in picture.boxes if box.pc in places], arrows)
 
 
 def _caption(block: Block) -> Line:

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain, groupby, islice, starmap
+from operator import or_
 from typing import NamedTuple
 
 from emu.instrument.image import Instruction, Routine, SourceLine
@@ -24,9 +26,9 @@ class Findings(NamedTuple):
     left_out: int
 
 
-def find(run: Measured, idle: list[Routine]) -> dict[str, Findings]:
+def find(run: Measured) -> dict[str, Findings]:
     """The program's own code comes before that of its libraries."""
-    routines = [routine for routine in (*run.ran, *idle) if routine.image.is_main]
+    routines = [routine for routine in (*run.ran, *run.idle) if routine.image.is_main]
     one_way = sorted(run.one_way, key=lambda branch: not branch[0].routine.image.is_main)
     dead = run.registers.dead if run.registers else []
     dead = sorted(dead, key=lambda write: not write.ins.routine.image.is_main)
@@ -44,7 +46,7 @@ def _first(findings: Iterable[Finding], count: int) -> Findings:
 def _never_ran(run: Measured, routines: list[Routine]) -> Findings:
     """Whole lines, and then the rest of what never ran, the longest stretch first."""
     files, lines, idle_lines = run.rows("coverage", "files"), [], set()
-    sources = (ins.source for routine in routines for ins in routine.instructions) if files else ()
+    sources = (r.image.source_at(pc) for r in routines for pc in r.outline()[0]) if files else ()
     wanted = {source[:2] for source in sources if source}
     for file in files:
         for line in file["lines"]:
@@ -55,17 +57,23 @@ def _never_ran(run: Measured, routines: list[Routine]) -> Findings:
                     Finding({"line": place}, os.path.basename(place), line["text"].strip(), "")
                 )
 
-    def is_left(ins: Instruction) -> bool:
-        is_named = idle_lines and (source := ins.source) and source[:2] in idle_lines
-        return not run.counts.executed.get(ins.pc) and not is_named
+    def is_named(routine: Routine, pc: int) -> bool:
+        return (source := routine.image.source_at(pc)) is not None and source[:2] in idle_lines
 
     stretches = []
     for routine in routines:
         if not idle_lines and routine not in run.ran:  # which saves decoding it
             stretches += [(routine, routine.pc, routine.size)] if routine.size else []
             continue
-        for stretch in (list(g) for left, g in groupby(routine.instructions, is_left) if left):
-            stretches.append((routine, stretch[0].pc, stretch[-1].next_pc - stretch[0].pc))
+        pcs = routine.outline()[0]
+        shown = map(run.counts.executed.__contains__, pcs)
+        if idle_lines:
+            shown = map(or_, shown, map(partial(is_named, routine), pcs))
+        bounds, end = [*pcs, routine.pc + routine.size], 0
+        for is_shown, group in groupby(shown):
+            start, end = end, end + len(list(group))
+            if not is_shown:
+                stretches.append((routine, bounds[start], bounds[end] - bounds[start]))
     stretches.sort(key=lambda stretch: -stretch[2])
     return _first(chain(lines, starmap(_stretch, stretches)), len(lines) + len(stretches))
 

@@ -13,30 +13,7 @@ from emu.report.sources import Sources
 from emu.views.labels import find_labels, readable_text
 from emu.views.text import Data, one_line
 
-MAX_LISTED_INSTRUCTIONS = 120_000  # in one run's routines that ran
-MAX_IDLE_INSTRUCTIONS = 25_000  # in the routines that never ran, over all runs
 _LONGEST_NAME = 60
-
-
-def choose_routines(
-    run: Measured, idle: list[Routine], runs: int
-) -> tuple[list[Routine], list[Routine]]:
-    """Those to list, a fault's first and then the hottest; and those that there is no room for."""
-    frames = [frame["pc"] for frame in run.fault["call_stack"]] if run.fault else []
-    at_fault = {r: None for pc in frames for r in run.ran if 0 <= pc - r.pc < r.size}
-    listed: list[Routine] = []
-    left_out: list[Routine] = []
-    for routines, room in (
-        (list(at_fault | run.ran), MAX_LISTED_INSTRUCTIONS),
-        (idle, MAX_IDLE_INSTRUCTIONS // runs),
-    ):
-        for routine in routines:
-            if room > 0 and len(routine.instructions) <= room:
-                room -= len(routine.instructions)
-                listed += [routine] if routine.instructions else []
-            else:
-                left_out.append(routine)
-    return listed, left_out
 
 
 def describe(routine: Routine, run: Measured, sources: Sources) -> Data:

@@ -8,13 +8,19 @@ from emu.instrument.tool import Binding
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.session import Replay, replay
+from emu.report.choice import choose_routines
 from emu.report.costs import CostSpread
 from emu.report.registers import RegisterTool
 from emu.toolbox import ToolSpec
-from emu.views.counts import FlowCounter, total
+from emu.tools import profile
+from emu.views.counts import Counts, FlowCounter, by_pc
 from emu.views.text import Data
 
-_TOOLS = ("profile", "coverage")
+
+class Profile(profile.Profile):
+    def by_call(self) -> list[Data]:
+        """The page has the tree, and no table of call sites."""
+        return []
 
 
 class Measured:
@@ -26,9 +32,12 @@ class Measured:
         census: FlowCounter,
         costs: CostSpread,
         registers: RegisterTool | None,
+        runs: int,
     ) -> None:
-        self.registers, executed = registers.found if registers else None, census.executed.totals()
-        self.report, self.costs, self.counts = session.report(), costs, total([census])
+        """`runs` is how many the page has."""
+        executed, taken = census.executed.totals(), census.taken.totals()
+        self.report, self.costs = session.report(), costs
+        self.counts = Counts(by_pc(executed), by_pc(taken))
         costs._emu = Binding()  # so that it does not keep the guest alive
         self.results: Mapping[str, Data] = self.report["tools"]
         self.program: str = self.report["program"] or ""
@@ -41,7 +50,9 @@ class Measured:
         entries = (entry for entry in self.results["profile"]["routines"] if not entry["inlined"])
         # The profile's entry for each routine that ran, hottest first.
         self.ran = {by_place[entry["image"], entry["pc"]]: entry for entry in entries}
-        taken = census.taken.totals()
+        self.idle = self._idle(is_alone=runs == 1)
+        self.listed, self.left_out = choose_routines([*self.ran], self.idle, self.fault, runs)
+        self.registers = registers.in_detail({*self.listed}) if registers else None
         # The branches that went one way only, the commonest first, and whether that was to jump.
         self.one_way = sorted(
             (
@@ -61,7 +72,7 @@ class Measured:
         """A shader has them when it ran on a grid."""
         return self.image.architecture.has_values or "grid" in self.report
 
-    def idle(self, is_alone: bool) -> list[Routine]:
+    def _idle(self, is_alone: bool) -> list[Routine]:
         """The file's routines that never ran; beside other runs, only those within reach."""
         idle = [r for image in self._own for r in image.routines if r not in self.ran]
         if is_alone:
@@ -87,12 +98,14 @@ def measure(
     """Each run in turn, and as much as there is of one that is cut short."""
     own: list[tuple[FlowCounter, CostSpread, RegisterTool | None]] = []
 
+    runs = len(trace.select_runs(program))
+
     def fresh_tools() -> list[ToolSpec]:
         own.append((FlowCounter(), CostSpread(), RegisterTool() if registers else None))
-        return [*filter(None, own[-1]), *_TOOLS]
+        return [*filter(None, own[-1]), Profile(), "coverage"]
 
     with suppress(TraceCut):
         for session in replay(trace, fresh_tools, program=program, progress=progress):
             if session.interrupted and session.saved.complete:
                 continue  # by Ctrl-C, which the replay raises next
-            yield Measured(session, *own.pop())
+            yield Measured(session, *own.pop(), runs)

@@ -1,10 +1,10 @@
 """What a report shows of registers. It reads the analyses, since tools' results are large."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from emu.instrument.image import Instruction, Routine
+from emu.instrument.image import Routine
 from emu.instrument.paths.lifetimes import Lifetimes
 from emu.instrument.paths.liveness import LiveRegisters, RegisterWrites, Write
 from emu.instrument.paths.table import in_rows
@@ -21,10 +21,6 @@ class RegisterTool(Tool):
 
     def finish(self) -> Data:
         found, writes = self.found, 0
-        for dependence in self._lifetimes.dependences():
-            found.uses[dependence.use.routine] += dependence
-        for ins, register, _, _, longest in self._lifetimes.definitions():
-            found.definitions[ins.routine] += ins.pc, register, longest
         for write in self._writes:
             writes += write.executed
             if write.dead:
@@ -32,16 +28,23 @@ class RegisterTool(Tool):
         found.dead.sort(key=lambda write: (-write.dead, write.ins.pc, write.register))
         for write in found.dead:
             found.dead_in[write.ins.routine].append(write)
-        peak: tuple[int, Instruction] | None = None
-        for ins, pressures, registers in self._live:
-            most = max(pressures)
-            found.pressures[ins.routine] += ins.pc, most, registers
-            peak = peak if peak and peak[0] >= most else (most, ins)
+        peak = self._live.peak()
         return {
             "writes": writes,
             "dead": sum(write.dead for write in found.dead),
             "peak": peak and {**site(peak[1]), "pressure": peak[0]},
         }
+
+    def in_detail(self, routines: Container[Routine]) -> "Registers":
+        """Lifetimes are gathered only where the page has a listing to show them in."""
+        found = self.found
+        for dependence in self._lifetimes.dependences(routines):
+            found.uses[dependence.use.routine] += dependence
+        for ins, register, _, _, longest in self._lifetimes.definitions(routines):
+            found.definitions[ins.routine] += ins.pc, register, longest
+        for ins, pressures, registers in self._live.within(routines):
+            found.pressures[ins.routine] += ins.pc, max(pressures), registers
+        return found
 
 
 class Registers:

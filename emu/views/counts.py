@@ -46,23 +46,24 @@ class FlowCounter(Tool):
         self.images.append(image)
 
 
-def total(
-    counters: Iterable[FlowCounter], image: Image | None = None, is_main: bool = True
-) -> Counts:
-    """The counts for the first main image, or else for that of `image`'s name, at its pcs.
+def by_pc(counts: Mapping[Instruction, int]) -> Counter[int]:
+    """Those of all images, where they were loaded."""
+    found = Counter[int]()
+    for ins, count in counts.items():
+        found[ins.pc] = found.get(ins.pc, 0) + count
+    return found
 
-    With no image, those of all images, where they were loaded.
-    """
+
+def total(counters: Iterable[FlowCounter], image: Image, is_main: bool = True) -> Counts:
+    """The counts for the first main image, or else for that of `image`'s name, at its pcs."""
     executed, taken = Counter[int](), Counter[int]()
     for counter in counters:
         main = next((each for each in counter.images if each.is_main), None)
-        for by_pc, counts in ((executed, counter.executed), (taken, counter.taken)):
+        for found, counts in ((executed, counter.executed), (taken, counter.taken)):
             for ins, count in counts.totals().items():
                 home = ins.routine.image
-                if image is None:
-                    by_pc[ins.pc] += count
-                elif home is main if is_main else _name(home) == _name(image):
-                    by_pc[ins.pc - home.base + image.base] += count
+                if home is main if is_main else _name(home) == _name(image):
+                    found[ins.pc - home.base + image.base] += count
     return Counts(executed, taken)
 
 

@@ -1,7 +1,7 @@
 """A routine's control-flow graph as a picture to be drawn, and as plain data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from emu.instrument.flow.cfg import ControlFlowGraph
@@ -42,23 +42,29 @@ class Picture(NamedTuple):
     arrows: list[Arrow]
 
 
-def picture(routine: Routine, counts: Counts | None = None, compact: bool = False) -> Picture:
-    """A `compact` one has no code in its boxes."""
+def picture(
+    routine: Routine,
+    counts: Counts | None = None,
+    compact: bool = False,
+    blocks: Sequence[Block] | None = None,
+) -> Picture:
+    """Of these blocks, or of all. A `compact` one has no code in its boxes."""
     cfg, labels = routine.cfg, find_labels([routine])
-    ran = {block: counts.executed.get(block.pc, 0) for block in cfg.blocks} if counts else {}
+    positions = {block: n for n, block in enumerate(cfg.blocks if blocks is None else blocks)}
+    ran = {block: counts.executed.get(block.pc, 0) for block in positions} if counts else {}
     most = max(ran.values(), default=0)
     boxes = []
-    for block in cfg.blocks:
+    for block in positions:
         loop, count = cfg.loop_of(block), ran.get(block)
         lines = [Line("heading", _heading(cfg, block, labels, count))]
         lines += [] if compact else _shortened(list(_code(block, labels)))
         heat = count and 1 + int((HEAT_LEVELS - 1) * math.log(count) / math.log(max(most, 2)))
         boxes.append(Box(block.pc, lines, loop.depth if loop else 0, heat))
-    positions = {block: index for index, block in enumerate(cfg.blocks)}
     crossed = counts.of_edges(cfg) if counts else {}
     arrows = [
         Arrow(positions[edge.source], positions[edge.target], _kind(edge), crossed.get(edge))
         for edge in cfg.edges
+        if edge.source in positions and edge.target in positions
     ]
     return Picture(one_line(routine.name), boxes, arrows)
 

@@ -13,7 +13,7 @@ def find_labels(routines: Sequence[Routine]) -> dict[int, str]:
     """For each routine and each instruction that is jumped to: unique, and fit for an assembler."""
     wanted = {routine.pc: _NOT_IN_A_LABEL.sub("_", routine.name) for routine in routines}
     instructions = [ins for routine in routines for ins in routine.instructions]
-    targets = {ins.target for ins in instructions if ins.is_branch}
+    targets = {ins.target for ins in instructions if ins.target is not None and ins.is_branch}
     for ins in instructions:
         if ins.pc in targets:
             wanted.setdefault(ins.pc, f"L_{ins.pc:x}")

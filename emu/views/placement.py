@@ -1,7 +1,7 @@
 """Order and position within the layers of a layered graph, whose links join neighbouring layers."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from emu.instrument.flow import digraph
 
@@ -15,18 +15,27 @@ def reduce_crossings(layers: Layers, below: digraph.Adjacency) -> None:
     above = digraph.reverse(below)
     position = _positions(layers, len(below))
 
+    wide = [layer for layer in layers if len(layer) > 1]
+
     def sweep(ordered: Layers, neighbours: digraph.Adjacency) -> None:
         for layer in ordered:
-            linked = [node for node in layer if neighbours[node]]
-            linked.sort(key=lambda n: sum(position[m] for m in neighbours[n]) / len(neighbours[n]))
-            refill = iter(linked)  # nodes with no neighbour stay where they are
-            layer[:] = [next(refill) if neighbours[node] else node for node in layer]
-            for index, node in enumerate(layer):
-                position[node] = index
+            means = {
+                node: sum(map(position.__getitem__, near)) / len(near)
+                for node in layer
+                if (near := neighbours[node])
+            }
+            if (linked := sorted(means, key=means.__getitem__)) != list(means):
+                refill = iter(linked)  # nodes with no neighbour stay where they are
+                layer[:] = [next(refill) if node in means else node for node in layer]
+                for index, node in enumerate(layer):
+                    position[node] = index
 
     for _ in range(_SWEEPS):
-        sweep(layers[::-1], below)
-        sweep(layers, above)
+        before = position.copy()
+        sweep(wide[::-1], below)
+        sweep(wide, above)
+        if position == before:
+            break
 
 
 def centres(
@@ -63,14 +72,17 @@ def _crossing_chains(
     """The links, both ways round, that cross one between two dummies."""
     position, crossing = _positions(layers, len(above)), set()
     for layer in layers:
+        if max(layer, default=0) < first_dummy:
+            continue
         for sign in (1, -1):
             bound = -len(above)
             for node in layer[::sign]:
                 for upper in above[node]:
                     if sign * position[upper] < bound:
                         crossing |= {(node, upper), (upper, node)}
-                chained = [sign * position[n] for n in above[node] if min(n, node) >= first_dummy]
-                bound = max([bound, *chained])
+                for upper in above[node] if node >= first_dummy else ():
+                    if upper >= first_dummy:
+                        bound = max(bound, sign * position[upper])
     return crossing
 
 
@@ -82,8 +94,10 @@ def _columns(
     for layer in layers:
         reached = -1
         for node in layer:
-            options = sorted(neighbours[node], key=position.__getitem__)
-            for other in options[max(len(options) - 1, 0) // 2 : len(options) // 2 + 1]:
+            if (count := len(medians := neighbours[node])) > 1:
+                medians = sorted(medians, key=position.__getitem__)
+                medians = medians[(count - 1) // 2 : count // 2 + 1]
+            for other in medians:
                 if position[other] > reached and (node, other) not in crossing:
                     column[node], reached = column[other], position[other]
                     break
@@ -96,12 +110,13 @@ def _pack(layers: Layers, column: Sequence[int], widths: Sequence[float]) -> lis
     for layer in layers:
         for left, right in pairwise(layer):
             needed, known = (widths[left] + widths[right]) / 2, gaps[column[left]]
-            known[column[right]] = max(needed, known.get(column[right], 0))
-    order = digraph.postorder([list(known) for known in gaps], range(len(gaps)))
+            if needed > known.get(column[right], -1):
+                known[column[right]] = needed
+    order = [n for n in digraph.postorder(gaps, compress(range(len(gaps)), gaps)) if gaps[n]]
     xs = [0.0] * len(gaps)
     for left in reversed(order):
         for right, gap in gaps[left].items():
             xs[right] = max(xs[right], xs[left] + gap)
     for left in order:
-        xs[left] = min((xs[right] - gap for right, gap in gaps[left].items()), default=xs[left])
+        xs[left] = min([xs[right] - gap for right, gap in gaps[left].items()])
     return [xs[first] for first in column]

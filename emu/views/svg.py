@@ -82,12 +82,12 @@ def _size(box: Box) -> tuple[float, float]:
 
 
 def _point(point: Point) -> str:
-    return f"{point[0]:.0f},{point[1]:.0f}"
+    return f"{round(point[0])},{round(point[1])}"
 
 
 def _text(at: Point, text: str, role: str) -> str:
-    content = escape(_NOT_IN_XML.sub("\ufffd", text), quote=False)
-    return f'<text class="{role}" x="{at[0]:.0f}" y="{at[1]:.0f}">{content}</text>'
+    content = escape(text if text.isascii() else _NOT_IN_XML.sub("\ufffd", text), quote=False)
+    return f'<text class="{role}" x="{round(at[0])}" y="{round(at[1])}">{content}</text>'
 
 
 def _box(box: Box, corner: Point, size: tuple[float, float]) -> Iterator[str]:

@@ -53,6 +53,8 @@ def coloured_palette() -> Palette:
 
 def one_line(text: str) -> str:
     """A guest's text, made fit to stand within a line."""
+    if text.isprintable():
+        return text
     return printable(text).replace("\n", "\\n").replace("\t", " ")
 
 

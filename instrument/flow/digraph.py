@@ -13,7 +13,7 @@ def reverse(successors: Adjacency) -> list[list[int]]:
     return predecessors
 
 
-def postorder(successors: Adjacency, roots: Iterable[int]) -> list[int]:
+def postorder(successors: Sequence[Iterable[int]], roots: Iterable[int]) -> list[int]:
     """The nodes that `roots` reach, in the order that a depth-first search finishes them."""
     seen = [False] * len(successors)
     order: list[int] = []

@@ -58,10 +58,9 @@ def natural_loops(cfg: Graph[Block, Ins]) -> list[Loop[Block]]:
         merged_into.update(dict.fromkeys(path, block))
         return block
 
-    for header in reversed(list(dominators)):  # inner headers first
+    headers = {edge.target for edge in cfg.edges if edge.is_back}
+    for header in filter(headers.__contains__, reversed(list(dominators))):  # inner ones first
         latches = [b for b in cfg.predecessors(header) if dominators.dominates(header, b)]
-        if not latches:
-            continue
         loop = loops[header] = Loop(header, latches)
         pending = list(latches)
         while pending:

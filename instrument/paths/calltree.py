@@ -210,7 +210,7 @@ class CallTree(Analysis):
     def _move_inlined_costs(self) -> None:
         """An inlined call is counted at the first of its instructions that ran."""
         firsts: dict[tuple[CallNode, tuple[Inlined, ...]], tuple[int, int]] = {}
-        for number, block, _, times in zip(*self._calls.visits.columns(), strict=True):
+        for number, block, _, times in self._calls.visits.tuples():
             host = self._nodes[number]
             for calls, pc, count in self._stretches(block):
                 if times and self._blocks[block].routine is host.routine:

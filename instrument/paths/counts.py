@@ -3,13 +3,14 @@
 import collections
 from collections.abc import Callable
 
-from emu.instrument.image import Image, Instruction
+from emu.instrument.image import Image, Instruction, Trace
 from emu.instrument.paths.analysis import Analysis
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import Counter
 from emu.instrument.tool import Tool
 
-_WAYS = {IPoint.AFTER: 1, IPoint.TAKEN_BRANCH: 2}  # the word that counts each, after a block's runs
+_TAKEN = IPoint.TAKEN_BRANCH
+_WAYS = {IPoint.AFTER: 1, _TAKEN: 2}  # the word that counts each, after a block's runs
 
 
 class InstructionCounts(Analysis):
@@ -23,33 +24,28 @@ class InstructionCounts(Analysis):
     ) -> None:
         super().__init__(tool)
         self._point, self._wanted = point, wanted
-        self._counters: dict[Instruction, Counter] = {}
+        self._counters = collections.defaultdict[Instruction, Counter](Counter)
         self._binding, self._engine_counts = tool._emu, False
-        self._in_blocks: set[Instruction] = set()  # those that need no probe, if not all
 
     def on_image(self, image: Image) -> None:
         self._engine_counts = image.architecture.counts_blocks
 
-    def on_ins(self, ins: Instruction) -> None:
-        if self._wanted and not self._wanted(ins):
-            return
+    def on_trace(self, trace: Trace) -> None:
         if self._engine_counts and self._point is IPoint.BEFORE:
-            if self._wanted:
-                self._in_blocks.add(ins)
-        elif self._engine_counts and self._point in _WAYS and _shows_its_way(ins):
-            self._in_blocks.add(ins)
-        else:
-            self._counters[ins] = counter = Counter()
-            ins.insert_count(self._point, counter)
+            return
+        for block in trace.blocks:
+            code = block.instructions
+            for ins in filter(self._wanted, code[-1:] if self._point is _TAKEN else code):
+                if not (self._engine_counts and self._point in _WAYS and _shows_its_way(ins)):
+                    ins.insert_count(self._point, self._counters[ins])
 
     def totals(self) -> collections.Counter[Instruction]:
         """Those that are 0 are left out."""
         counts = {ins: n for ins, counter in self._counters.items() if (n := counter.value)}
-        way, is_all = _WAYS.get(self._point, 0), self._point is IPoint.BEFORE and not self._wanted
-        for instructions, words, index in self._binding.answers.block_runs:
-            if times := words[index + way]:
-                for ins in instructions[-1:] if way else instructions:
-                    if is_all or ins in self._in_blocks:
+        if (way := _WAYS.get(self._point, 0)) or self._point is IPoint.BEFORE:
+            for instructions, words, index in self._binding.answers.block_runs:
+                if (times := words[index + way]) and (not way or _shows_its_way(instructions[-1])):
+                    for ins in filter(self._wanted, instructions[-1:] if way else instructions):
                         counts[ins] = counts.get(ins, 0) + times
         return collections.Counter(counts)
 

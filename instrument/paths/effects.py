@@ -144,9 +144,9 @@ class Effects:
 
     def _whole(self, ins: Instruction) -> None:
         operation = ins.operation
-        if operation in self._settled and len(self._frames) == 1:
+        if len(self._frames) == 1 and (shape := self._settled.get(operation)) is not None:
             self.instructions.append(ins)
-            self.shape_numbers.append(self._settled[operation])
+            self.shape_numbers.append(shape)
             return
         reads = operation.reads
         if self._saved and ins.is_return:  # whether the result is read depends on the caller

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from emu.instrument.args import Arg, ArgKind
 from emu.instrument.image import Routine, Trace
 from emu.instrument.paths.analysis import Analysis
-from emu.instrument.paths.table import slices
 from emu.instrument.paths.tokens import ENTRY, EXIT
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
@@ -52,6 +51,5 @@ class Entries(Analysis):
             self._watched.add(routine)
 
     def _take(self, words: memoryview) -> None:
-        for part in slices(words, WIDTH):
-            for follow in self._followers:
-                follow(part)
+        for follow in self._followers:
+            follow(words)

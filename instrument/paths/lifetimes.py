@@ -7,13 +7,13 @@ Time is in instructions.
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from struct import iter_unpack
 from typing import Any, NamedTuple
 
 from emu.instrument.args import WORD_MASK
-from emu.instrument.image import Instruction
+from emu.instrument.image import Instruction, Routine
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.effects import Shape, slots_in
 from emu.instrument.paths.steps import Steps
@@ -129,10 +129,12 @@ class Lifetimes(Analysis):
         self._written: list[Any] = []
         self._inner_edges: list[Any] = []
 
-    def definitions(self) -> Iterator[Definition]:
+    def definitions(self, routines: Container[Routine] | None = None) -> Iterator[Definition]:
         names, totals = self._path.effects.names, self._path.totals()
         found = defaultdict[tuple[Instruction, str], list[int]](lambda: [0, 0, 0])
         for step, slot, writer, lifetime in in_rows(self._written, 4):
+            if routines is not None and writer.routine not in routines:
+                continue
             entry = found[writer, names[slot]]
             entry[:] = (
                 entry[0] + totals[step],
@@ -141,21 +143,23 @@ class Lifetimes(Analysis):
             )
         values = iter_unpack("5Q", self._values)
         for ins, (slot, _, _, total, longest) in zip(self._writers, values, strict=True):
-            if ins:
+            if ins and (routines is None or ins.routine in routines):
                 entry = found[ins, names[slot]]
                 entry[1:] = entry[1] + total, max(entry[2], longest)
         return (Definition(*site, *entry) for site, entry in found.items())
 
-    def dependences(self) -> Iterator[Dependence]:
+    def dependences(self, routines: Container[Routine] | None = None) -> Iterator[Dependence]:
         names, totals = self._path.effects.names, self._path.totals()
         found = defaultdict[tuple[Instruction, Instruction, str], int](int)
         for step, slot, writer, reader in in_rows(self._inner_edges, 4):
-            found[writer, reader, names[slot]] += totals[step]
-        for read, value, _, times in zip(*self._follower.edges.columns(), strict=True):
+            if routines is None or reader.routine in routines:
+                found[writer, reader, names[slot]] += totals[step]
+        for read, value, _, times in self._follower.edges.tuples():
             if ins := self._writers[value // _Value.SIZE]:
                 name = names[self._reads[read // 8]]
                 for reader in self._readers[read // _Read.SIZE]:
-                    found[ins, reader, name] += times
+                    if routines is None or reader.routine in routines:
+                        found[ins, reader, name] += times
         return (Dependence(*edge, times) for edge, times in found.items())
 
     def _follow(self, path: memoryview, times: int, lane: Lane) -> None:

@@ -1,13 +1,13 @@
 """Dead writes to registers, and register pressure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from emu.instrument.args import WORD_MASK
-from emu.instrument.image import Image, Instruction
+from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.backwards import Backwards, Masks, Tally, Waiting
 from emu.instrument.paths.effects import Effects, Shape, slots_in
@@ -86,7 +86,7 @@ class RegisterWrites(_Liveness):
         for ins, shape, times in self._path.executed():
             for slot in wanted[shape]:
                 executed[ins, names[slot]] += times
-        for effect, word, slots, times in zip(*self._backwards.tallies.columns(), strict=True):
+        for effect, word, slots, times in self._backwards.tallies.tuples():
             for slot in slots_in(slots << 64 * word):
                 dead[effects.instructions[effect], names[slot]] += times
         for (ins, register), times in executed.items():
@@ -152,14 +152,35 @@ class LiveRegisters(_Liveness):
                 self.uses[effects.names[slot]] += times
 
     def __iter__(self) -> Iterator[Live]:
+        return self.within(None)
+
+    def peak(self) -> tuple[int, Instruction] | None:
+        """The highest pressure, and the first instruction that had it."""
+        begun = self._begun(None)
+        most, found = 0, list[Instruction]()
+        for effect, kind, pressure, _ in self._backwards.tallies.tuples():
+            if kind == _PRESSURE and pressure >= most and (ins := begun[effect]):
+                most, found = pressure, found if pressure == most else []
+                found.append(ins)
+        return (most, min(found, key=attrgetter("pc"))) if found else None
+
+    def _begun(self, routines: Container[Routine] | None) -> list[Instruction | None]:
+        """The instruction that each effect begins, if any."""
         effects = self._path.effects
-        names = cache(lambda slots: frozenset(effects.names[slot] for slot in slots_in(slots)))
         begins = [shape.begins for shape in effects.shapes]
+        return [
+            ins if ins and begins[shape] and (routines is None or ins.routine in routines) else None
+            for ins, shape in zip(effects.instructions, effects.shape_numbers, strict=True)
+        ]
+
+    def within(self, routines: Container[Routine] | None) -> Iterator[Live]:
+        effects, begun = self._path.effects, self._begun(routines)
+        names = cache(lambda slots: frozenset(effects.names[slot] for slot in slots_in(slots)))
         empty = partial(Counter.__new__, Counter)  # several times quicker than Counter()
         pressures = defaultdict[Instruction, Counter[int]](empty)
         ever_live = defaultdict[Instruction, int](int)
-        for effect, kind, detail, value in zip(*self._backwards.tallies.columns(), strict=True):
-            if (ins := effects.instructions[effect]) and begins[effects.shape_numbers[effect]]:
+        for effect, kind, detail, value in self._backwards.tallies.tuples():
+            if ins := begun[effect]:
                 if kind == _EVER_LIVE:
                     ever_live[ins] |= value << 64 * detail
                 else:

@@ -1,7 +1,7 @@
 """How many bytes of stack a run used."""
 
 from emu.instrument.args import WORD_MASK, Arg
-from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.image import Image, Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.entries import WIDTH, Entries, Row
 from emu.instrument.paths.table import slices
@@ -59,15 +59,18 @@ class StackUse(Analysis):
         self._ranges[self._stack], self._stack = (seen.lowest, seen.highest), stack
         seen.lowest, seen.highest = self._ranges.pop(stack, (WORD_MASK, 0))
 
-    def on_ins(self, ins: Instruction) -> None:
-        if self._top is None:
-            return
+    def on_trace(self, trace: Trace) -> None:
+        if self._top is not None:
+            for ins in trace.instructions:
+                self._watch(ins, self._top)
+
+    def _watch(self, ins: Instruction, top: Arg) -> None:
         pointers = [Arg.MEM_ADDRESS] if ins.is_store else []
         if ins.is_call:
             arguments = ins.routine.image.architecture.argument_registers
             pointers += map(Arg.reg, ins.reads if ins.is_syscall else arguments)
         for pointer in pointers:
-            number, depth = self._numbers[ins.routine], self._top - pointer
+            number, depth = self._numbers[ins.routine], top - pointer
             inside = depth - 1 < self._frame_size
             ins.insert_record(IPoint.BEFORE, self._depths, number, depth, when=inside)
 

@@ -69,7 +69,7 @@ class Steps(Analysis):
 
     def totals(self) -> list[int]:
         """How often each step ran."""
-        return [move.times for move in self._walker.moves]
+        return [times for _, _, _, times, _, _ in self._walker.moves.tuples()]
 
     def executed(self) -> Iterator[tuple[Instruction | None, int, int]]:
         """Each effect's instruction, the number of its shape, and how often it ran."""

@@ -1,6 +1,8 @@
 """A hash table for compiled code, whose rows never move."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
+from struct import iter_unpack
 from typing import Any
 
 from emu.instrument.args import WORD_MASK
@@ -62,10 +64,10 @@ class Table(Record):
             left -= len(rows)
         return spans
 
-    def columns(self) -> list[list[int]]:
-        """Each word of the rows, which is quicker than each row."""
-        words, width = memoryview(b"".join(self._chunks)).cast("Q"), self._size // 8
-        return [words[n : self.count * width : width].tolist() for n in range(width)]
+    def tuples(self) -> Iterator[tuple[int, ...]]:
+        """Each row's words, which is quicker than each row."""
+        chunks = (iter_unpack(f"{self._size // 8}Q", chunk) for chunk in self._chunks)
+        return islice(chain.from_iterable(chunks), self.count)
 
     @compiled(inline=True)
     def _place(self, a: u64, b: u64, c: u64) -> u64:
@@ -89,12 +91,16 @@ class Table(Record):
                 if old:
                     key = _Key.at(old)
                     self._slots[self._place(key.a, key.b, key.c)] = old
+            self._drop_old_slots()
         address = self._slots[self._place(a, b, c)] = self._free
         key = _Key.at(address)
         key.a, key.b, key.c = a, b, c
         self._free += self._size
         self.count += 1
         return address
+
+    def _drop_old_slots(self) -> None:
+        self._old_slots = self._slots
 
     def _grow(self) -> None:
         rows = self.count or _FIRST_ROWS

@@ -196,10 +196,10 @@ class Isa(ABC):
     def hazards(self, code: bytes) -> Iterator[int]:
         """Offsets of the encodings that unicorn aborts the host on. `decode` refuses them."""
 
-    def count(self, code: bytes) -> tuple[int, int]:
-        """Instructions, and conditional branches."""
-        flows = [operation.flow for _, _, operation in self.decode(code, 0)]
-        return len(flows), flows.count(Flow.BRANCH)
+    def outline(self, code: bytes, pc: int) -> tuple[list[int], list[int]]:
+        """The pcs of instructions, and of conditional branches."""
+        flows = {at: operation.flow for at, _, operation in self.decode(code, pc)}
+        return list(flows), [at for at, flow in flows.items() if flow is Flow.BRANCH]
 
     def repair_flags(self, cpu: Cpu) -> None:  # noqa: B027
         """After a bad access by an instruction that has a hook."""

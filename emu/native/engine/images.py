@@ -32,8 +32,8 @@ _first_address = attrgetter("addresses.start")
 class _NativeRoutine(Routine):
     image: NativeImage
 
-    def count(self) -> tuple[int, int]:
-        return self.image.instruction_set.count(self.image.read(self.pc, self.size))
+    def outline(self) -> tuple[list[int], list[int]]:
+        return self.image.instruction_set.outline(self.image.read(self.pc, self.size), self.pc)
 
 
 class NativeImage(Image):
@@ -51,9 +51,12 @@ class NativeImage(Image):
         for address, raw, operation in self.instruction_set.decode(code, pc):
             ins = NativeInstruction(routine, address, raw, operation, operation.target)
             if ins.target is not None and operation.flow is Flow.CALL:
-                callee = self.routine_at(ins.target)
-                ins.callee = callee.name if callee and callee.pc == ins.target else None
+                ins.callee = self._names.get(ins.target)
             yield ins
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return {routine.pc: routine.name for routine in self.routines}
 
     def new_routine(self, name: str, pc: int, size: int, aliases: tuple[str, ...] = ()) -> Routine:
         return _NativeRoutine(self, name, pc, size, self._decode_routine, aliases)

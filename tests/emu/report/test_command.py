@@ -10,7 +10,7 @@ from needs import EXAMPLES, ROOT
 from traces import GATEWAY, chunks_of, read_records
 
 import emu
-from emu.report import chapter, drawings, listing
+from emu.report import chapter, choice, drawings
 from emu.report.costs import CostSpread
 
 
@@ -113,8 +113,8 @@ def test_a_trace_cut_after_any_chunk(cli, trace):
 
 def test_it_says_what_it_leaves_out(cli, trace, monkeypatch):
     assert "Left out</b>" not in cli("report", trace, "-o", "-")[1]
-    monkeypatch.setattr(listing, "MAX_LISTED_INSTRUCTIONS", 50)
-    monkeypatch.setattr(listing, "MAX_IDLE_INSTRUCTIONS", 0)
+    monkeypatch.setattr(choice, "MAX_LISTED_INSTRUCTIONS", 50)
+    monkeypatch.setattr(choice, "MAX_IDLE_INSTRUCTIONS", 0)
     monkeypatch.setattr(drawings, "MAX_GRAPH_BLOCKS", 1)
     monkeypatch.setattr(chapter, "MAX_FLAME_NODES", 1)
     page = html.unescape(cli("report", trace, "-o", "-", "--prog", "gateway")[1])

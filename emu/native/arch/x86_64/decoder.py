@@ -94,7 +94,7 @@ class _Form(NamedTuple):
 _forms: dict[int, _Form] = {}
 _ordinary: set[int] = set()  # codes that `scan` has no need to look at
 _code = attrgetter("code")
-_effects: dict[bytes, Effects] = {}
+_effects: dict[bytes | int, Effects] = {}  # a direct jump's or call's go by its code alone
 _anywhere: dict[bytes, X86Operation] = {}  # those that mean the same at any address
 _info = iced.InstructionInfoFactory().info
 
@@ -122,9 +122,10 @@ def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]
         at += len(raw)
 
 
-def count(code: bytes) -> tuple[int, int]:
-    flows = list(map(attrgetter("flow_control"), iced.Decoder(64, code)))
-    return len(flows), flows.count(FlowControl.CONDITIONAL_BRANCH)
+def outline(code: bytes, pc: int) -> tuple[list[int], list[int]]:
+    instructions, branch = list(iced.Decoder(64, code, ip=pc)), FlowControl.CONDITIONAL_BRANCH
+    branches = [ins.ip for ins in instructions if ins.flow_control == branch]
+    return list(map(attrgetter("ip"), instructions)), branches
 
 
 def hazards(code: bytes) -> Iterator[int]:
@@ -225,9 +226,10 @@ class X86Operation(NativeOperation):
     def effects(self) -> Effects:
         if self.flow is Flow.SYSCALL:
             return SYSCALL
-        if self.raw not in _effects:
-            _effects[self.raw] = _register_effects(self._ins)
-        return _effects[self.raw]
+        key = self.raw if self.target is None else self._ins.code
+        if key not in _effects:
+            _effects[key] = _register_effects(self._ins)
+        return _effects[key]
 
     @cached_property
     def accesses(self) -> Sequence[Access]:
@@ -351,6 +353,12 @@ def _register_effects(ins: iced.Instruction) -> Effects:
     else:
         writes, kills = writes + defined, kills + defined
     lists = (reads, writes, kills, undefined)
+    return _shared(*map(tuple, lists), predicated)
+
+
+@cache
+def _shared(*parts: Any) -> Effects:
+    *lists, predicated = parts
     return Effects(*(tuple(dict.fromkeys(names)) for names in lists), is_predicated=predicated)  # type: ignore[misc,arg-type]
 
 
@@ -361,4 +369,4 @@ def _overwrites(used: iced.UsedRegister) -> bool:
 
 
 def _flags(mask: int) -> list[str]:
-    return [name for bit, name in enumerate(_FLAG_BITS) if mask >> bit & 1]
+    return [name for bit, name in enumerate(_FLAG_BITS) if mask >> bit & 1] if mask else []

@@ -74,7 +74,7 @@ class X86(Isa):
         syscalls=describer("x86-64"),
     )
     scan, decode = staticmethod(decoder.scan), staticmethod(decoder.decode)
-    hazards, count = staticmethod(decoder.hazards), staticmethod(decoder.count)
+    hazards, outline = staticmethod(decoder.hazards), staticmethod(decoder.outline)
     push_frame, pop_frame = staticmethod(frames.push), staticmethod(frames.pop)
 
     def repair_flags(self, cpu: Cpu) -> None:
