@@ -51,6 +51,12 @@ def test_copies_from_and_to_the_packet(engine, program_type, load, store):
     ]
 
 
+def test_a_string_is_read_up_to_its_zero(engine):
+    text = [b.store_imm(8, 10, -16, 0x6968), b.copy(3, 10), b.add(3, -16)]
+    code = [*text, b.copy(1, 10), b.add(1, -8), b.mov(2, 4), b.helper(115), b.EXIT]
+    assert on_packet(code, engine) == [[("r", "stack-16", b"hi\0"), ("w", "stack-8", b"hi\0\0")]]
+
+
 def test_moving_the_packet_writes_it_and_the_context(engine):
     (used,) = on_packet([b.mov(2, 14), b.helper(44), b.EXIT], engine)
     assert used[0] == ("w", "packet", bytes(range(14, 64)))
@@ -102,8 +108,8 @@ def test_a_callbacks_accesses_are_its_own(engine):
 @pytest.mark.parametrize("isa", ISAS)
 def test_system_calls_live_and_in_replay(isa, tmp_path):
     trace, given = tmp_path / "trace", b"overflow\7"
-    assert run(built("transfers", isa), stdin=given, trace=trace).value == 7
-    live = run(built("transfers", isa), stdin=given, tools=[Transfers()])
+    assert run(built("transfers", isa), "again", stdin=given, trace=trace).value == 7
+    live = run(built("transfers", isa), "again", stdin=given, tools=[Transfers()])
     (session,) = emu.replay(trace, [Transfers()])
     for report in (live.report, session.report()):
         calls = dict(report["tools"]["transfers"])

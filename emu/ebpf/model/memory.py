@@ -176,6 +176,13 @@ class KernelMemory(Record):
         into[kept:] = bytes(size - kept)
         return kept > 0
 
+    @compiled(inline=True)
+    def string_at(self, data: memoryview, limit: int) -> memoryview:
+        """The string that a helper finds in what `bytes_at` gave, without its closing zero."""
+        text = string_in(data[:limit])
+        self._memory.note(data[: min(len(text) + 1, limit)], False)
+        return text
+
     @compiled
     def load(self, address: int, size: int) -> int:
         """Through a kernel pointer. One that leads nowhere gives 0."""

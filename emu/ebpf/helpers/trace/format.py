@@ -2,7 +2,7 @@
 
 from emu.ebpf.contexts.flows import crc32
 from emu.ebpf.isa.integers import U32, WORD
-from emu.ebpf.model.memory import OF_EITHER, OF_KERNEL, OF_USER, KernelMemory, string_in
+from emu.ebpf.model.memory import OF_EITHER, OF_KERNEL, OF_USER, KernelMemory
 from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.runtime.errno import EINVAL, ENOSPC
 from emu.ebpf.runtime.memory import Bytes
@@ -175,7 +175,7 @@ class Formatter(Record):
     def _string(self, address: int, sides: int) -> memoryview:
         self._pack(1)
         room = max(_ARGUMENT_BYTES - self._packed, 0)
-        text = string_in(self._kernel.bytes_at(address, sides)[:room])
+        text = self._kernel.string_at(self._kernel.bytes_at(address, sides), room)
         self._packed += len(text)
         return text
 

@@ -12,7 +12,6 @@ from emu.ebpf.model.memory import (
     KernelMemory,
     Side,
     read_error,
-    string_in,
 )
 from emu.ebpf.model.symbols import Symbols
 from emu.ebpf.model.tasks import Tasks
@@ -46,7 +45,7 @@ def _copy_string(kernel: KernelMemory, out: memoryview, address: int, sides: int
     if not (data := kernel.bytes_at(address, sides)):
         out[:] = bytes(len(out))
         return read_error(address, sides)
-    write_string(out, text := string_in(data[: len(out) - 1]))
+    write_string(out, text := kernel.string_at(data, len(out) - 1))
     return len(text) + 1
 
 

@@ -78,7 +78,7 @@ def _order(one: Bytes, other: Bytes, fold: Bytes) -> int:
 
 @compiled
 def _string(kernel: KernelMemory, address: int) -> memoryview:
-    return string_in(kernel.bytes_at(address, OF_KERNEL)[:_LONGEST])
+    return kernel.string_at(kernel.bytes_at(address, OF_KERNEL), _LONGEST)
 
 
 @compiled

@@ -124,7 +124,7 @@ class _Call:
             user.memory.reads = None
         if self._transfers is None and not self._dispatcher.outside.is_journaled:
             return result, unknown, user.written
-        if self._transfers is not None:
+        if self._transfers is not None and user is self._thread.space.user:  # unless it ran exec
             self._transfers += (Transfer(at, data, False) for at, data in reads)
             self._transfers += (
                 Transfer(at, user.memory.peek(at, n), True) for at, n in user.written
