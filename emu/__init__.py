@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from emu import jit as jit
+    from emu.debug.opening import open_trace as open_trace
     from emu.errors import CutShort as CutShort
     from emu.errors import Error as Error
     from emu.errors import Fault as Fault
@@ -62,7 +63,6 @@ if TYPE_CHECKING:
     from emu.instrument.threads import Thread as Thread
     from emu.instrument.tool import Tool as Tool
     from emu.instrument.tracefile.chunks import TraceCut as TraceCut
-    from emu.instrument.tracefile.reader import open_trace as open_trace
     from emu.instrument.tracer import Tracer as Tracer
     from emu.loaders.capture.pcap import PcapWriter as PcapWriter
     from emu.replaying.session import Replay as Replay
@@ -72,6 +72,7 @@ if TYPE_CHECKING:
 else:
     # Each export loads on first use, which keeps start-up short.
     _EXPORTS = {
+        "debug.opening": "open_trace",
         "errors": "CutShort Error Fault InputError ToolError UsageError unknown_name",
         "files": "check_output open_output",
         "guests": "load",
@@ -95,7 +96,6 @@ else:
         "instrument.threads": "Process Signal Thread",
         "instrument.tool": "Tool",
         "instrument.tracefile.chunks": "TraceCut",
-        "instrument.tracefile.reader": "open_trace",
         "instrument.tracer": "Tracer",
         "loaders.capture.pcap": "PcapWriter",
         "replaying.session": "Replay replay",

@@ -69,6 +69,11 @@ class Context(ABC):
         """The innermost frame first."""
 
     @property
+    def depth(self) -> int:
+        """The length of `call_stack`, which a guest may know more quickly."""
+        return len(self.call_stack)
+
+    @property
     def registers(self) -> Registers:
         return Registers(self)
 

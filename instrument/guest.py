@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from emu.errors import UsageError, unknown_name
 from emu.instrument.image import Image, Routine
+from emu.instrument.inspector import Inspector
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.journal import Journal
 from emu.instrument.options import Option
@@ -148,6 +149,9 @@ class Machine(ABC):
     def summary(self) -> dict[str, Any]:
         """Plain data to add to the report."""
         return {}
+
+    def inspector(self) -> Inspector:
+        return Inspector()
 
     def digest(self) -> int:
         """A checksum of state that results do not show, for a replay to compare between steps."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
@@ -24,8 +25,9 @@ class Answers:
     def __init__(self) -> None:
         self.locate: Callable[[int], Region | None] = dict[int, Any]().get
         self.return_names: Callable[[str], Mapping[int, str]] = _no_names
-        # These two are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
+        # These three are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
         self.clock: Callable[[], int] = int
+        self.alarm = array("Q", [0])  # for `ArgKind.ALARM`; a tool sets it
         # Instructions that run together, and where three words count their runs, falls and jumps.
         self.block_runs: list[tuple[Sequence[Instruction], Sequence[int], int]] = []
 

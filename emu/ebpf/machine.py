@@ -23,6 +23,7 @@ from emu.ebpf.runtime.program_types import RETURN_NAMES, type_named
 from emu.errors import CutShort, InputError, UsageError, naming
 from emu.files import StrPath, read_bytes, sparing
 from emu.instrument.guest import Host, Machine
+from emu.instrument.inspector import Inspector
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
 
@@ -168,6 +169,11 @@ class BpfMachine(Machine):
         if self._padded:
             summary["padded_packets"] = self._padded
         return summary | self.maps.shown() if self.kernel.maps.is_shown else summary
+
+    def inspector(self) -> Inspector:
+        from emu.ebpf.api.inspector import BpfInspector
+
+        return BpfInspector(self.kernel, self.maps)
 
     def digest(self) -> int:
         return zlib.crc32(self.kernel.invocation.packet.window())

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath
 from emu.instrument.guest import Host, Machine
+from emu.instrument.inspector import Inspector
 from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
@@ -70,6 +71,7 @@ class NativeMachine(Machine):
         self._script, self._passes_all = script, False
         self._streams: list[int | None] = []
         self._unknown: Counter[str] = Counter()
+        self._system: System | None = None  # the latest
         self._outside = Outside(host.journal)
         self._shelf = Shelf(host.instrumentation)
         if not host.journal.replaying:  # a saved step says where the program goes
@@ -122,7 +124,7 @@ class NativeMachine(Machine):
             raise InputError("a process needs its own name as an argument")
         tools, image = self.host.instrumentation, self._image
         run = Run(tools.invocations, os.path.basename(image.name))
-        system = System(
+        self._system = system = System(
             self.host, self._shelf, self._outside, self._settings, _rules(step.revision)
         )
         with closing(system):
@@ -147,6 +149,11 @@ class NativeMachine(Machine):
 
     def summary(self) -> dict[str, Any]:
         return {"unknown_syscalls": dict(self._unknown)} if self._unknown else {}
+
+    def inspector(self) -> Inspector:
+        from emu.native.inspector import LinuxInspector
+
+        return LinuxInspector(lambda: self._system.threads if self._system else {})
 
     def snapshot(self) -> _Snapshot:
         """No process outlives its run, and the host's files are not the machine's to put back."""

@@ -10,7 +10,7 @@ from emu.instrument.probes import Call, IPoint, Place, attacher
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile import effects
 from emu.instrument.tracefile.reader import Site
-from emu.replaying.journal import Cursor, SavedJournal
+from emu.replaying.journal import SavedJournal, Stream
 
 _ON_INSTRUCTIONS = {"before": IPoint.BEFORE, "after": IPoint.AFTER, "taken": IPoint.TAKEN_BRANCH}
 _ON_ROUTINES = {"entry": IPoint.BEFORE, "exit": IPoint.AFTER}
@@ -19,9 +19,9 @@ _ON_ROUTINES = {"entry": IPoint.BEFORE, "exit": IPoint.AFTER}
 class SavedEffects:
     """A queue of effects. A tool that makes the next one takes it; a stand-in takes the rest."""
 
-    def __init__(self, journal: SavedJournal, cursor: Cursor) -> None:
-        self._journal, self._cursor, self._sites = journal, cursor, journal.saved.sites
-        cursor.run = journal.saved.index
+    def __init__(self, journal: SavedJournal, stream: Stream) -> None:
+        self._journal, self._stream, self._sites = journal, stream, journal.saved.sites
+        stream.run = journal.saved.index
         self._edits = {site[2:] for site in self._sites if site.place == "code"}
         writers = {site.tool for site in self._sites}
         self.stand_ins = {
@@ -46,7 +46,10 @@ class SavedEffects:
 
         def allow(context: Context, effect: effects.Effect) -> None:
             if self._due(context, Site(tool, place.name.lower(), pc)) == effect:
-                self._cursor.take()
+                self._stream.take()
+                effects.apply(context, effect)
+            elif effect == ["stop"]:
+                self._journal.has_left = True
                 effects.apply(context, effect)
             elif not effects.changes_nothing(context, effect):
                 raise ToolError(
@@ -66,7 +69,7 @@ class SavedEffects:
 
     def apply_due(self, context: Context, site: Site) -> None:
         while (effect := self._due(context, site)) is not None:
-            self._cursor.take()
+            self._stream.take()
             effects.apply(context, effect)
 
     def check_done(self, invocations: int) -> None:
@@ -75,7 +78,7 @@ class SavedEffects:
             raise self._journal.strayed(why, entry[1])
 
     def _next(self) -> tuple[Site, int, list[int], effects.Effect] | None:
-        match self._cursor.peek() if self._sites else None:
+        match self._stream.peek() if self._sites else None:
             case None:
                 return None
             case [int(site), int(invocation), int(count), list(effect), *skips]:

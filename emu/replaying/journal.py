@@ -13,7 +13,7 @@ from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import SavedRun, TraceReader
 
 
-class Cursor:
+class Stream:
     """The entries of one stream of a trace, a run at a time. It reads only when it is asked."""
 
     def __init__(self, trace: TraceReader, stream: str) -> None:
@@ -47,10 +47,11 @@ class Cursor:
 class SavedJournal(Journal):
     active = replaying = True
 
-    def __init__(self, path: str, saved: SavedRun, journal: Cursor, checks: Cursor) -> None:
+    def __init__(self, path: str, saved: SavedRun, journal: Stream, checks: Stream) -> None:
         self.path, self.saved, self.entries, self._checks = path, saved, journal, checks
         journal.run = checks.run = saved.index
         self.machine: Machine | None = None
+        self.has_left = False  # a new tool has stopped the run, so the rest is not as saved
         self._checked = 0
         self._counts, self._values = array("Q"), array("Q")  # of invocations since `_checked`
 
@@ -103,6 +104,16 @@ class SavedJournal(Journal):
         if digest != self.machine.digest():
             raise self.strayed("the guest's state differs after it", max(invocations - 1, 0))
 
+    def mark(self) -> Callable[[], None]:
+        """Between invocations. Gives a function that comes back here."""
+        checked, counts, values = self._checked, self._counts[:], self._values[:]
+
+        def rewind() -> None:
+            self._checked, self._counts, self._values = checked, counts[:], values[:]
+            self.has_left = False
+
+        return rewind
+
     def strayed(self, why: str, invocation: int | None = None) -> Strayed:
         where = self.invocation if invocation is None else invocation
         return Strayed(
@@ -124,6 +135,8 @@ class SavedJournal(Journal):
 
     def _check_runs(self, runs: Runs) -> None:
         """Batches end wherever this engine likes, so they are cut again as the saved ones were."""
+        if self.has_left:
+            return
         self._counts.extend(runs.instructions)
         self._values.extend(runs.values)
         while self._counts:

@@ -18,7 +18,7 @@ from emu.instrument.tool import Tool
 from emu.instrument.tracefile.reader import SavedRun, TraceReader, open_trace
 from emu.recording.file import TraceFile
 from emu.replaying.effects import SavedEffects
-from emu.replaying.journal import Cursor, SavedJournal
+from emu.replaying.journal import SavedJournal, Stream
 from emu.session import Session, Snapshot
 from emu.toolbox import ToolSpec, blame_exit
 
@@ -27,12 +27,12 @@ Tools = Iterable[ToolSpec] | Callable[[], Iterable[ToolSpec]]
 _SAVED_ALONE = "a replay can only do what was saved; move it with advance"
 
 
-class _Playback:
+class Playback:
     """One pass over a trace, which the replays of its runs share, in order."""
 
-    def __init__(self, source: files.StrPath | TraceReader) -> None:
+    def __init__(self, source: files.StrPath | TraceReader, kind: type[Stream] = Stream) -> None:
         self.reader = source if isinstance(source, TraceReader) else open_trace(source)
-        streams = (Cursor(self.reader, name) for name in ("journal", "checks", "effects"))
+        streams = (kind(self.reader, name) for name in ("journal", "checks", "effects"))
         self.journal, self.checks, self.effects = streams
         self._loaded: Program | None = None
 
@@ -59,7 +59,7 @@ def replay(
     watch that invocation alone, and it is the last. A trace that is cut short is replayed as far
     as it goes, and then raises TraceCut. `trace` saves the replay, with its tools' events.
     """
-    reader = (playback := _Playback(source)).reader
+    reader = (playback := Playback(source)).reader
     runs = [run for run in reader.select_runs(program, only) if run.settings is not None]
     specs = tools if callable(tools) else list(tools)
     if len(runs) > 1 and not callable(specs) and any(isinstance(spec, Tool) for spec in specs):
@@ -97,7 +97,7 @@ class Replay(Session):
 
     def __init__(
         self,
-        source: files.StrPath | TraceReader | _Playback,
+        source: files.StrPath | TraceReader | Playback,
         tools: Iterable[ToolSpec] | ToolSpec = (),
         engine: str = "auto",
         *,
@@ -105,7 +105,7 @@ class Replay(Session):
         only: int | None = None,
         **options: Any,
     ) -> None:
-        playback = source if isinstance(source, _Playback) else _Playback(source)
+        playback = source if isinstance(source, Playback) else Playback(source)
         reader = playback.reader
         index = reader.select_runs(run)[0].index if isinstance(run, str) else run
         if not 0 <= index < len(reader.runs) or (settings := reader.runs[index].settings) is None:
@@ -128,7 +128,8 @@ class Replay(Session):
 
     @property
     def status(self) -> int:
-        if self.saved.complete and self.saved.status is not None and not self.interrupted:
+        is_whole = self.saved.complete and not (self.interrupted or self._journal.has_left)
+        if is_whole and self.saved.status is not None:
             return self.saved.status
         return super().status
 
@@ -147,8 +148,9 @@ class Replay(Session):
         self._running = self.ended = True  # an error ends it too
         try:
             has_more = self._play(sys.maxsize if position is None else position)
-            self._journal.check_so_far()
-            self._effects.check_done(self.position)
+            if not self._journal.has_left:
+                self._journal.check_so_far()
+                self._effects.check_done(self.position)
             self.ended = not has_more
         except EndOfTrace:
             self._interrupt("the trace is cut short; this report is partial")
@@ -179,7 +181,7 @@ class Replay(Session):
 
     def _play(self, goal: int) -> bool:
         """Whether there is more, beyond `goal`."""
-        while self._only is None or self.position <= self._only:
+        while not self._journal.has_left and (self._only is None or self.position <= self._only):
             if step := self._next_step:
                 if self.position >= goal and step.invocations > 0:
                     return True

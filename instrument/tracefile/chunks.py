@@ -25,6 +25,10 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_BITE = 512  # zstd expands at most 32,768-fold, so one bite gives at most 16 MiB
 
 
+class NotATrace(InputError):
+    """The file is of some other kind."""
+
+
 class TraceCut(InputError):
     """A trace ends before its closing record. All that came before this error is sound."""
 
@@ -121,7 +125,7 @@ class _Parser:
         except (msgpack.UnpackException, ValueError):
             header = None
         if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise InputError(f"{self._path}: not an emu trace; `emu run -o TRACE` writes one")
+            raise NotATrace(f"{self._path}: not an emu trace; `emu run -o TRACE` writes one")
         version = header.get("version")
         if type(version) is not int or version < 1:
             raise InputError(f"{self._path}: the trace is damaged: its header has no version")

@@ -24,6 +24,7 @@ class Tag(IntEnum):
 
 
 class At(IntEnum):
+    LOCATION = 0x02
     NAME = 0x03
     BYTE_SIZE = 0x0B
     BIT_OFFSET = 0x0C
@@ -40,6 +41,7 @@ class At(IntEnum):
     DECL_FILE = 0x3A
     DECL_LINE = 0x3B
     ENCODING = 0x3E
+    FRAME_BASE = 0x40
     SPECIFICATION = 0x47
     TYPE = 0x49
     RANGES = 0x55
@@ -51,6 +53,7 @@ class At(IntEnum):
     STR_OFFSETS_BASE = 0x72
     ADDR_BASE = 0x73
     RNGLISTS_BASE = 0x74
+    LOCLISTS_BASE = 0x8C
     MIPS_LINKAGE_NAME = 0x2007
 
 

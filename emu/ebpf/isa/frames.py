@@ -6,11 +6,16 @@ from emu.instrument.image import Routine
 
 
 def frame_bytes(routine: Routine) -> int:
-    """A power of two that covers each place that the code names, as r10 plus constants.
+    """A power of two that covers its `reach`."""
+    return min(1 << (max(reach(routine), FRAME_BYTES) - 1).bit_length(), MAX_FRAME_BYTES)
+
+
+def reach(routine: Routine) -> int:
+    """How far down the lowest place is that the code names, as r10 plus constants.
 
     It reads straight down the code and ignores jumps, as compilers keep such sums together.
     """
-    lowest, offsets, numbers = -FRAME_BYTES, {FRAME_POINTER: 0}, dict[int, int]()
+    lowest, offsets, numbers = 0, {FRAME_POINTER: 0}, dict[int, int]()
     for ins in routine.instructions:
         op = ins.operation
         if not isinstance(op, Decoded):
@@ -37,4 +42,4 @@ def frame_bytes(routine: Routine) -> int:
             elif form.op in ("add", "sub") and old_offset is not None:
                 offsets[dst] = old_offset + (number or 0) * (1 if form.op == "add" else -1)
             lowest = min(lowest, offsets.get(dst, 0))
-    return min(1 << (-lowest - 1).bit_length(), MAX_FRAME_BYTES)
+    return -lowest

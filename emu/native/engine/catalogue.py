@@ -16,6 +16,7 @@ from emu.native.engine.discovery import Discovery, Found
 from emu.native.engine.hooks import layout
 from emu.native.engine.hooks.layout import PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
 from emu.native.engine.processor import Processor
+from emu.native.engine.programs import Cell, word_address
 from emu.native.engine.stepping import Stepping
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Catalogue:
         self.watching = wants_traces or (tools is not None and tools.has_probes)
         self._tools = tools
         self._context, self.stepping = context, Stepping(processor)
+        self._alarm = Cell(word_address(tools.answers.alarm) if tools else 0)
         self._block_runs = tools.answers.block_runs if tools else []
         self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
         self._built: dict[_Key, Built] = {}
@@ -152,7 +154,9 @@ class Catalogue:
     def _builder(self) -> BlockBuilder:
         from emu.native.engine.blocks import BlockBuilder
 
-        return BlockBuilder(self._processor, self._probes_in, self._context, self.note_probe)
+        return BlockBuilder(
+            self._processor, self._probes_in, self._context, self.note_probe, self._alarm
+        )
 
     def _new_table(self) -> None:
         table = layout.reserve(8 * (SLOT_MASK + 1))

@@ -65,6 +65,12 @@ class NativeContext(Context):
         return self._processor.call_stack(self.pc)
 
     @property
+    def depth(self) -> int:
+        processor = self._processor
+        assert processor.strand
+        return 1 + sum(1 for _ in processor.strand.call_stack.callers(processor.state.top))
+
+    @property
     def register_names(self) -> Sequence[str]:
         return self._isa.context_registers
 

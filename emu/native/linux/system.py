@@ -134,6 +134,10 @@ class System:
     def instructions(self) -> int:
         return self._lifecycle.instructions
 
+    @property
+    def threads(self) -> dict[int, Thread]:
+        return self._table.threads
+
     def end_threads(self) -> None:
         self._lifecycle.abandon()
 

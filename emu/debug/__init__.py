@@ -1,0 +1,1 @@
+"""Debugging a trace, forwards and backwards."""

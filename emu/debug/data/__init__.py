@@ -1,0 +1,1 @@
+"""What a guest holds at one moment: values, variables and expressions."""

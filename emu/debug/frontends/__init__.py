@@ -1,0 +1,1 @@
+"""The terminal, editors and gdb. Each only translates for the cursor."""

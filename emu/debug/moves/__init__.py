@@ -1,0 +1,1 @@
+"""Getting to a place in a saved run."""

@@ -1,0 +1,232 @@
+"""Finding where breakpoints and watchpoints stop, with probes at those places alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from emu.debug.data.expressions import Expression
+from emu.debug.data.state import Position, State
+from emu.debug.data.values import Type, Value
+from emu.debug.moves.spots import Spot
+from emu.debug.moves.walk import END, Tick, Walk
+from emu.errors import Error, Fault, UsageError
+from emu.instrument.args import Arg
+from emu.instrument.context import Context
+from emu.instrument.image import Image, Instruction
+from emu.instrument.probes import IPoint
+from emu.instrument.runs import Runs
+from emu.instrument.tracefile.reader import TraceReader
+
+_GROWTH = 8  # of the stretch of invocations that a backward search covers at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Breakpoint:
+    number: int
+    text: str
+    spot: Spot
+    condition: Expression | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Watchpoint:
+    """It has one of `address`, `register` and `entry`."""
+
+    number: int
+    text: str
+    type: Type
+    address: int | None
+    register: str | None
+    entry: tuple[str, bytes] | None
+    strand: tuple[int, int]  # whose register it is, and whose process's memory
+    depth: int
+    condition: Expression | None = None
+    accesses: str = "change"  # or "write", "read" or "any", which stop though the value stays
+
+    def value(self, state: State) -> Value | None:
+        try:
+            if self.entry:
+                value = state.entry(*self.entry)
+            elif self.register:
+                value = Value.number(self.type, state.register(self.register), state.read)
+            else:
+                value = Value(self.type, state.read, self.address)
+            value.load()
+        except UsageError:
+            return None
+        return value
+
+
+class Hit(NamedTuple):
+    tick: Tick
+    point: Breakpoint | Watchpoint | None = None
+    fault: Fault | None = None
+    old: Value | None = None
+    new: Value | None = None
+    began: Position | None = None  # the instruction that did it, which may have had to wait
+    call: str | None = None  # the helper or system call that it is
+    problem: str | None = None  # with the condition
+
+
+class _Before(NamedTuple):
+    position: Position
+    value: Value | None
+    content: object
+    call: str | None
+
+
+class Scout(Walk):
+    def __init__(
+        self,
+        trace: TraceReader,
+        run: int | str,
+        engine: str,
+        points: Iterable[Breakpoint | Watchpoint],
+    ) -> None:
+        self.points = tuple(points)
+        self._breakpoints: dict[tuple[Image, int], list[Breakpoint]] = {}
+        self._pending: dict[Watchpoint, dict[tuple[int, int], _Before]] = {}
+        self._faults: dict[Tick, Fault] = {}
+        super().__init__(trace, run, engine)
+
+    def on_image(self, image: Image) -> None:
+        for point in self.points:
+            for ins in point.spot.instructions(image) if isinstance(point, Breakpoint) else ():
+                assert isinstance(point, Breakpoint)
+                self._breakpoints.setdefault((image, ins.pc), []).append(point)
+
+    def on_ins(self, ins: Instruction) -> None:
+        for point in self._breakpoints.get((ins.routine.image, ins.pc), ()):
+            self.attach(ins, IPoint.BEFORE, self._break, point)
+        for watched in self.points:
+            if isinstance(watched, Watchpoint):
+                self._watch(ins, watched)
+
+    def on_runs(self, runs: Runs) -> None:
+        if (run := runs.cut_short) and run.fault:
+            self._faults[Tick(run.index, max(run.instructions - 1, 0))] = run.fault
+
+    def first(self, start: Tick, end: Tick = END) -> Hit | None:
+        hits: list[Hit] = []
+
+        def keep(state: State, hit: Hit) -> bool:
+            hits.append(hit)
+            return True
+
+        self.find(start, end, keep)
+        return min(hits + self._faults_in(start, end), key=_when, default=None)
+
+    def last(self, start: Tick, end: Tick) -> Hit | None:
+        hits: list[Hit] = []
+
+        def keep(state: State, hit: Hit) -> bool:
+            hits[:] = [hit]
+            return False
+
+        span = 0
+        while start < end and not hits:
+            since = max(start, Tick(end.invocation - span))
+            self.find(since, end, keep)
+            hits += self._faults_in(since, end)
+            end, span = since, span * _GROWTH or 1
+        return max(hits, key=_when, default=None)
+
+    def _faults_in(self, start: Tick, end: Tick) -> list[Hit]:
+        if any(point.number == 0 for point in self.points):  # only an origin is wanted
+            return []
+        return [
+            Hit(tick, fault=fault) for tick, fault in self._faults.items() if start <= tick < end
+        ]
+
+    def _watch(self, ins: Instruction, point: Watchpoint) -> None:
+        when: Any = None
+        if point.register:
+            if point.register not in (*ins.writes, *ins.clobbers):
+                return
+        elif not (
+            ins.is_syscall or ins.is_store or (ins.is_load and point.accesses in ("read", "any"))
+        ):
+            return
+        elif point.address is not None and not ins.is_syscall:
+            start, end = point.address, point.address + point.type.size
+            when = (end > Arg.MEM_ADDRESS) & (start < Arg.MEM_ADDRESS + Arg.MEM_SIZE)
+            if point.accesses != "any":
+                when &= int(point.accesses != "read") == Arg.MEM_IS_WRITE
+        number = Arg.SYSCALL_NUMBER if ins.is_syscall else 0
+        self.attach(ins, IPoint.BEFORE, self._before, point, number, when=when)
+        transfers = [Arg.TRANSFERS] * (ins.is_syscall and point.accesses != "change")
+        self.attach(ins, IPoint.AFTER, self._after, point, *transfers, when=when)
+        if ins.can_be_taken:
+            self.attach(ins, IPoint.TAKEN_BRANCH, self._after, point, when=when)
+
+    def _break(self, context: Context, ins: Instruction, a: int, b: int, point: Breakpoint) -> None:
+        state = self.state(context, ins, (a, b))
+        self._consider(state, Hit(Tick(*state.position), point))
+
+    def _before(
+        self, context: Context, ins: Instruction, a: int, b: int, point: Watchpoint, number: int
+    ) -> None:
+        architecture, state = ins.routine.image.architecture, self.state(context, ins, (a, b))
+        if point.register:
+            is_saved = (
+                architecture.calls_save_registers and point.register in architecture.saved_registers
+            )
+            if (a, b) != point.strand or (is_saved and state.depth != point.depth):
+                return
+        elif architecture.has_threads and a != point.strand[0]:
+            return
+        call = architecture.host_call(ins, number)[0] if ins.is_syscall else None
+        value = point.value(state)
+        before = _Before(state.position, value, _content(point, state, value), call)
+        self._pending.setdefault(point, {})[a, b] = before
+
+    def _after(
+        self,
+        context: Context,
+        ins: Instruction,
+        a: int,
+        b: int,
+        point: Watchpoint,
+        transfers: Iterable[Any] = (),
+    ) -> None:
+        waiting = self._pending.get(point, {})
+        if (before := waiting.pop((a, b), None)) is None:
+            return
+        state = self.state(context, ins, (a, b))
+        content = _content(point, state, value := point.value(state))
+        for strand, other in waiting.items():  # so that a call that sleeps is not blamed for this
+            waiting[strand] = other._replace(value=value, content=content)
+        is_used = bool(point.register or (point.address is not None and not ins.is_syscall))
+        if value and (start := value.address) is not None:
+            is_used |= any(
+                each.address - value.type.size < start < each.address + each.size
+                for each in transfers
+                if point.accesses in ("any", "write" if each.is_write else "read")
+            )
+        has_changed = content != before.content and point.accesses != "read"
+        if has_changed or (is_used and point.accesses != "change"):
+            tick = Tick(*state.position, is_after=True)
+            self._consider(
+                state, Hit(tick, point, None, before.value, value, before.position, before.call)
+            )
+
+    def _consider(self, state: State, hit: Hit) -> None:
+        condition = hit.point and hit.point.condition
+        try:
+            if condition and self._start <= hit.tick and not int(condition(state, 0)):
+                return
+        except Error as error:
+            hit = hit._replace(problem=str(error))
+        self.offer(state, hit, hit.tick.is_after)
+
+
+def _when(hit: Hit) -> Tick:
+    return hit.tick
+
+
+def _content(point: Watchpoint, state: State, value: Value | None) -> object:
+    if value and point.register and state.instruction.routine.image.architecture.lanes > 1:
+        return state.lanes(point.register)
+    return value and value.load()

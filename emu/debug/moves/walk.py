@@ -1,0 +1,190 @@
+"""A replay that can be held inside a probe, and sent on or back from there.
+
+Engines run to the end of an invocation, so the replay has a thread of its own. Only one of the two
+threads ever runs.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from emu.debug.data.state import Position, State
+from emu.errors import UsageError
+from emu.instrument.args import Arg, ArgKind
+from emu.instrument.context import Context
+from emu.instrument.image import Image, Instruction
+from emu.instrument.journal import EndOfTrace
+from emu.instrument.probes import IPoint
+from emu.instrument.tool import Tool
+from emu.instrument.tracefile.reader import TraceReader
+from emu.replaying.seeking import Seeker
+
+
+class Tick(NamedTuple):
+    """When a probe fires."""
+
+    invocation: int
+    instructions: int = 0  # that ran before its instruction
+    is_after: bool = False
+
+    @property
+    def next(self) -> "Tick":
+        return Tick(self.invocation, self.instructions + self.is_after, not self.is_after)
+
+
+END = Tick(sys.maxsize - 1)
+Test = Callable[[State, Any], bool]  # also given what the probe found
+
+
+class Walk(Tool):
+    """A subclass attaches the probes, each of which calls `offer`."""
+
+    def __init__(self, trace: TraceReader, run: int | str, engine: str) -> None:
+        self.images: list[Image] = []
+        self._start, self._end = Tick(0), END
+        self._clear_from = END  # no probe fires between there and where the replay is
+        self._test: Test = lambda state, finding: False
+        self._held: tuple[Tick, State, Any] | None = None
+        self._thread: threading.Thread | None = None
+        self._turns = threading.Semaphore(0), threading.Semaphore(0)  # the caller's, the replay's
+        self._error: BaseException | None = None
+        self._is_leaving = self._is_found = False
+        self.replay = Seeker(trace, self, engine, run, progress=self._check_leaving)
+        self.inspector = self.replay.machine.inspector()
+
+    def on_image(self, image: Image) -> None:
+        self.images.append(image)
+
+    def attach(
+        self, ins: Instruction, point: IPoint, probe: Any, *args: Any, when: Any = None
+    ) -> None:
+        """`probe` gets the context, the instruction, the two numbers of a strand, and `args`."""
+        architecture = ins.routine.image.architecture
+        strand: tuple[Any, Any] = (0, 0)
+        if architecture.has_threads:
+            strand = Arg.PROCESS_ID, Arg.THREAD_ID
+        elif architecture.lanes > 1:
+            strand = Arg.THREADGROUP, Arg.SIMD_GROUP
+        ins.insert_call(point, probe, Arg.CONTEXT, ins, *strand, *args, when=when)
+
+    def state(self, context: Context, ins: Instruction, strand: tuple[int, int]) -> State:
+        position = Position(self.replay.machine.invocation, context.instructions - 1)
+        return State(position, ins, strand, context, self.inspector)
+
+    def offer(self, state: State, finding: Any = None, is_after: bool = False) -> None:
+        self._check_leaving()
+        tick = Tick(*state.position, is_after)
+        while tick >= self._start:
+            self._is_found = tick < self._end and self._test(state, finding)
+            if not self._is_found and tick < self._end:
+                self._clear_from = tick.next
+                return
+            self._held = tick, state, finding
+            self._turns[0].release()
+            self._turns[1].acquire()
+            self._held = None
+            self._check_leaving()
+
+    def find(self, start: Tick, end: Tick, test: Test) -> State | None:
+        """Go to the first tick from `start`, and before `end`, that passes the test."""
+        is_ahead = self._clear_from <= start
+        if self._held and not (is_ahead and start.invocation <= self._held[0].invocation + 1):
+            self._leave()
+            is_ahead = False
+        self._start, self._end, self._test, self._clear_from = start, end, test, start
+        if self._held:
+            self._set_alarm(self._held[0].invocation)
+            self._wait(self._turns[1].release)
+        first = max(start.invocation, self.replay.position * is_ahead)
+        goal = end.invocation + (end > Tick(end.invocation))
+        if not self._held and first < goal and not (is_ahead and self.replay.ended):
+            self._set_alarm(first)
+            self._thread = threading.Thread(target=self._play, args=(first, goal), daemon=True)
+            self._wait(self._thread.start)
+        elif not is_ahead:
+            self._clear_from = END
+        return self._held[1] if self._held and self._is_found else None
+
+    def length(self, invocation: int) -> int | None:
+        """In instructions; None if there is no such invocation."""
+        if invocation >= len(self.replay.lengths):
+            self.find(Tick(invocation, sys.maxsize), Tick(invocation + 1), lambda *_: False)
+        return self.replay.lengths[invocation] if invocation < len(self.replay.lengths) else None
+
+    def close(self) -> None:
+        self._leave()
+        self.replay.close()
+
+    def _set_alarm(self, invocation: int) -> None:
+        """For the invocation that runs next."""
+        start = self._start
+        self._emu.answers.alarm[0] = start.instructions * (invocation <= start.invocation)
+
+    def _play(self, first: int, goal: int) -> None:
+        try:
+            self.replay.seek(first)
+            self.replay.play(goal)
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._thread = None
+            self._turns[0].release()
+
+    def _wait(self, resume: Callable[[], object]) -> None:
+        try:
+            resume()
+            self._turns[0].acquire()
+        except KeyboardInterrupt:
+            self._leave()
+            raise
+        error, self._error = self._error, None
+        if error:
+            self._clear_from = END
+            raise error
+
+    def _leave(self) -> None:
+        if thread := self._thread:
+            self._is_leaving = True
+            self._turns[1].release()
+            thread.join()
+        self._turns = threading.Semaphore(0), threading.Semaphore(0)
+        self._is_leaving, self._error, self._clear_from = False, None, END
+
+    def _check_leaving(self, share: float | None = None) -> None:
+        if self._is_leaving:
+            self.replay.leave()
+            raise EndOfTrace
+
+
+class Stepper(Walk):
+    """It can be held before any instruction."""
+
+    def on_ins(self, ins: Instruction) -> None:
+        has_alarm = ins.routine.image.architecture.counts_blocks
+        self.attach(
+            ins, IPoint.BEFORE, self._before, when=Arg(ArgKind.ALARM) if has_alarm else None
+        )
+
+    def on_runs(self, runs: object) -> None:
+        self._set_alarm(self.replay.position)
+
+    def visit(self, position: Position) -> State:
+        start = Tick(*position)
+        if not (state := self.find(start, start.next, lambda *_: True)):
+            raise UsageError(self._absence(position))
+        return state
+
+    def _absence(self, position: Position) -> str:
+        if (length := self.length(position.invocation)) is None:
+            count = len(self.replay.lengths)
+            held = f"invocations 0 to {count - 1}" if count else "none"
+            return f"there is no invocation {position.invocation}: the trace holds {held}"
+        return f"invocation {position.invocation} has {length:,} instructions, counted from 0"
+
+    def _before(self, context: Context, ins: Instruction, outer: int, inner: int) -> None:
+        if context.instructions > self._emu.answers.alarm[0] or self._is_later():
+            self.offer(self.state(context, ins, (outer, inner)))
+
+    def _is_later(self) -> bool:
+        return self._is_leaving or self.replay.machine.invocation > self._start.invocation

@@ -1,0 +1,55 @@
+"""A Linux program's threads, for a debugger."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+
+from emu.instrument.inspector import Inspector
+from emu.native.linux.state.tasks import Thread
+
+_X86 = "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"
+_GDB_LAYOUTS = {
+    "x86-64": (
+        "i386:x86-64",
+        [
+            *((name, 8) for name in _X86.split()),
+            ("rflags", 4),
+            ("selectors and x87", 6 * 4 + 8 * 10 + 8 * 4),
+            *((f"xmm{n}", 16) for n in range(16)),
+            ("mxcsr and orig_rax", 12),
+            ("fs_base", 8),
+            ("gs_base", 8),
+        ],
+    ),
+    "aarch64": (
+        "aarch64",
+        [
+            *((f"x{n}", 8) for n in range(31)),
+            *(("sp", 8), ("pc", 8), ("nzcv", 4)),
+            *((f"v{n}", 16) for n in range(32)),
+        ],
+    ),
+}
+
+
+class LinuxInspector(Inspector):
+    def __init__(self, threads: Callable[[], Mapping[int, Thread]]) -> None:
+        self._threads = threads
+
+    def threads(self) -> dict[int, tuple[int, str]]:
+        return {id: (t.process.id, os.fsdecode(t.name)) for id, t in self._threads().items()}
+
+    def gdb_layout(self, isa: str) -> tuple[str, list[tuple[str, int]]]:
+        return _GDB_LAYOUTS[isa]
+
+    def thread_registers(self, id: int) -> dict[str, int]:
+        thread = self._threads()[id]
+        processor, strand = thread.space.processor, thread.strand
+        isa = processor.isa
+        if processor.strand is strand:
+            return {name: processor.cpu.get_numbered(n) for name, n in isa.registers.items()}
+        with closing(isa.new_cpu()) as cpu:  # the thread's own is in use
+            if strand.registers:
+                cpu.restore(strand.registers)
+            saved = {name: cpu.get_numbered(n) for name, n in isa.registers.items()}
+        return saved | {isa.pc: strand.pc}

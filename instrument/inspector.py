@@ -1,0 +1,68 @@
+"""What a debugger asks of a guest while a probe holds it, beyond what a Context gives."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from emu.errors import UsageError, unknown_name
+
+
+class Variable(NamedTuple):
+    """One with an `address` is in memory. Another has `data`, with None for each lost byte."""
+
+    name: str
+    type: tuple[Any, int] | None  # a Btf, and an id in it
+    size: int
+    address: int | None = None
+    data: tuple[int | None, ...] = ()
+    register: str | None = None  # that holds all of it
+    is_parameter: bool = False
+
+
+class Scope(NamedTuple):
+    """A frame to look in."""
+
+    pc: int
+    inlined: int  # how many of the calls that are inlined at `pc` lie further in
+    depth: int  # of its routine's call, from 1 for the outermost
+    registers: Mapping[str, int]  # empty in a caller's frame
+
+
+class Inspector:
+    """This base serves a guest with no variables, maps or threads."""
+
+    def variables(self, scope: Scope) -> list[Variable]:
+        """Parameters and locals. One that hides another comes first."""
+        return []
+
+    def globals(self, pc: int) -> list[Variable]:
+        return []
+
+    def find_type(self, name: str, pc: int) -> tuple[Any, int] | None:
+        return None
+
+    def packet(self) -> tuple[int, bytes] | None:
+        """Its address and bytes."""
+        return None
+
+    @property
+    def maps(self) -> Mapping[str, Any]:
+        """As `Session.maps`."""
+        return {}
+
+    def key(self, map: str, key: int | str | bytes) -> bytes:
+        raise UsageError(unknown_name("map", map, ()))
+
+    def entry(self, map: str, key: bytes) -> Variable | None:
+        return None
+
+    def threads(self) -> dict[int, tuple[int, str]]:
+        """By id, each live thread's process and name."""
+        return {}
+
+    def gdb_layout(self, isa: str) -> tuple[str, list[tuple[str, int]]]:
+        """gdb's name for the processor, and the name and size of each register in its order."""
+        raise UsageError("gdb debugs Linux programs; for this trace, leave out --gdb")
+
+    def thread_registers(self, id: int) -> dict[str, int]:
+        """All that a thread has, each in its full width."""
+        return {}
