@@ -60,3 +60,17 @@ def test_a_vector_register_is_read_written_and_replayed(isa, tmp_path):
     assert (seen, done.value) == ([TEXT], ord("0"))
     (session,) = emu.replay(tmp_path / "trace", ["inscount"])
     assert session.report()["returns"] == {str(ord("0")): 1}
+
+
+def test_xmm_is_the_low_half_of_ymm():
+    def use(context):
+        context.set_vector("ymm5", bytes(range(32)))
+        context.set_vector("xmm5", TEXT)
+        seen.append(context.vector("ymm5"))
+
+    def on_image(image):
+        image.find_routine("sum").insert_call(IPoint.BEFORE, use, Arg.CONTEXT)
+
+    seen = []
+    run(built("edits"), tools=[tool(on_image=on_image)])
+    assert seen == [TEXT + bytes(range(16, 32))]

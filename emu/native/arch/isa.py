@@ -136,6 +136,7 @@ class Interruption(NamedTuple):
 class Isa(ABC):
     architecture: Architecture
     registers: Mapping[str, int]  # unicorn's numbers
+    wide_registers: Mapping[str, int] = {}  # the same, for those that only `context.vector` names
     context_registers: Sequence[str]
     views: Mapping[str, Expression]  # readable names for parts of registers
     pc: str

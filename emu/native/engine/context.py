@@ -98,7 +98,7 @@ class NativeContext(Context):
     def _vector(self, name: str) -> tuple[int, int]:
         if name not in (sizes := self._isa.architecture.vector_registers):
             raise ToolError(unknown_name("vector register", name, sizes))
-        return self._isa.registers[name], sizes[name]
+        return self._isa.wide_registers.get(name) or self._isa.registers[name], sizes[name]
 
     def read(self, address: int, size: int) -> bytes:
         try:

@@ -25,6 +25,7 @@ _GENERAL = {
 _SPECIAL = {"rip": 41, "rflags": 253, "fs_base": 250, "gs_base": 251}
 _VECTOR = {f"xmm{n}": 122 + n for n in range(16)}
 _REGISTERS = {**_GENERAL, **_SPECIAL, **_VECTOR}
+_WIDE = {f"ymm{n}": 154 + n for n in range(16)}
 _VIEWS = {
     **{r + "d" if r[1].isdigit() else "e" + r[1:]: Arg.reg(r) & 0xFFFFFFFF for r in _GENERAL},
     **decoder.FLAGS,
@@ -55,7 +56,7 @@ class X86(Isa):
     call_push, return_address = 8, load(Arg.reg("rsp"))
     syscall_number, *syscall_arguments = decoder.SYSCALL.reads
     syscall_size, thread_pointer, address_mask = 2, "fs_base", WORD_MASK
-    selectors = frames.SELECTORS
+    selectors, wide_registers = frames.SELECTORS, _WIDE
     red_zone, least_signal_stack, restorer = 128, 2048, b""
     hardware_capabilities, machine_name = _FEATURES[1][3], b"x86_64"
     architecture = Architecture(
@@ -65,7 +66,7 @@ class X86(Isa):
         argument_registers=(*_ARGUMENTS, *list(_VECTOR)[:8], "rax"),  # al counts vector arguments
         return_registers=("rax", "rdx", "xmm0", "xmm1"),
         saved_registers=("rbx", "rbp", "r12", "r13", "r14", "r15"),
-        vector_registers=dict.fromkeys(_VECTOR, 16),
+        vector_registers=dict.fromkeys(_VECTOR, 16) | dict.fromkeys(_WIDE, 32),
         stack_pointer="rsp",
         counts_blocks=True,
         finds_code=True,
