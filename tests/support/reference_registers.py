@@ -35,7 +35,8 @@ class Reference(Tool):
 
     def on_ins(self, ins):
         ins.insert_call(IPoint.BEFORE, self.begin, ins)
-        ins.insert_call(IPoint.AFTER, self.complete, ins)
+        if ins.is_syscall or not ins.is_call:
+            ins.insert_call(IPoint.AFTER, self.complete, ins)
         if ins.can_be_taken:
             ins.insert_call(IPoint.TAKEN_BRANCH, self.taken, ins)
 

@@ -70,7 +70,7 @@ def test_a_call_enters_and_returns():
     log, session = walk(CALL)
     assert log.of("before") == ["push", "call", "mov", "ret", "pop", "st.dev", "end"]
     assert (log.of("enter"), log.of("leave")) == (["main", "sub_0"], ["sub_0", "main"])
-    assert "call" not in log.of("after")
+    assert log.of("after") == ["push", "mov", "call", "pop", "st.dev"]
     call = next(ins for ins in session.image.instructions if ins.is_call)
     assert (call.callee, log.of("taken")) == ("sub_0", [0, call.next_pc])
     assert session.image.instruction_at(0).kills == ()
