@@ -52,6 +52,11 @@ def load_together(sources: Sequence[StrPath | bytes | Program], isa: str | None 
     return first.joined([*first.others, *others]) if others else first
 
 
+def load_kernel(name: str) -> Program:
+    """The guest that answers a command's bpf() calls."""
+    return cast(Program, import_module("emu.ebpf.frontend").serving(name))
+
+
 def load_saved(saved: "SavedProgram") -> Program:
     """The program in a trace, whichever release wrote it."""
     if saved.revision == 0 and saved.isa in ("apple9", "apple9-mesa", "apple10"):

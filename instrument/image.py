@@ -420,6 +420,8 @@ class Routine(Probeable):
 class Image:
     """One file's code. `base` is what loading added to the file's own addresses."""
 
+    is_from_file = True  # rather than handed over by a running command
+
     def __init__(
         self,
         name: str,

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from needs import EXAMPLES, ROOT
+from needs import EXAMPLES, ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -19,7 +19,9 @@ def run_commands(block):
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for part in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.M)[1:]:
         command, *shown = part.splitlines()
-        if not command.startswith("emu "):
+        if command.startswith("make -C examples/"):
+            program("clang-19"), program("bpftool")
+        elif not command.startswith("emu "):
             continue
         done = subprocess.run(
             command, shell=True, env=environment, text=True, capture_output=True, errors="replace"

@@ -60,7 +60,8 @@ class Coverage(Tool):
     def on_image(self, image: Image) -> None:
         if image.is_main:
             self.main = image
-            if self.lcov and not self.libraries and not any(r.source for r in image.routines):
+            needs_lines = self.lcov and image.is_from_file and not self.libraries
+            if needs_lines and not any(routine.source for routine in image.routines):
                 raise UsageError(f"coverage: lcov needs source lines; build {image.name} with -g")
         if image.is_main or self.libraries:
             for routine in image.routines:

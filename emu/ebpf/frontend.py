@@ -6,6 +6,7 @@ from emu.errors import InputError, naming
 from emu.instrument.guest import Program
 
 _ELF = b"\x7fELF"
+_SERVED = b"\0served bpf()"  # stands for the file in a trace; it is no whole number of slots
 _EM_BPF = (b"\xf7\0", b"\0\xf7")  # in either byte order
 
 
@@ -21,6 +22,8 @@ def load(data: bytes, name: str, isa: str | None) -> Program:
     from emu.ebpf.program import BpfProgram
     from emu.ebpf.runtime.code import check_code_size
 
+    if data == _SERVED:
+        return serving(name)
     code = data if data.startswith(_ELF) else _from_text(data, name)
     if not code:
         raise InputError(f"{name}: has no instructions")
@@ -32,6 +35,13 @@ def load(data: bytes, name: str, isa: str | None) -> Program:
     with naming(name):
         source = read_object(code)
     return BpfProgram(name, data, source, is_raw=False)
+
+
+def serving(name: str) -> Program:
+    """A kernel with nothing loaded, whose job is to answer the bpf() calls of a command."""
+    from emu.ebpf.served import ServedProgram
+
+    return ServedProgram(name, _SERVED)
 
 
 def assemble(text: str, name: str, isa: str | None) -> bytes:

@@ -1,15 +1,18 @@
 """What an eBPF address belongs to."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from operator import attrgetter
 
 from emu.ebpf.maps.base import KeyedMap
-from emu.ebpf.maps.described import data_type, map_info
+from emu.ebpf.maps.described import data_type, globals_in, map_info
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import INDEX_SHIFT, OFFSET_MASK, SPACE_MASK, SPACE_SHIFT, Memory, Space
 from emu.ebpf.runtime.programs import Programs
 from emu.instrument.regions import Region
+from emu.loaders.bpf.specs import Variable
+from emu.loaders.btf.reader import Btf
 
 
 def locate(
@@ -31,6 +34,8 @@ def locate(
         return Region("context", "ctx", offset)
     for map_ in maps.by_handle.values():
         if isinstance(map_, KeyedMap) and map_.has_value_at(start):
+            if variables := globals_in(map_):
+                return _variable(map_.btf, variables, offset, map_.name)
             info = map_info(map_.spec, map_.btf)
             return Region("value", map_.name, offset, info.value, info, map_.key_of(start))
     return _global(programs, space, offset) or Region("other", space.describe(index), offset)
@@ -40,10 +45,13 @@ def _global(programs: Programs, space: Space, offset: int) -> Region | None:
     for program in programs.loaded:
         for section in program.code.source.data:
             if program.data.sections[section.name] is space:
-                at = bisect_right(section.variables, offset, key=attrgetter("offset"))
-                for name, start, size, type_id in section.variables[at - 1 : at]:
-                    if offset < start + size:
-                        type_ = data_type(program.btf, type_id, size)
-                        return Region("global", name, offset - start, type_)
-                return Region("global", section.name, offset)
+                return _variable(program.btf, section.variables, offset, section.name)
     return None
+
+
+def _variable(btf: Btf | None, variables: Sequence[Variable], offset: int, section: str) -> Region:
+    at = bisect_right(variables, offset, key=attrgetter("offset"))
+    for name, start, size, type_id in variables[at - 1 : at]:
+        if offset < start + size:
+            return Region("global", name, offset - start, data_type(btf, type_id, size))
+    return Region("global", section, offset)

@@ -17,6 +17,7 @@ from emu.ebpf.maps.base import (
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL
 from emu.ebpf.runtime.memory import INDEX_SHIFT, MAX_OBJECTS_IN_SPACE, Bytes, Memory, Space
+from emu.errors import InputError
 from emu.jit import compiled, load, store
 
 _MOST_DENSE_BYTES = 32 << 20
@@ -69,7 +70,7 @@ class Array(KeyedMap):
             return -E2BIG
         if flags & NOEXIST:
             return -EEXIST
-        if flags & LOCK and not self._has_lock:
+        if flags & LOCK and not self.has_lock:
             return -EINVAL
         self._write(address, key, value)
         return 0
@@ -83,6 +84,17 @@ class Array(KeyedMap):
         if load(key, 0, 4) >= self.max_entries:
             return ABSENT
         return self._touched.address(key) if self._dense is None else self.lookup(key)
+
+    def move_to(self, pages: memoryview) -> None:
+        """Keep the values of a new array there, laid out as in Linux."""
+        if self._dense is None:
+            raise InputError(f"map {self.name}: past the limit of 32 MiB for a mappable array")
+        self._memory.move(self._dense, pages)
+
+    def release(self) -> None:
+        super().release()
+        if self._dense is not None and not self._keeps_keys:
+            self._memory.release(self._dense.first)
 
     def keys(self) -> list[bytes]:
         return list(split(self.dump()[0], 4))

@@ -14,7 +14,7 @@ from emu.ebpf.maps.flags import BASIC, POSSIBLE_CPUS, RDONLY_PROG
 from emu.ebpf.maps.opaque import OWNERS, SPIN_LOCK, opaque_fields
 from emu.ebpf.maps.slab import Slab
 from emu.ebpf.runtime.code import Code
-from emu.ebpf.runtime.memory import Bytes, Memory
+from emu.ebpf.runtime.memory import OFFSET_MASK, Bytes, Memory
 from emu.errors import Fault
 from emu.jit import Array, Record, array, compiled, store, u8, u32, u64, virtual, when_hot
 from emu.loaders.bpf.specs import MapSpec
@@ -86,6 +86,9 @@ class Map(Record):
         """What the user's updates and deletes go to."""
         return self
 
+    def release(self) -> None:
+        """Give back its guest memory, once nothing can reach it."""
+
     @compiled
     def check_writable(self) -> None:
         """By a program; the user may always write."""
@@ -95,11 +98,12 @@ class Map(Record):
 
 class KeyedMap(Map):
     values_are_writable = True
+    cpus: u64 = POSSIBLE_CPUS  # on which a per-CPU map has values
     key_slab: Slab  # for the keys that callbacks are given
     _slab: Slab
     _on_other_cpus: Entries  # by the value's address plus the CPU
     _opaque_spans: Array[u32]  # the start and the end of each
-    _has_lock: bool
+    has_lock: bool
     _keeps_keys: bool
     _holds_objects: bool
     _keys_by_address: Entries  # in each row's spare bytes
@@ -108,7 +112,7 @@ class KeyedMap(Map):
         super().__init__(memory, definition)
         self._writable = self.values_are_writable and not self.spec.flags & RDONLY_PROG
         self.opaque = opaque_fields(self.btf, self.spec.value_type_id)
-        self._has_lock = any(field.kind == SPIN_LOCK for field in self.opaque)
+        self.has_lock = any(field.kind == SPIN_LOCK for field in self.opaque)
         self._slab = Slab(
             self._memory,
             f"a value of map {self.name}",
@@ -144,7 +148,7 @@ class KeyedMap(Map):
 
     def value(self, key: Bytes) -> bytes | None:
         into = memoryview(bytearray(self.value_size))
-        return into.tobytes() if self._read_some(key, into) else None
+        return into.tobytes() if self.copy_values(key, into) else None
 
     def keys(self) -> list[bytes]:
         """Without those of an array's all-zero values."""
@@ -184,11 +188,21 @@ class KeyedMap(Map):
 
     @cached_property
     def read_some(self) -> Callable[[Bytes, memoryview], int]:
-        return when_hot(self._read_some)
+        return when_hot(self.copy_values)
 
     @cached_property
     def update_some(self) -> Callable[[Bytes, Bytes, int], tuple[int, int]]:
         return when_hot(self._update_some)
+
+    @cached_property
+    def delete_some(self) -> Callable[[Bytes], tuple[int, int]]:
+        return when_hot(self._delete_some)
+
+    def release(self) -> None:
+        # Timers and allocated objects may still point into a value.
+        if not self._keeps_keys:
+            self._slab.release()
+            self.key_slab.release()
 
     def __len__(self) -> int:
         return len(self.keys())
@@ -219,7 +233,7 @@ class KeyedMap(Map):
 
     @compiled
     def lookup_on_cpu(self, key: Bytes, cpu: int) -> int:
-        address = self.lookup(key) if cpu < POSSIBLE_CPUS else 0
+        address = self.lookup(key) if cpu < self.cpus else 0
         if not address or not cpu:
             return address
         store(place := memoryview(bytearray(8)), 0, 8, address + cpu)
@@ -234,10 +248,15 @@ class KeyedMap(Map):
         listed = split(self.packed_keys(), self.key_size) if copies else ()
         keys = {self.find(key): key for key in listed}
         for place, copy in copies:
-            cpu = place % POSSIBLE_CPUS
+            cpu = place & OFFSET_MASK
             key = keys.get(place - cpu) or self.key_of(place - cpu)
             if key and any(value := self._memory.backing(copy)):
                 yield key, cpu, value.tobytes()
+
+    def value_on_cpu(self, key: bytes, cpu: int) -> bytes:
+        """Of a key that is there, on a CPU other than 0. It changes nothing."""
+        copy = self._on_other_cpus.address((self.find(key) + cpu).to_bytes(8, "little"))
+        return self._memory.backing(copy).tobytes() if copy else bytes(self.value_size)
 
     def set_on_cpu(self, key: bytes, cpu: int, value: bytes) -> bool:
         if address := self.lookup_on_cpu(key, cpu):
@@ -245,7 +264,8 @@ class KeyedMap(Map):
         return address != 0
 
     @compiled
-    def _read_some(self, keys: Bytes, values: memoryview) -> int:
+    def copy_values(self, keys: Bytes, values: memoryview) -> int:
+        """How many of the keys, from the first, have one."""
         k, v = self.key_size, self.value_size
         for n in range(len(keys) // k):
             address, into = self.find(keys[n * k : n * k + k]), values[n * v : n * v + v]
@@ -264,6 +284,13 @@ class KeyedMap(Map):
         k, v = self.key_size, self.value_size
         for n in range(len(keys) // k):
             if error := self.update(keys[n * k : n * k + k], values[n * v : n * v + v], flags):
+                return n, error
+        return 0, 0
+
+    @compiled
+    def _delete_some(self, keys: Bytes) -> tuple[int, int]:
+        for n in range(len(keys) // self.key_size):
+            if error := self.delete(keys[n * self.key_size : (n + 1) * self.key_size]):
                 return n, error
         return 0, 0
 
@@ -324,7 +351,7 @@ class KeyedMap(Map):
 
     @compiled(inline=False)
     def _free_copies(self, address: int) -> None:
-        for cpu in range(1, POSSIBLE_CPUS):
+        for cpu in range(1, self.cpus):
             store(place := memoryview(bytearray(8)), 0, 8, address + cpu)
             if copy := self._on_other_cpus.remove(place):
                 self._slab.free(copy)

@@ -85,6 +85,7 @@ class Channel(Map):
 
 class RingBuffer(Channel):
     event_kind = "ringbuf"
+    has_own_reader = False  # a process that has mapped it
     produced: u64
     slabs: Slabs
     _consumed: u64
@@ -113,6 +114,15 @@ class RingBuffer(Channel):
         self._consumed = self.produced
         return super().read()
 
+    def take_sent(self) -> list[Event]:
+        """For a reader that says later how far it has come."""
+        return super().read()
+
+    def consume_to(self, position: int) -> None:
+        """That reader has all the events that were sent."""
+        self.take_sent()
+        self._consumed = min(max(position, self._consumed), self.produced)
+
     @compiled(inline=True)
     def make_room(self, size: int) -> int:
         """The position of a new record, or -1."""
@@ -126,6 +136,8 @@ class RingBuffer(Channel):
         return -1
 
     def _note_full(self) -> None:
+        if self.has_own_reader:
+            return
         self._output.note(
             f"ring buffer {self.name} filled up, as nothing reads it; "
             "to keep it empty, set its reader to true"

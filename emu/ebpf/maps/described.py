@@ -9,7 +9,7 @@ from emu.errors import UsageError, unknown_name
 from emu.instrument.image import Declarations
 from emu.instrument.regions import DataType, MapInfo
 from emu.instrument.table import inline
-from emu.loaders.bpf.specs import BpfObject, MapSpec
+from emu.loaders.bpf.specs import BpfObject, MapSpec, Variable
 from emu.loaders.btf import values
 from emu.loaders.btf.network import annotated
 from emu.loaders.btf.reader import Btf, check_nesting
@@ -71,6 +71,14 @@ class ObjectDeclarations(Declarations):
 def data_type(btf: Btf | None, type_id: int, size: int) -> DataType:
     fits = btf and type_id and btf.size_of(type_id) == size
     return BtfType(btf, type_id) if btf and fits else DataType(size)
+
+
+def globals_in(map_: Map) -> list[Variable]:
+    """Loaders hand a data section to Linux as an array of one value."""
+    if not (btf := map_.btf) or (section := btf[map_.spec.value_type_id]).kind is not Kind.DATASEC:
+        return []
+    placed = ((btf[member.type_id], member.offset) for member in section.members)
+    return [Variable(each.name, at, btf.size_of(each.id), each.target) for each, at in placed]
 
 
 def map_info(spec: MapSpec, btf: Btf | None) -> MapInfo:

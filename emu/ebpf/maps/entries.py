@@ -58,6 +58,21 @@ class Entries(Record):
         slot = self._slots[self._place(key, _tag_of(key))]
         return self.row((slot & U32) - 1) if slot else self._rows[:0]
 
+    def number_of(self, key: Bytes) -> int:
+        """Of its row, or -1."""
+        return (self._slots[self._place(key, _tag_of(key))] & U32) - 1
+
+    @compiled
+    def copy_keys(self, number: int, into: memoryview) -> tuple[int, int]:
+        """Of the rows from that one on, while there is room. Gives the bytes, and the next row."""
+        at, size = 0, self._key_size
+        while number < self.used and at < len(into):
+            if load(row := self.row(number), 0, 8):
+                into[at : at + size] = row[8 : 8 + size]
+                at += size
+            number += 1
+        return at, number
+
     @compiled
     def add(self, key: Bytes, address: int) -> memoryview:
         """The key must be new."""

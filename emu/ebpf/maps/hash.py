@@ -1,11 +1,14 @@
 """Hash maps, and the base of every map whose entries come and go."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 from emu.ebpf.maps.base import ABSENT, EXIST, LOCK, NOEXIST, Definition, KeyedMap
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.flags import NO_PREALLOC
 from emu.ebpf.runtime.errno import E2BIG, EEXIST, EINVAL, ENOENT
 from emu.ebpf.runtime.memory import Bytes, Memory
-from emu.jit import compiled, load, store, u64
+from emu.jit import compiled, load, store, u64, when_hot
 
 
 class Hash(KeyedMap):
@@ -63,6 +66,10 @@ class Hash(KeyedMap):
     def find(self, key: Bytes) -> int:
         return self._entries.address(key) or ABSENT
 
+    @cached_property
+    def copy_keys(self) -> Callable[[int, memoryview], tuple[int, int]]:
+        return when_hot(self._entries.copy_keys)
+
     def keys(self) -> list[bytes]:
         return [key for _, key, _ in self._entries]
 
@@ -74,7 +81,7 @@ class Hash(KeyedMap):
 
     @compiled
     def _refusal(self, flags: int, exists: bool) -> int:
-        if flags & ~LOCK > EXIST or (flags & LOCK and not self._has_lock):
+        if flags & ~LOCK > EXIST or (flags & LOCK and not self.has_lock):
             return -EINVAL
         if exists:
             return -EEXIST if flags & NOEXIST else 0

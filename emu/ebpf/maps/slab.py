@@ -57,6 +57,10 @@ class Slab(Record):
     def _enlarge(self) -> None:
         self._freed = grown(self._freed, u64, 2 * len(self._freed) + 8)
 
+    def release(self) -> None:
+        for first in self._firsts:
+            self._memory.release(first, self._overhead)
+
     def has_object_at(self, address: int) -> bool:
         return address & (1 << INDEX_SHIFT) - 1 in self._firsts
 

@@ -78,6 +78,13 @@ class MapTable(Record):
             map_.hold_objects_of(self._parts[Heap])
         return map_
 
+    def free(self, map_: Map) -> None:
+        """One that was not declared, and that no program that can still run refers to."""
+        del self.by_handle[map_.handle], self.by_name[map_.name]
+        self._records[map_.handle >> SPACE_SHIFT] = 0
+        self._memory.release(map_.handle)
+        map_.release()
+
     def show_fields_to(self, program: LoadedProgram) -> None:
         """Lay `struct bpf_map` out as this program's relocations find it."""
         own = program.btf

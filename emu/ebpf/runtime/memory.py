@@ -104,6 +104,20 @@ class Memory(Record):
         self.table[row : row + 5] = array("Q", (space.host, stride, count, size, size * writable))
         return space
 
+    def move(self, space: Space, storage: memoryview) -> None:
+        """Give a space that has not been used other storage, which is no smaller."""
+        assert len(storage) >= len(space.storage)
+        space.storage, space.host = storage, address_of(storage)
+        self.table[space.number * ROW + BASE] = space.host
+
+    def release(self, address: int, overhead: int = 0) -> None:
+        """Empty the space that is there for good. Each object had been charged `overhead` more."""
+        space = self.spaces[address >> SPACE_SHIFT & SPACE_MASK]
+        self._charged -= (space.stride + overhead) * space.count
+        self.table[space.number * ROW + COUNT] = space.count = 0
+        self.views.clear()
+        space.storage, space.describe = jit.array(jit.u8, 1), self.spaces[0].describe
+
     def charge(self, size: int, what: str) -> None:
         """Count `size` bytes, held on the guest's behalf, against its limit."""
         if self._charged + size > MAX_GUEST_BYTES:

@@ -1,0 +1,1 @@
+"""`emu exec`: a command runs natively, and this kernel answers its bpf() calls."""
