@@ -16,7 +16,7 @@ from emu.native.linux.calls.base import Model, signed
 from emu.native.linux.state.blocking import STEP_OUT, Block, Waits
 from emu.native.linux.state.errors import Interrupted, Unmodelled, require
 from emu.native.linux.state.mirrors import Mirrors
-from emu.native.linux.state.outside import Outside, Performed
+from emu.native.linux.state.outside import WAS_READ, Outside, Performed
 from emu.native.linux.state.tasks import Thread
 
 MAX_PATH_BYTES = 4096
@@ -129,7 +129,7 @@ class _Call:
             self._transfers += (
                 Transfer(at, user.memory.peek(at, n), True) for at, n in user.written
             )
-        return result, unknown, [*((at, -len(data)) for at, data in reads), *user.written]
+        return result, unknown, [*((at, len(data), WAS_READ) for at, data in reads), *user.written]
 
     def _advance(self) -> int | None:
         if self._waits:

@@ -1,6 +1,6 @@
 """All that reaches a process from outside passes through here, and so through the journal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from emu.errors import InputError
@@ -14,8 +14,9 @@ _MEMORY_PIECE = 1 << 22
 
 Span = tuple[int, int]  # an address and a size
 # A system call's result, or None if it waits; what had no model; and the memory that it wrote,
-# after that which it read, whose sizes are negative.
-Performed = tuple[int | None, str, list[Span]]
+# after that which it read, whose spans end in WAS_READ.
+Performed = tuple[int | None, str, Sequence[Span | tuple[int, int, str]]]
+WAS_READ = "r"
 
 
 class Outside:
@@ -99,14 +100,15 @@ class Outside:
         self, question: str, spans: list[Any], memory: Memory, transfers: list[Transfer] | None
     ) -> None:
         for span in spans:
-            check(isinstance(span, list | tuple) and list(map(type, span)) == [int, int], question)
-            address, size = span
-            check(size < 0 or memory.allows(address, size, READ), question)
-            for start in range(address, address + size, _MEMORY_PIECE):
+            match span:
+                case [int(address), int(size), *mark] if mark in ([], [WAS_READ]):
+                    check(memory.allows(address, size, READ), question)
+                case _:
+                    raise _damaged(question)
+            for start in () if mark else range(address, address + size, _MEMORY_PIECE):
                 self._copy(memory, start, min(start + _MEMORY_PIECE, address + size))
             if transfers is not None:
-                check(memory.allows(address, abs(size), READ), question)
-                transfers.append(Transfer(address, memory.peek(address, abs(size)), size > 0))
+                transfers.append(Transfer(address, memory.peek(address, size), not mark))
 
     def file_contents(
         self, read: Callable[[int, int], bytes], offset: int, size: int
