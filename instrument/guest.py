@@ -76,6 +76,10 @@ class Program(ABC):
         """A program that starts them all in one machine. Its entry points are this one's."""
         raise UsageError(f"{self.image.name}: is {self.kind}, which runs alone")
 
+    def can_start(self, entry_point: str, flags: Mapping[str, Any]) -> bool:
+        """False where it is plain beforehand that this one needs another flag."""
+        return True
+
     def analyses(self) -> dict[str, dict[str, Any]]:
         """Plain data that `emu analyze` adds for this ISA, by routine name."""
         return {}

@@ -156,4 +156,5 @@ def _entry_points(program: Program, name: str | None, flags: dict[str, Any]) -> 
             path == "-" or (os.path.exists(path) and not os.path.isfile(path))
         ):
             raise UsageError(f"{option.flag} {'-' if path == '-' else 'from a pipe'} {advice}")
-    return list(program.entry_points)
+    # One that will end the run with an error stops none of the others.
+    return sorted(program.entry_points, key=lambda name: not program.can_start(name, flags))

@@ -1,6 +1,6 @@
 """A loaded eBPF object or raw stream."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,10 @@ class BpfProgram(Program):
         first = next(iter(joined._codes))
         joined.entry_points = [joined._functions.of[first, name] for name in self.code.entry_points]
         return joined
+
+    def can_start(self, entry_point: str, flags: Mapping[str, Any]) -> bool:
+        own = entry_point.rpartition(":")[2]
+        return "type" in flags or own not in self.code.functions or bool(self.code.type_of(own))
 
     def describe(self) -> dict[str, Any]:
         from emu.ebpf.api.describe import describe

@@ -217,3 +217,11 @@ def test_wherever_a_kill_falls_the_whole_invocations_have_their_events(tmp_path)
     for kept in range(2, len(records)):
         trace = emu.open_trace(traces.write_records(tmp_path / "u", records[:kept]))
         assert trace.info()["events"] >= trace.runs[0].invocations
+
+
+def test_a_program_of_unknown_type_stops_no_other(cli, tmp_path):
+    parts = (("odd", "first"), ("xdp", "second"))
+    text = "".join(f".section {s}\n.globl {n}\n{n}:\nr0 = 2\nexit\n" for s, n in parts)
+    (source := tmp_path / "two.s").write_text(text)
+    status, out, err = cli("run", source)
+    assert (status, "second: 1 invocation" in out, "type of first" in err) == (2, True, True)
