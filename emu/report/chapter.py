@@ -39,8 +39,6 @@ class Chapter:
         self._which.append(f"./{trace.path}" if trace.path.startswith("-") else trace.path)
 
         listed, left_out = run.listed, run.left_out
-        in_listing = (ins.source for routine in listed for ins in routine.instructions)
-        self.listed_lines = {source[:2] for source in in_listing if source}
         self.drawings = list(drawings.draw(listed, run.counts))
         unlisted = set(left_out)
         no_code = {(routine.image.name, routine.pc) for routine in left_out}
@@ -49,6 +47,9 @@ class Chapter:
             for entry in run.rows("profile", "routines")
         ]
         described = [listing.describe(routine, run, sources) for routine in listed]
+        in_listing = {line for routine in described for line in routine.get("lines", ()) if line}
+        names = sources.names
+        self.listed_lines = {(names[file], line) for file, line in in_listing}
         clauses = [routine for routine in described if "clauses" in routine]
         self.clauses = sum(len(set(routine["clauses"])) for routine in clauses)
         self.deepest_mask = max((max(routine["maskDepths"]) for routine in clauses), default=0)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from emu.instrument.image import Routine
-from emu.instrument.tool import Binding
+from emu.instrument.tool import Binding, Tool
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.session import Replay, replay
@@ -52,7 +52,12 @@ class Measured:
         self.ran = {by_place[entry["image"], entry["pc"]]: entry for entry in entries}
         self.idle = self._idle(is_alone=runs == 1)
         self.listed, self.left_out = choose_routines([*self.ran], self.idle, self.fault, runs)
+        for tool in session.tools.values():
+            if tool is not registers:
+                _let_go(tool)
         self.registers = registers.in_detail({*self.listed}) if registers else None
+        if registers:
+            _let_go(registers)
         # The branches that went one way only, the commonest first, and whether that was to jump.
         self.one_way = sorted(
             (
@@ -87,6 +92,12 @@ class Measured:
         """A list in a tool's result; empty if that tool was left out."""
         rows: list[Data] = self.results[tool][key] if tool in self.results else []
         return rows
+
+
+def _let_go(tool: Tool) -> None:
+    """Free what its analyses hold now, for the next stage to use. They are in cycles."""
+    for analysis in tool._emu.analyses:
+        vars(analysis).clear()
 
 
 def measure(

@@ -37,6 +37,11 @@ class Sources:
         self._held[number][source.line] = source.text
         return number
 
+    @property
+    def names(self) -> list[str]:
+        """Of the files, by number."""
+        return list(self._numbers)
+
     def finish(self) -> list[Data]:
         """Each file's `name`, and the text of the `lines` that are known, by line number."""
         files = []
