@@ -435,6 +435,8 @@ class Image:
         self.source_at, self.base, self.is_main = source_at, base, is_main
         self.routines: Sequence[Routine] = ()
         self.inlined_at: Callable[[int], tuple[Inlined, ...]] = lambda pc: ()
+        # False where an instruction may only have the line of the one before it in the file.
+        self.starts_line: Callable[[int], bool] = lambda pc: True
         self.read_declarations: Callable[[], Declarations] = Declarations
 
     def set_routines(self, routines: Iterable[Routine]) -> None:

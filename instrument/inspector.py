@@ -1,13 +1,13 @@
 """What a debugger asks of a guest while a probe holds it, beyond what a Context gives."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from emu.errors import UsageError, unknown_name
 
 
 class Variable(NamedTuple):
-    """One with an `address` is in memory. Another has `data`, with None for each lost byte."""
+    """`data` has None for each lost byte. One with an `address` may leave it to be read there."""
 
     name: str
     type: tuple[Any, int] | None  # a Btf, and an id in it
@@ -25,6 +25,7 @@ class Scope(NamedTuple):
     inlined: int  # how many of the calls that are inlined at `pc` lie further in
     depth: int  # of its routine's call, from 1 for the outermost
     registers: Mapping[str, int]  # empty in a caller's frame
+    writer: Callable[[int], int | None] | None  # the pc that wrote a byte during that call
 
 
 class Inspector:
@@ -48,6 +49,10 @@ class Inspector:
     def maps(self) -> Mapping[str, Any]:
         """As `Session.maps`."""
         return {}
+
+    def keys(self, map: str) -> Iterable[tuple[str, bytes]] | None:
+        """Each as text and as bytes; None if the map has no keys."""
+        return None
 
     def key(self, map: str, key: int | str | bytes) -> bytes:
         raise UsageError(unknown_name("map", map, ()))

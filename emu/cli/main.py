@@ -16,7 +16,7 @@ PIPE_CLOSED = 141
 
 # Each is `command` in the module of its name, imported only when it is wanted.
 COMMANDS = (
-    *("run", "exec", "replay", "trace", "report"),
+    *("run", "exec", "replay", "debug", "trace", "report"),
     *("info", "dis", "asm", "cfg", "analyze", "diff"),
     *("tools", "new-tool"),
 )

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from itertools import count
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Self
 
 from emu.debug.data.expressions import parse
@@ -13,14 +16,16 @@ from emu.debug.data.state import Position, StackFrame, State
 from emu.debug.data.values import Type, Value
 from emu.debug.moves.scout import Breakpoint, Hit, Scout, Watchpoint
 from emu.debug.moves.spots import Spot, find_spot
+from emu.debug.moves.stepper import Stepper
 from emu.debug.moves.steps import Place, Step, Unit
-from emu.debug.moves.walk import END, Stepper, Tick
-from emu.errors import Fault, UsageError
+from emu.debug.moves.walk import END, Tick
+from emu.errors import Fault, UsageError, unknown_name
 from emu.instrument.image import Image, Instruction
 from emu.instrument.regions import Region
 from emu.instrument.tracefile.reader import TraceReader
 
 _FIRST_WINDOW, _LARGEST_WINDOW = 1 << 9, 1 << 19  # instructions that one rerun looks back over
+_ACCESSES = ("change", "read", "write", "any")
 _STARTS_AFRESH = ("packet", "stack", "context")  # in each invocation
 
 
@@ -138,10 +143,23 @@ class Cursor:
         return point
 
     def watch(
-        self, what: str, condition: str | None = None, *, frame: int = 0, accesses: str = "change"
+        self,
+        what: str | Value,
+        condition: str | None = None,
+        *,
+        frame: int = 0,
+        accesses: str = "change",
     ) -> Watchpoint:
-        """The memory, register or map entry that an expression names just now."""
-        point = self._watchpoint(what, frame, accesses, condition, is_kept=True)
+        """The memory, register or map entry that an expression names just now.
+
+        Memory can also be watched for `accesses` of "read", "write" or "any".
+        """
+        if accesses not in _ACCESSES:
+            raise UsageError(unknown_name("kind of access", accesses, _ACCESSES))
+        point = self._watchpoint(what, frame, accesses)
+        point = replace(
+            point, condition=parse(condition) if condition else None, number=next(self._numbers)
+        )
         self.points[point.number] = point
         return point
 
@@ -167,7 +185,7 @@ class Cursor:
         region = None if point.address is None else self.locate(point.address)
         lasts = point.entry or (region and region.kind not in _STARTS_AFRESH)
         is_fresh = not lasts or self.images[0].architecture.has_threads
-        with closing(Scout(*self._source, [point])) as scout:
+        with closing(Scout(*self._source, [point], minds_faults=False)) as scout:
             hit = scout.last(
                 Tick(self.position.invocation if is_fresh else 0), Tick(*self.position)
             )
@@ -247,35 +265,46 @@ class Cursor:
         state = self.state
         return [Value.of(variable, state.read) for variable in state.inspector.globals(self.pc)]
 
-    def _frame(self, number: int) -> int:
+    def disassemble(self, address: int, count: int) -> list[Instruction]:
+        """Up to so many from an address on, or with a negative count, those before it."""
+        found: list[Instruction] = []
+        image = next((each for each in reversed(self.images) if address in each.addresses), None)
+        routines = image.routines if image else ()
+        at = bisect_right(routines, address, key=attrgetter("pc"))
+        for routine in routines[:at][::-1] if count < 0 else routines[max(at - 1, 0) :]:
+            if len(found) >= abs(count):
+                break
+            part = [ins for ins in routine.instructions if (ins.pc < address) == (count < 0)]
+            found = part + found if count < 0 else found + part
+        return found[count:] if count < 0 else found[:count]
+
+    def check_frame(self, number: int) -> None:
         if not 0 <= number < len(self.frames):
             raise UsageError(f"the frames are 0 to {len(self.frames) - 1}")
+
+    def _frame(self, number: int) -> int:
+        """Among the state's, which has hidden calls too."""
+        if number:
+            self.check_frame(number)
         return number + self._hidden
 
-    def _watchpoint(
-        self,
-        what: str,
-        frame: int,
-        accesses: str,
-        condition: str | None = None,
-        is_kept: bool = False,
-    ) -> Watchpoint:
-        state, test = self.state, parse(condition) if condition else None
-        value = parse(what)(state, self._frame(frame))
+    def _watchpoint(self, what: str | Value, frame: int, accesses: str) -> Watchpoint:
+        state = self.state
+        value = parse(what)(state, self._frame(frame)) if isinstance(what, str) else what
+        text = what.strip() if isinstance(what, str) else value.name
         type_, address = value.type, None if value.entry else value.address
         if address is None and not (value.register or value.entry):
             if value.name or not value.is_whole:
-                raise UsageError(f"{what} has no place of its own in memory or a register here")
+                raise UsageError(f"{text} has no place of its own in memory or a register here")
             address = int(value)
             is_typed = type_.sort == "pointer" and type_.target.size
-            type_ = type_.target if is_typed else Type("u8", 1)
+            type_ = type_.target if is_typed else Type.of(None, 1)
         if address is not None and not 0 <= address < address + type_.size < 1 << 64:
             raise UsageError(f"there is no memory to watch at {address:#x}")
         if address is None and accesses in ("read", "any"):
             raise UsageError("only memory can be watched for reads")
-        number = next(self._numbers) if is_kept else 0
         place = address, value.register, value.entry, state.strand, state.depth
-        return Watchpoint(number, what.strip(), type_, *place, test, accesses)
+        return Watchpoint(0, text, type_, *place, None, accesses)
 
     def _arrive(self, position: Position, stop: Stop, hidden: int = 0) -> Stop:
         self.position, self._hidden = position, hidden

@@ -191,8 +191,8 @@ def _converted(value: int, variable: Entry, offset: int) -> int:
         return value
     to = Entry(variable.unit, variable.unit.offset + offset)
     size = min(to.get(At.BYTE_SIZE), 8)
-    if not size:
-        raise LookupError("a conversion to less than a byte")
+    if not size or to.get(At.NAME, "").endswith("_1"):
+        raise LookupError("clang keeps these for a single bit even after it inverts the bit")
     value &= (1 << 8 * size) - 1
     return _signed(value, size) if to.get(At.ENCODING) in _SIGNED_ENCODINGS else value
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from bisect import bisect_left
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from emu.debug.data.values import WORD, Type, Value
@@ -33,8 +34,29 @@ class StackFrame(NamedTuple):
     depth: int  # of its routine's call, from 1
 
 
+class StackWrites:
+    """What each open call has written. The rest of its frame is left over from earlier ones."""
+
+    def __init__(self) -> None:
+        self._calls, self._open = 0, dict[int, int]()  # by depth, how many calls came before
+        self._writers: dict[int, tuple[int, int]] = {}
+
+    def enter(self, depth: int) -> None:
+        self._open[depth] = self._calls = self._calls + 1
+
+    def add(self, pc: int, address: int, size: int) -> None:
+        self._writers.update(dict.fromkeys(range(address, address + size), (self._calls, pc)))
+
+    def writer(self, depth: int, address: int) -> int | None:
+        """The pc that last wrote a byte, if it did so during the call at that depth."""
+        calls, pc = self._writers.get(address, (0, None))
+        return pc if calls >= self._open.get(depth, 0) else None
+
+
 class State:
     """Valid until the guest moves. It can only read."""
+
+    writes: StackWrites | None = None
 
     def __init__(
         self,
@@ -100,10 +122,20 @@ class State:
             pass
         raise UsageError(f"cannot access memory at address {address:#x}")
 
+    def read_some(self, address: int, size: int) -> bytes:
+        """As much as can be read."""
+        sizes = range(1, min(size, MAX_READ_BYTES) + 1)
+        size = bisect_left(sizes, True, key=lambda size: not self._can_read(address, size))
+        return self.read(address, size) if size else b""
+
+    def read_string(self, address: int) -> bytes:
+        return (self.read_some(address, 4096) or self.read(address, 1)).partition(b"\0")[0]
+
     def variables(self, frame: int = 0) -> list[Variable]:
         _, pc, _, inlined, depth = self.frames[frame]
         registers = self.registers if depth == self.frames[0].depth else {}
-        return self.inspector.variables(Scope(pc, inlined, depth, registers))
+        writer = partial(self.writes.writer, depth) if self.writes else None
+        return self.inspector.variables(Scope(pc, inlined, depth, registers, writer))
 
     def find(self, name: str, frame: int = 0) -> Value:
         """A variable, or else a register."""
@@ -118,6 +150,7 @@ class State:
     def register_value(self, name: str) -> Value:
         number = self.position.invocation if name == "invocation" else self.register(name)
         value = Value.number(WORD, number, self.read)
+        value.name = f"${name}"
         value.register = name if name in self._context.registers else None
         return value
 
@@ -139,3 +172,9 @@ class State:
         if found := self.inspector.find_type(words[-1], self.instruction.pc):
             return Type.of(found)
         raise UsageError(f"no type named {name!r}")
+
+    def _can_read(self, address: int, size: int) -> bool:
+        try:
+            return bool(self.read(address, size))
+        except UsageError:
+            return False

@@ -13,7 +13,6 @@ from emu.loaders.btf.network import annotated
 from emu.loaders.btf.reader import Btf, check_nesting
 from emu.loaders.btf.types import COMPOSITES, ENUMS, Kind
 
-LOST = "<optimized out>"
 MOST_ELEMENTS_SHOWN = 200
 Read = Callable[[int, int], bytes]
 _Sort = Literal["integer", "pointer", "array", "struct", "other"]
@@ -85,7 +84,7 @@ class Value:
     @classmethod
     def of(cls, variable: Variable, read: Read) -> Value:
         type_ = Type.of(variable.type, variable.size)
-        data = variable.data if variable.address is None else None
+        data = variable.data if variable.address is None else variable.data or None
         value = cls(type_, read, variable.address, data)
         value.register, value.name = variable.register, variable.name
         return value
@@ -108,7 +107,7 @@ class Value:
 
     def __bytes__(self) -> bytes:
         if not self.is_whole:
-            why = "has no such entry" if self.is_absent else "has been optimized out"
+            why = "has no such entry" if self.is_absent else f"is {self._loss}"
             raise UsageError(f"{self.name or 'the value'} {why}")
         return bytes(byte or 0 for byte in self.load())
 
@@ -147,7 +146,7 @@ class Value:
             number = (int(part) >> shift & (1 << bits) - 1 ^ sign) - sign
             part = Value.number(type_, number, self._read)
         elif bits:
-            part = Value(type_, self._read, data=())
+            part = Value(type_, self._read, part.address, ())
         part.name, part.is_absent = name, self.is_absent
         return part
 
@@ -177,7 +176,7 @@ class Value:
         if self.is_absent:
             return "<no entry>"
         if type_.size and all(byte is None for byte in self.load()):
-            return LOST
+            return f"<{self._loss}>"
         if type_.sort == "struct":
             return (
                 "{" + ", ".join(f"{n} = {v.text(format, depth + 1)}" for n, v in self.parts()) + "}"
@@ -189,7 +188,7 @@ class Value:
                 "{" + ", ".join(part.text(format, depth + 1) for _, (_, part) in some) + more + "}"
             )
         if not self.is_whole:
-            return LOST
+            return f"<{self._loss}>"
         if format and type_.sort != "other":
             return formatted(int(self), type_.size, format)
         if type_.sort == "pointer":
@@ -200,6 +199,10 @@ class Value:
 
     def __str__(self) -> str:
         return self.text()
+
+    @property
+    def _loss(self) -> str:
+        return "optimized out" if self.address is None else "not set yet"
 
     def _annotated(self) -> Any:
         btf = self.type.btf

@@ -84,8 +84,9 @@ class Scout(Walk):
         run: int | str,
         engine: str,
         points: Iterable[Breakpoint | Watchpoint],
+        minds_faults: bool = True,
     ) -> None:
-        self.points = tuple(points)
+        self.points, self._minds_faults = tuple(points), minds_faults
         self._breakpoints: dict[tuple[Image, int], list[Breakpoint]] = {}
         self._pending: dict[Watchpoint, dict[tuple[int, int], _Before]] = {}
         self._faults: dict[Tick, Fault] = {}
@@ -105,7 +106,7 @@ class Scout(Walk):
                 self._watch(ins, watched)
 
     def on_runs(self, runs: Runs) -> None:
-        if (run := runs.cut_short) and run.fault:
+        if (run := runs.cut_short) and run.fault and self._minds_faults:
             self._faults[Tick(run.index, max(run.instructions - 1, 0))] = run.fault
 
     def first(self, start: Tick, end: Tick = END) -> Hit | None:
@@ -134,8 +135,6 @@ class Scout(Walk):
         return max(hits, key=_when, default=None)
 
     def _faults_in(self, start: Tick, end: Tick) -> list[Hit]:
-        if any(point.number == 0 for point in self.points):  # only an origin is wanted
-            return []
         return [
             Hit(tick, fault=fault) for tick, fault in self._faults.items() if start <= tick < end
         ]

@@ -68,7 +68,8 @@ def find_spot(text: str, images: Sequence[Image], file: str | None) -> Spot:
 
 
 def _lines(ins: Instruction) -> list[SourceLine | None]:
-    return [ins.source, *(call.call for call in ins.inlined)]
+    own = ins.source if ins.routine.image.starts_line(ins.pc) else None
+    return [own, *(call.call for call in ins.inlined)]
 
 
 def _best_file(wanted: str, files: Iterable[str]) -> str:

@@ -60,7 +60,7 @@ class Step:
     def _ends_line(self, place: Place, is_level: bool) -> bool:
         """Backwards, it goes on to the start of the first line that it meets."""
         line, hidden = self._sight(place, self._calls if is_level and self._over else None)
-        if line is None:
+        if line is None or not place.ins.routine.image.starts_line(place.ins.pc):
             return False
         if self._reverse and self._line not in (None, line):
             return True

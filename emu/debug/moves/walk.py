@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from emu.debug.data.state import Position, State
-from emu.errors import UsageError
-from emu.instrument.args import Arg, ArgKind
+from emu.instrument.args import Arg
 from emu.instrument.context import Context
 from emu.instrument.image import Image, Instruction
 from emu.instrument.journal import EndOfTrace
@@ -155,36 +154,3 @@ class Walk(Tool):
         if self._is_leaving:
             self.replay.leave()
             raise EndOfTrace
-
-
-class Stepper(Walk):
-    """It can be held before any instruction."""
-
-    def on_ins(self, ins: Instruction) -> None:
-        has_alarm = ins.routine.image.architecture.counts_blocks
-        self.attach(
-            ins, IPoint.BEFORE, self._before, when=Arg(ArgKind.ALARM) if has_alarm else None
-        )
-
-    def on_runs(self, runs: object) -> None:
-        self._set_alarm(self.replay.position)
-
-    def visit(self, position: Position) -> State:
-        start = Tick(*position)
-        if not (state := self.find(start, start.next, lambda *_: True)):
-            raise UsageError(self._absence(position))
-        return state
-
-    def _absence(self, position: Position) -> str:
-        if (length := self.length(position.invocation)) is None:
-            count = len(self.replay.lengths)
-            held = f"invocations 0 to {count - 1}" if count else "none"
-            return f"there is no invocation {position.invocation}: the trace holds {held}"
-        return f"invocation {position.invocation} has {length:,} instructions, counted from 0"
-
-    def _before(self, context: Context, ins: Instruction, outer: int, inner: int) -> None:
-        if context.instructions > self._emu.answers.alarm[0] or self._is_later():
-            self.offer(self.state(context, ins, (outer, inner)))
-
-    def _is_later(self) -> bool:
-        return self._is_leaving or self.replay.machine.invocation > self._start.invocation

@@ -1,7 +1,7 @@
 """An eBPF program's variables, maps and packet, for a debugger."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,9 +16,10 @@ from emu.ebpf.maps.dwarf_types import dwarf_units
 from emu.ebpf.runtime.code import Code
 from emu.errors import Fault, UsageError
 from emu.instrument.inspector import Inspector, Scope, Variable
+from emu.instrument.table import inline
 from emu.loaders.btf.reader import Btf
 from emu.loaders.btf.types import COMPOSITES, ENUMS, Kind
-from emu.loaders.dwarf.entries import Entry
+from emu.loaders.dwarf.entries import Entry, Unit
 from emu.loaders.dwarf.names import At, Tag
 from emu.loaders.dwarf.sections import DAMAGE
 from emu.loaders.dwarf.source import SourceMap
@@ -34,7 +35,7 @@ class BpfInspector(Inspector):
     def __init__(self, kernel: Kernel, maps: Mapping[str, Any]) -> None:
         self._kernel, self._maps = kernel, maps
         self._dwarf: dict[Code, SourceMap | None] = {}
-        self._listed: dict[tuple[int, int], list[Entry]] = {}
+        self._in_scope: dict[tuple[Unit, int, int], list[Entry]] = {}
         self._frame_sizes: dict[int, int] = {}
 
     def variables(self, scope: Scope) -> list[Variable]:
@@ -42,13 +43,12 @@ class BpfInspector(Inspector):
         address = scope.pc - code.image.addresses.start
         with suppress(*_UNREADABLE):
             if scopes := self._scopes(code, address):
-                if (where := (scope.pc, scope.inlined)) not in self._listed:
-                    self._listed[where] = variables_at(scopes[scope.inlined], address)
                 guest = self._guest(scope, scopes[-1])
-                for entry in self._listed[where]:
+                for entry in self._listed(scopes[scope.inlined], address):
                     if name := entry.holder(At.NAME).get(At.NAME):
-                        found.append(self._static(entry, code) or _local(entry, address, guest))
-                        found[-1] = found[-1]._replace(name=str(name))
+                        variable = self._static(entry, code) or _local(entry, address, guest)
+                        variable = self._as_set(variable, entry, code, scope, guest)
+                        found.append(variable._replace(name=str(name)))
         return found
 
     def globals(self, pc: int) -> list[Variable]:
@@ -78,6 +78,11 @@ class BpfInspector(Inspector):
     def maps(self) -> Mapping[str, Any]:
         return self._maps
 
+    def keys(self, map: str) -> Iterable[tuple[str, bytes]] | None:
+        if type(view := self._maps[map]) is not KeyedView:
+            return None
+        return ((inline(view.key_codec.shown(key)), key) for key in view.raw)
+
     def key(self, map: str, key: int | str | bytes) -> bytes:
         if not isinstance(view := self._maps[map], KeyedView):
             raise UsageError(f"map {map} has no keys")
@@ -104,6 +109,41 @@ class BpfInspector(Inspector):
             scopes.append(scope.entry)
             scope = scope.outer
         return scopes
+
+    def _listed(self, scope: Entry, address: int) -> list[Entry]:
+        if (key := (scope.unit, scope.offset, address)) not in self._in_scope:
+            self._in_scope[key] = variables_at(scope, address)
+        return self._in_scope[key]
+
+    def _as_set(
+        self, variable: Variable, entry: Entry, code: Code, scope: Scope, guest: Guest
+    ) -> Variable:
+        """Less the bytes that an earlier call, or another variable in the same place, has left."""
+        start, writer = variable.address, scope.writer
+        if (
+            start is None
+            or not writer
+            or not guest.based(None, 0) <= start < guest.register(FRAME_POINTER)
+        ):
+            return variable
+
+        def is_own(pc: int | None, at: int) -> bool:
+            if pc is None or code.image.routine_at(pc) is not code.image.routine_at(scope.pc):
+                return pc is not None
+            address = pc - code.image.addresses.start
+            seen = [v for each in self._scopes(code, address) for v in self._listed(each, address)]
+            offsets = ((frame_offset(other), other) for other in seen)
+            owners = [
+                other.offset
+                for offset, other in offsets
+                if offset is not None and 0 <= at - guest.based(None, offset) < _type(other)[1]
+            ]
+            return not owners or entry.offset in owners
+
+        data = enumerate(guest.read(start, variable.size), start)
+        return variable._replace(
+            data=tuple(b if is_own(writer(at), at) else None for at, b in data)
+        )
 
     def _static(self, entry: Entry, code: Code) -> Variable | None:
         """DWARF's address is within a section that it does not name, so go by the symbol."""

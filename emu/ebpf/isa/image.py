@@ -108,6 +108,7 @@ class _Builder:
         self.image = Image(name, ARCHITECTURE, sections)
         sources = ObjectSources(self.image, source.lines, file)
         self.image.source_at, self.image.inlined_at = sources.source_at, sources.inlined_at
+        self.image.starts_line = sources.starts_line
         self.image.addresses = range(self._base, self._base + len(self._code))
         self.image.set_routines(
             Routine(self.image, f.name, f.pc, f.size, self._decode) for f in source.functions

@@ -34,6 +34,11 @@ class ObjectSources:
             return SourceLine(*lines[index][1:]) if lines[index].line else None
         return self._spelled(self.dwarf.line_at(self._address(pc))) if self.dwarf else None
 
+    def starts_line(self, pc: int) -> bool:
+        """BTF has no record for an instruction that belongs to no line."""
+        at = bisect_right(self._lines, pc, key=_by_pc)
+        return not at or self._lines[at - 1].pc == pc
+
     def inlined_at(self, pc: int) -> tuple[Inlined, ...]:
         calls = self.dwarf.inlined_at(self._address(pc)) if self.dwarf else ()
         return tuple(Inlined(name, *map(self._spelled, lines)) for name, *lines in calls)

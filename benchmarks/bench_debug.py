@@ -1,0 +1,44 @@
+"""Jumping about in a long trace, against replaying all of it."""
+
+import json
+import sys
+
+from harness import EMU, EXAMPLES, Figure, process, scratch, traffic
+
+PACKETS = 1_000_000
+JUMPS = """
+import json, random, sys, time, emu
+
+def seconds(move, *args, **options):
+    start = time.process_time()
+    move(*args, **options)
+    cursor.registers
+    return time.process_time() - start
+
+cursor, jumps, steps = emu.open_trace(sys.argv[1]).cursor(), [], []
+cursor.goto(cursor.saved.invocations - 1)
+for invocation in random.Random(0).sample(range(1, cursor.saved.invocations), 20):
+    jumps.append(seconds(cursor.goto, invocation))
+    steps.append(seconds(cursor.step, "instruction", reverse=True))
+whole = seconds(emu.Replay(sys.argv[1]).advance)
+print(json.dumps([max(jumps), max(steps), whole]))
+"""
+
+
+def bench_seeking():
+    trace = scratch("long.trace")
+    inputs = ["--maps", EXAMPLES / "gateway.maps.json", "--pcap", traffic(PACKETS), "-o", trace]
+    process(EMU, "run", EXAMPLES / "gateway.bpf.o", "--prog", "gateway", *inputs, runs=1)
+    done = process(sys.executable, "-c", JUMPS, trace, runs=1)
+    trace.unlink()
+    jump, step, whole = json.loads(done.output)
+    for name, seconds in (("jumps", jump), ("steps back", step)):
+        yield Figure(
+            f"The slowest of 20 {name} in a million packets",
+            f"{seconds * 1e3:.0f} ms",
+            f"{whole:.2f} s to replay them",
+            seconds / whole,
+            at_most=0.05,
+        )
+    peak = done.peak_bytes
+    yield Figure("Peak memory doing so", f"{peak / 1e6:.0f} MB", "500 MB", peak / 500e6, at_most=1)
