@@ -43,7 +43,7 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
     from emu.report.chapter import Chapter
     from emu.report.measuring import measure
     from emu.report.page import write_page
-    from emu.report.sources import Sources
+    from emu.views.sources import Sources
 
     reader, sources, progress = open_trace(trace), Sources(source), Progress()
     with files.protecting([trace]):

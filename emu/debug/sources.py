@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emu.instrument.image import Image, SourceLine
-from emu.report.sources import Sources
+from emu.views.sources import Sources
 
 
 class SourceFile(NamedTuple):

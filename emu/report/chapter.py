@@ -10,7 +10,7 @@ from typing import NamedTuple
 from emu.instrument.tracefile.reader import TraceReader
 from emu.report import drawings, findings, listing
 from emu.report.measuring import Measured
-from emu.report.sources import Sources
+from emu.views.sources import Sources
 from emu.views.text import Data, one_line
 
 MAX_FLAME_NODES = 5_000

@@ -9,8 +9,8 @@ import os
 from emu.instrument.image import Inlined, Instruction, Routine
 from emu.instrument.instruction import Flow
 from emu.report.measuring import Measured
-from emu.report.sources import Sources
 from emu.views.labels import find_labels, readable_text
+from emu.views.sources import Sources
 from emu.views.text import Data, one_line
 
 _LONGEST_NAME = 60

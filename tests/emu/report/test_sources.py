@@ -3,8 +3,8 @@ import os
 import pytest
 
 from emu import SourceLine
-from emu.report import sources
-from emu.report.sources import Sources
+from emu.views import sources
+from emu.views.sources import Sources
 
 
 @pytest.fixture
