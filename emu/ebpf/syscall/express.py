@@ -21,6 +21,7 @@ _LOOKUP, _UPDATE = 1, 2
 _MOST_BYTES = 4096  # of a key, a value or the argument
 _SLOTS = 1024
 _ARGUMENT_BYTES = 32
+_OURS, _THEIRS, _ANSWERED = 0, 4, 10  # where each list of `struct iovec` starts, in words
 _LOOK_AROUND, _MOST_CALLS = 0.02, 2000  # after so many seconds, or calls
 _PREFIX = b"/memfd:bpf-map:"
 _PREFIX_BYTES = len(_PREFIX)
@@ -41,7 +42,9 @@ def process_vm_writev(task: i32, ours: u64, n: u64, theirs: u64, m: u64, flags: 
 class Express(Record):
     notice: memoryview
     _answer: memoryview
+    _argument: memoryview
     _data: memoryview
+    _has_entry: bool
     _text: memoryview
     _prefix: memoryview
     _spans: Array[u64]
@@ -54,7 +57,8 @@ class Express(Record):
     def __init__(self, listener: Listener) -> None:
         self._listener, self._bpf = listener.fd, listener.numbers.bpf
         self.notice, self._answer, self._text = array(u8, 80), array(u8, 24), array(u8, 64)
-        self._data, self._spans = array(u8, 2 * _MOST_BYTES), array(u64, 6)
+        self._data, self._spans = array(u8, 2 * _MOST_BYTES), array(u64, _ANSWERED + 4)
+        self._argument = array(u8, _MOST_BYTES)
         self._maps, self._prefix = array(u64, 3 * _SLOTS), memoryview(bytearray(_PREFIX))
 
     def admit(self, number: int, map_: KeyedMap | None, may_update: bool = False) -> None:
@@ -73,7 +77,7 @@ class Express(Record):
     def run(self) -> bool:
         """True if it has left a call in `notice`. It returns often, so that signals are seen.
 
-        Polling before each call would cost a quarter more, so an alarm ends its waits.
+        Polling before each call would cost one more system call, so an alarm ends its waits.
         """
         serve_all, before = self._native, signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, _LOOK_AROUND, _LOOK_AROUND)
@@ -104,19 +108,19 @@ class Express(Record):
     @compiled
     def _serve(self, thread: int) -> int:
         """The call's result, or 1."""
-        notice, data = self.notice, self._data
+        notice, given, data = self.notice, self._argument, self._data
         command, size = load(notice, 32, 4), load(notice, 48, 4)
         if load(notice, 16, 4) != self._bpf or command not in (_LOOKUP, _UPDATE):
             return 1
         if not _ARGUMENT_BYTES <= size <= _MOST_BYTES:
             return 1
-        if not self._read(thread, load(notice, 40, 8), size, 0, 0):
+        if not self._read_argument(thread, load(notice, 40, 8), size):
             return 1
-        for byte in data[_ARGUMENT_BYTES:size]:
+        for byte in given[_ARGUMENT_BYTES:size]:
             if byte:
                 return 1
-        key, value, flags = load(data, 8, 8), load(data, 16, 8), load(data, 24, 8)
-        number = self._map_id(thread, load(data, 0, 4))
+        key, value, flags = load(given, 8, 8), load(given, 16, 8), load(given, 24, 8)
+        number = self._map_id(thread, load(given, 0, 4))
         row = self._maps[3 * (number % _SLOTS) :]
         map_ = record_at(KeyedMap, row[1])
         if map_ is None or row[0] != number:
@@ -126,26 +130,40 @@ class Express(Record):
         if command == _UPDATE:
             if flags > EXIST or not row[2]:
                 return 1
-            if not self._read(thread, key, key_size, value, value_size):
+            if not self._read_entry(thread, key, key_size, value, value_size):
                 return 1
             return map_.update(data[:key_size], room, flags)
-        if flags or not self._read(thread, key, key_size, 0, 0):
+        if flags or not self._read_entry(thread, key, key_size, 0, 0):
             return 1
         if not map_.copy_values(data[:key_size], room):
             return -ENOENT
-        spans = self._spans
+        spans = self._spans[_ANSWERED:]
         spans[0], spans[1], spans[2], spans[3] = address_of(room), value_size, value, value_size
         start = address_of(spans)
         return 0 if process_vm_writev(thread, start, 1, start + 16, 1, 0) == value_size else 1
 
     @compiled
-    def _read(self, thread: int, first: int, size: int, second: int, more: int) -> bool:
-        """Two pieces, end to end."""
+    def _read_argument(self, thread: int, address: int, size: int) -> bool:
+        """With it comes what lies where the last key and value did, which is often the next."""
         spans = self._spans
-        spans[0], spans[1] = address_of(self._data), size + more
-        spans[2], spans[3], spans[4], spans[5] = first, size, second, more
+        spans[_OURS], spans[_OURS + 1] = address_of(self._argument), size
+        spans[_THEIRS], spans[_THEIRS + 1] = address, size
         start = address_of(spans)
-        return process_vm_readv(thread, start, 1, start + 16, 2, 0) == size + more
+        read = process_vm_readv(thread, start, 2, start + 8 * _THEIRS, 3, 0)
+        self._has_entry = read == size + spans[_OURS + 3]
+        return read >= size
+
+    @compiled
+    def _read_entry(self, thread: int, key: int, size: int, value: int, more: int) -> bool:
+        """A key and a value, end to end."""
+        ours, theirs = self._spans[_OURS + 2 :], self._spans[_THEIRS + 2 :]
+        is_same = theirs[0] == key and theirs[1] == size and theirs[2] == value
+        if self._has_entry and is_same and theirs[3] == more:
+            return True
+        ours[0], ours[1] = address_of(self._data), size + more
+        theirs[0], theirs[1], theirs[2], theirs[3] = key, size, value, more
+        read = process_vm_readv(thread, address_of(ours), 1, address_of(theirs), 2, 0)
+        return read == size + more
 
     @compiled
     def _map_id(self, thread: int, descriptor: int) -> int:
