@@ -18,9 +18,7 @@ from emu.toolbox import split_spec
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="COMMAND...", nargs=-1, required=True)
 @options.tools
-@click.option(
-    "-o", "--output", metavar="TRACE", type=click.Path(), help="Save a trace; .zst packs it."
-)
+@options.trace
 @click.option(
     "--object",
     "objects",

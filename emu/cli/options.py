@@ -104,6 +104,9 @@ engine = click.option(
     default="auto",
     help="The tier, for eBPF and shaders.",
 )
+trace = click.option(
+    "-o", "--output", metavar="TRACE", type=click.Path(), help="Save a trace; .zst packs it."
+)
 events = click.option("--events", is_flag=True, help="Print tools' events as JSON lines.")
 json = click.option("--json", "as_json", is_flag=True, help="A line of JSON for each program.")
 report = click.option("--report", type=click.Path(), help="Write the report to a file.")

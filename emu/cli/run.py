@@ -24,9 +24,7 @@ from emu.toolbox import split_spec
 @click.argument("file", type=click.Path())
 @click.argument(ARGUMENTS.name, nargs=-1)
 @options.tools
-@click.option(
-    "-o", "--output", metavar="TRACE", type=click.Path(), help="Save a trace; .zst packs it."
-)
+@options.trace
 @click.option(
     "--prog",
     metavar="NAME",

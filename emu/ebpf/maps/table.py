@@ -40,6 +40,7 @@ class MapTable(Record):
         self.by_name: dict[str, Map] = {}
         self.declared: list[Map] = []  # all but the inner maps that the user has made
         self._records = array(u64, SPACE_MASK + 1)
+        self.least_struct_bytes = 0  # for maps that are made before their layout is known
         self.is_shown = False
 
     def create(
@@ -60,6 +61,7 @@ class MapTable(Record):
         if spec.max_entries and not given.max_entries and kind.name != "perf_event_array":
             self._output.note(f"map {spec.name} declares no size; used {spec.max_entries:,}")
         size = 0 if self._linux.has_old_rules else fields.size_of(self._layout)
+        size = max(size, self.least_struct_bytes)
         handle = self._memory.allocate(f"map {spec.name} itself", size, writable=False).first
         map_ = self._parts.make(
             kind.model or Map, Definition(spec, kind, handle, btf, origin, template)
@@ -85,10 +87,10 @@ class MapTable(Record):
         self._memory.release(map_.handle)
         map_.release()
 
-    def show_fields_to(self, program: LoadedProgram) -> None:
-        """Lay `struct bpf_map` out as this program's relocations find it."""
-        own = program.btf
-        if not (own and program.code.source.core_relocations and fields.layout_in(own)):
+    def show_fields_to(self, program: LoadedProgram, *, is_relocated: bool = False) -> None:
+        """Lay `struct bpf_map` out as this program's relocations find it, or have found it."""
+        own, relocations = program.btf, program.code.source.core_relocations
+        if not (own and (relocations or is_relocated) and fields.layout_in(own)):
             return
         layout = fields.layout_in(self._linux.btf or own) or fields.layout_in(own)
         if self._layout is fields.LINUX_LAYOUT:

@@ -7,7 +7,7 @@ import struct
 from collections import namedtuple
 from typing import Any
 
-from emu.ebpf.runtime.errno import E2BIG, EBADF, EFAULT, EINVAL, ENAMETOOLONG, EOPNOTSUPP
+from emu.ebpf.runtime.errno import E2BIG, EBADF, EFAULT, EINVAL, ENAMETOOLONG, EOPNOTSUPP, EPERM
 from emu.ebpf.syscall.seccomp import checked, libc
 from emu.loaders.bpf.specs import PAGE
 
@@ -122,6 +122,9 @@ class Client:
         process = os.pidfd_open(int(self._status()["Tgid"]))
         try:
             return checked(libc.syscall(_GET_DESCRIPTOR, process, descriptor, 0))
+        except PermissionError:
+            why = "a ring buffer cannot be polled, as this machine forbids pidfd_getfd"
+            raise Refusal(EPERM, f"{why}; in Docker, give --cap-add SYS_PTRACE") from None
         finally:
             os.close(process)
 

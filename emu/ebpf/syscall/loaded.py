@@ -18,12 +18,13 @@ from emu.instrument.steps import Step
 from emu.loaders.bpf.specs import MapSpec, Referent
 from emu.loaders.btf.reader import Btf
 
-MOST_CPUS = 8192
+_MOST_CPUS, _MAP_STRUCT_BYTES = 8192, 1024
 
 
 class Loaded:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.files = kernel, ObjectFiles()
+        kernel.maps.least_struct_bytes = _MAP_STRUCT_BYTES
         self.types: dict[int, Btf] = {}
         self.programs: dict[str, LoadedProgram] = {}
 
@@ -59,7 +60,7 @@ class Loaded:
         spec = spec_of(step.name, step.shape)._replace(inner=inner)
         map_ = self.kernel.maps.create(spec, self.types.get(step.btf), is_declared=False)
         if isinstance(map_, KeyedMap):
-            map_.cpus = min(max(step.cpus, map_.cpus), MOST_CPUS)
+            map_.cpus = min(max(step.cpus, map_.cpus), _MOST_CPUS)
         elif isinstance(map_, RingBuffer):
             map_.has_own_reader = True
         return map_
@@ -76,6 +77,7 @@ class Loaded:
                 used[name] = maps[name]
             elif referent is Referent.DATA and isinstance(array := maps[name], Array):
                 program.data.addresses[name] = array.address_at(0)
+        self.kernel.maps.show_fields_to(program, is_relocated=self.kernel.linux.btf is not None)
         program.code.image.is_from_file = False
         self.files.lend_to(program.code)
         self.kernel.link(program, used)

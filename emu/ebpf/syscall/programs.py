@@ -52,6 +52,7 @@ _SECTIONS = (
     "struct_ops freplace lsm sk_lookup syscall netfilter"
 )
 _TRACING = {23: "tp_btf", 25: "fexit", 26: "fmod_ret", 28: "iter"}
+_KERNEL_STRUCTS = {"bpf_map", "task_struct", "sk_buff", "sock"}  # others are reached from these
 _TARGET_PREFIXES = ("btf_trace_", "bpf_lsm_", "bpf_iter_")
 
 
@@ -147,8 +148,9 @@ class Programs:
         """It is put into the kernel, if it is not there yet."""
         step = held.step
         if step.label not in self._loaded.programs:
-            type = type_of_section(step.section)
-            if step.relocations or (type and type.is_tracing and held.types):
+            type, names = type_of_section(step.section), held.types and held.types.btf.ids_by_name
+            is_tracing = type and type.is_tracing
+            if step.relocations or (names and (is_tracing or _KERNEL_STRUCTS & names.keys())):
                 self._types.share_host()
             step.btf = self._types.number_for_step(held.types)
             self._do(step)
@@ -189,8 +191,10 @@ class Programs:
         require(0 < given.type <= len(sections))
         if (section := sections[int(given.type) - 1]) == "fentry":
             section = _TRACING.get(given.attach_type, section)
-        if type_of_section(section) is None or given.target_owner or given.ifindex:
-            raise no_model(f"loading a {section} program for another program, module or device")
+        if type_of_section(section) is None:
+            raise no_model(f"a {section} program")
+        if given.target_owner or given.ifindex:
+            raise no_model("a program that is loaded for another program, a module or a device")
         if section == "struct_ops" or not given.target:
             require(section not in ("fentry", "lsm", *_TRACING.values()))
             return section

@@ -6,7 +6,7 @@ from typing import Any
 
 from emu.ebpf.api.inputs import run_step
 from emu.ebpf.api.steps import Do, RunBatch
-from emu.ebpf.runtime.errno import E2BIG, EFAULT, EINTR, EINVAL, ENOSPC
+from emu.ebpf.runtime.errno import E2BIG, ECANCELED, EFAULT, EINTR, EINVAL, ENOSPC
 from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
 from emu.ebpf.syscall.client import Client, Refusal, Struct, no_model, require
 from emu.ebpf.syscall.contexts import check_runs, context_in, context_out
@@ -14,7 +14,7 @@ from emu.ebpf.syscall.loaded import Loaded
 from emu.ebpf.syscall.maps import HeldMap
 from emu.ebpf.syscall.objects import Held, Objects
 from emu.ebpf.syscall.programs import HeldProgram, Programs
-from emu.errors import Fault
+from emu.errors import Fault, InputError, UsageError
 from emu.instrument.runs import Run
 from emu.loaders.capture.packets import PacketBatch
 
@@ -78,8 +78,11 @@ class TestRuns:
             run, spent = self._repeat(step)
         except Fault:
             raise Refusal(EFAULT) from None
+        except (InputError, UsageError) as problem:  # a context that the model cannot hold
+            raise Refusal(EINVAL, str(problem)) from None
         finally:
             self._objects.in_use.pop()
+        require(not run.stopped, ECANCELED)
         if any(each.is_open() for each in self._objects.by_id[Statistics.kind].values()):
             held.run_count, held.run_time = held.run_count + step.repeat, held.run_time + spent
         client.reply(_RUN, "value", (run.value or 0) & 0xFFFFFFFF)

@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import needs
 import pytest
 from needs import EXAMPLES, FIXTURES
 
 from emu import Session
+from emu.loaders.btf.reader import read_btf
 
 EMU = [sys.executable, "-m", "emu"]
 
@@ -31,6 +33,12 @@ def python(script):
 def needs_pins():
     if "bpf /sys/fs/bpf tmpfs" not in emu("exec", "cat", "/proc/mounts").stdout:
         pytest.skip("this machine allows no mount namespace")
+
+
+def needs_host_types():
+    if not (path := Path("/sys/kernel/btf/vmlinux")).exists():
+        pytest.skip("this kernel has no BTF")
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -200,3 +208,85 @@ def test_without_seccomp_it_says_so_in_one_line():
     """Linux allows one listener, so the inner command cannot have its own."""
     done = emu("exec", "--report", os.devnull, *EMU, "exec", "true", status=2)
     assert done.stderr.startswith("emu: exec needs seccomp") and done.stderr.count("\n") == 1
+
+
+def test_pins_work_by_path_where_there_can_be_no_mount():
+    start = "import emu.ebpf.syscall.seccomp as s, emu.cli.main as m; s._mount_pins=list; m.main()"
+    script = """
+        path = b"/sys/fs/bpf/kept\\0"
+        entry(UPDATE, fd := create(HASH), u32(1), u32(2))
+        print(bpf(6, "QI", path, fd)[0], bpf(6, "QI", path, fd)[0], os.close(fd))
+        print(bpf(12, "3I", 0, 0, 0)[0], get(bpf(7, "Q", path)[0], u32(1)))
+    """
+    words = sys.executable, "-c", start, "exec", *python(script)
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert done.stdout == "0 EEXIST None\n0 02000000\n"
+    assert "allows no private /sys/fs/bpf" in done.stderr
+
+
+def test_garbled_calls_get_errors_and_the_trace_replays(limiter, tmp_path):
+    """The calls of a real loader and of `bpf_calls`, each again with a word or a byte changed."""
+    script = f"""
+        import bpf_calls, contextlib, io, random
+        chance, plain = random.Random(1), bpf_calls.bpf
+        def garbling(command, layout, *fields):
+            for _ in range(2 if command in (1, 2, 3, 4) else 6):
+                changed, at = list(fields), chance.randrange(len(fields))
+                if isinstance(changed[at], bytes) and changed[at]:
+                    data = bytearray(changed[at])
+                    data[chance.randrange(len(data))] = chance.choice((0, 1, 16, 255))
+                    changed[at] = bytes(data)
+                elif isinstance(changed[at], int) and not (command == 10 and at in (3, 6, 9)):
+                    sizes = (0, 1, 2, 3, 5) * (command not in (1, 4, 15, 21, 24, 25))
+                    huge = (2**31 - 1,) * (command in (0, 5, 18))
+                    changed[at] = chance.choice((*sizes, *huge, 0))
+                if command != 22:
+                    plain(command, layout, *changed)
+            return plain(command, layout, *fields)
+        bpf_calls.bpf = garbling
+        for part in (creation, entries, batches, references, runs, sharing):
+            with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()):
+                part()
+        file = open({str(limiter / "limiter.bpf.o")!r}, "rb").read()
+        types = file[(start := file.index(b"\\x9f\\xeb\\x01\\0\\x18")) :]
+        types = types[: 24 + sum(struct.unpack_from("2I", types, 16))]
+        for _ in range(40):
+            data = bytearray(types)
+            data[chance.randrange(len(data) // 2)] = chance.randrange(40)
+            if isinstance(btf := plain(18, "QQI", bytes(data), 0, len(data))[0], int):
+                garbling(0, "6I24x3I", HASH, 4, 4, 4, 0, 0, btf, *chance.choices(range(40), k=2))
+                functions, lines = u32(0, chance.randrange(60)), u32(0, 1, 9, 1024)
+                records = btf, 8, functions, 1, 16, lines, 1
+                garbling(5, "IIQQ48xIIQIIQI", XDP, 2, returning(2), b"GPL\\0", *records)
+        print(run(load(XDP, returning(2)))[1])
+    """
+    trace = tmp_path / "run.trace"
+    words = *EMU, "exec", "-t", "coverage", "-o", trace, *python(script)
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode in (0, 1) and done.stdout == "2\n", done.stderr[-2000:]
+    emu("replay", "-t", "inscount", trace, status=done.returncode)
+
+
+def test_kfuncs_and_relocations_go_by_the_hosts_types():
+    kfunc = read_btf(needs_host_types().read_bytes()).find("bpf_rcu_read_lock").id
+    script = f"""
+        names = b"\\0".join((b"", b"iphdr", b"main", b"int", b"0", b""))
+        table = u32(1, 4 << 24, 4, 12, 1 << 24, 4, 32, 0, 13 << 24, 2, 7, 12 << 24, 3)
+        types = b"\\x9f\\xeb\\1\\0" + u32(24, 0, len(table), len(table), len(names)) + table + names
+        btf = bpf(18, "QQI", types, 0, len(types))[0]
+        code = ins(0x85, 0, 2, 0, {kfunc}) + returning(4)
+        size_of_iphdr = u32(8, 1, names.index(b"0"), 9)
+        fields = XDP, 3, code, b"GPL\\0", btf, 8, u32(0, 4), 1, 1, size_of_iphdr, 16
+        print(run(bpf(5, "IIQQ48xIIQI24xI8xQI", *fields)[0])[1])
+    """
+    assert emu("exec", *python(script)).stdout == "20\n"
+
+
+def test_a_program_finds_a_maps_fields_where_its_loader_put_them(tmp_path):
+    needs_pins(), needs_host_types(), needs.program("bpftool")
+    (tmp_path / "frame").write_bytes(bytes(64))
+    script = f"""
+        bpftool prog loadall {FIXTURES}/kernel/newer.bpf.o /sys/fs/bpf/p
+        bpftool prog run pinned /sys/fs/bpf/p/map_fields data_in frame
+    """
+    assert emu("exec", "sh", "-ec", script, cwd=tmp_path).stdout.startswith("Return value: 0,")
