@@ -12,6 +12,7 @@ from emu.ebpf.isa.sources import ObjectSources
 from emu.ebpf.isa.table import FRAME_POINTER
 from emu.ebpf.kernel.kernel import Kernel
 from emu.ebpf.maps.base import KeyedMap
+from emu.ebpf.maps.described import globals_in
 from emu.ebpf.maps.dwarf_types import dwarf_units
 from emu.ebpf.runtime.code import Code
 from emu.errors import Fault, UsageError
@@ -53,10 +54,14 @@ class BpfInspector(Inspector):
 
     def globals(self, pc: int) -> list[Variable]:
         program = self._kernel.programs.at(pc)
+        own = {section.name: section.variables for section in program.code.source.data}
+        maps = self._kernel.maps.by_name  # bpf() is given each data section as one
         return [
-            Variable(name, _typed(program.btf, id), size, program.data.addresses[section.name] + at)
-            for section in program.code.source.data
-            for name, at, size, id in section.variables
+            Variable(name, _typed(program.btf, id), size, start + at)
+            for section, start in program.data.addresses.items()
+            for name, at, size, id in (
+                own[section] if section in own else globals_in(maps[section])
+            )
         ]
 
     def find_type(self, name: str, pc: int) -> tuple[Any, int] | None:

@@ -28,6 +28,7 @@ class Objects:
         share: Collection[str],
     ) -> None:
         self.functions, self._find_entry_point = functions, find_entry_point
+        self._routines = kernel.programs.routines
         specs = {(label, s.name): s for label, code in codes.items() for s in code.source.maps}
         for name in share:
             if name not in (declared := {name for _, name in specs}):
@@ -62,11 +63,12 @@ class Objects:
         return program.code.functions[own].pc
 
     def name_at(self, pc: int) -> str:
-        return next(
+        listed = (
             self.functions.of[label, routine.name]
             for label, program in self.programs.items()
             if (routine := program.code.image.routine_at(pc))
         )
+        return next(listed, None) or self._routines[pc].name  # one that bpf() has loaded
 
 
 def _check_agreement(made: MapSpec, declared: MapSpec) -> None:

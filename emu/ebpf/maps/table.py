@@ -81,7 +81,8 @@ class MapTable(Record):
         return map_
 
     def free(self, map_: Map) -> None:
-        """One that was not declared, and that no program that can still run refers to."""
+        """A declared one, to which no program that can still run refers."""
+        self.declared.remove(map_)
         del self.by_handle[map_.handle], self.by_name[map_.name]
         self._records[map_.handle >> SPACE_SHIFT] = 0
         self._memory.release(map_.handle)

@@ -58,7 +58,7 @@ class Loaded:
     def _create(self, step: steps.CreateMap) -> Map:
         inner = spec_of(f"{step.name}.inner", step.inner) if step.inner else None
         spec = spec_of(step.name, step.shape)._replace(inner=inner)
-        map_ = self.kernel.maps.create(spec, self.types.get(step.btf), is_declared=False)
+        map_ = self.kernel.maps.create(spec, self.types.get(step.btf))
         if isinstance(map_, KeyedMap):
             map_.cpus = min(max(step.cpus, map_.cpus), _MOST_CPUS)
         elif isinstance(map_, RingBuffer):

@@ -93,6 +93,9 @@ def test_the_example_suite_has_the_coverage_of_a_plain_run(limiter):
     assert lcov == (limiter / "run.lcov").read_text()
     story = emu("replay", "-t", "explain", "--only", 3, limiter / "run.trace").stdout
     assert "packets: 3 -> 4" in story and "returned 1 XDP_DROP" in story
+    asked = "goto 3\nprint packets\nprint used[53]\nmap by_protocol\n"
+    shown = emu("debug", limiter / "run.trace", input=asked).stdout
+    assert "= 3\n" in shown and "= 2\n" in shown and "limit_udp" in shown
 
 
 def test_bpftool_works_from_a_script_and_pins_stay_private(limiter):
