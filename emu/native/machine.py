@@ -13,6 +13,7 @@ from emu.instrument.inspector import Inspector
 from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
+from emu.native.arch.x86_64.borrowing.host import host_can_lend
 from emu.native.engine.engine import Stopped
 from emu.native.engine.images import FileImage, Shelf
 from emu.native.linux.state.descriptors import Descriptors
@@ -31,6 +32,7 @@ class RunProcess(Step, do="run"):
     arguments: list[bytes]
     environment: list[bytes]
     revision: int = 0  # of the guest, which release 0.1.0 did not name
+    borrows: bool = False  # the host's processor ran some x86-64 instructions
 
     @property
     def invocations(self) -> int:
@@ -105,7 +107,12 @@ class NativeMachine(Machine):
                 f"{name}: is a library with no entry point; run a program that loads it"
             )
         arguments = [*(self._script or [os.fsencode(argv0 or name)]), *map(os.fsencode, args)]
-        step = RunProcess(arguments=arguments, environment=self._environment, revision=_REVISION)
+        step = RunProcess(
+            arguments=arguments,
+            environment=self._environment,
+            revision=_REVISION,
+            borrows=host_can_lend(),
+        )
         with descriptors(stdin, stdout, stderr) as self._streams:
             run: Run = self.do(step)
         return run
@@ -124,9 +131,10 @@ class NativeMachine(Machine):
             raise InputError("a process needs its own name as an argument")
         tools, image = self.host.instrumentation, self._image
         run = Run(tools.invocations, os.path.basename(image.name))
-        self._system = system = System(
-            self.host, self._shelf, self._outside, self._settings, _rules(step.revision)
-        )
+        if step.borrows and image.file.isa == "x86-64" and not host_can_lend():
+            raise InputError("this process ran on an x86-64-v3 machine; replay it on one")
+        rules = _rules(step.revision)._replace(borrows=step.borrows)
+        self._system = system = System(self.host, self._shelf, self._outside, self._settings, rules)
         with closing(system):
             program = Loaded(os.fsencode(image.name), image.file)
             table = Descriptors(self._streams, self._passes_all)

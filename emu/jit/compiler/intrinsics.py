@@ -153,6 +153,11 @@ def _call(out: Values, address: Value, *words: Value) -> Value:
     return out.number(code.part(ANSWER, answer, 0))
 
 
+def _call_c(out: Values, address: Value, *words: Value) -> None:
+    passed = ", ".join(f"i64 {out.word(word)}" for word in words)
+    out.code.value(f"call i64 {out.pointer(address)}({passed})")
+
+
 def _cast(out: Values, view: Value, format_: Value) -> Value:
     kind, start, length = out.opened(view)
     if format_ not in map(constant, "bBhHiIqQ"):
@@ -226,6 +231,7 @@ FUNCTIONS: dict[Any, Callable[..., Value | None]] = {
     ),
     raw.record_at: _at,
     raw.call: _call,
+    raw.call_c: _call_c,
     runtime.pending: lambda out: out.code.jump(out.on_failure),
 }
 # Of numbers, of views, and of the classes of structs.

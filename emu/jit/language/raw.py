@@ -41,6 +41,11 @@ def call(address: int, *words: int) -> int:
     return int(ctypes.PYFUNCTYPE(*[ctypes.c_uint64] * (1 + len(words)))(address)(*words))
 
 
+def call_c(address: int, *words: int) -> None:
+    """Run a C function that has no name, and so cannot be an `external`."""
+    call(address, *words)
+
+
 class External:
     """A C function. It is called with the GIL held."""
 

@@ -34,6 +34,7 @@ class Hook(IntEnum):
     BLOCK = 1 << 3
     TRANSLATION = 1 << 15
     TLB_FILL = 1 << 17
+    DECODING = 1 << 30  # not unicorn's, but that of a Cpu which can replace instructions
 
 
 class Trap(NamedTuple):

@@ -50,6 +50,7 @@ class Rules(NamedTuple):
     delivery: type[Delivery] = Delivery
     events: type[Events] = Events
     identity_size: int = len(Identity._fields)
+    borrows: bool = False  # instructions of the host's processor
 
 
 class System:
@@ -63,7 +64,14 @@ class System:
         self._table = table = Table(outside)
         clock = partial(outside.ask, "clock", time.monotonic_ns, int)
         self._spaces = spaces = Spaces(
-            host, shelf, outside, rules.layout(), pace, lambda: self._scheduler.system_call(), clock
+            host,
+            shelf,
+            outside,
+            rules.layout(),
+            rules.borrows,
+            pace,
+            lambda: self._scheduler.system_call(),
+            clock,
         )
         waiters = Futexes(table)
         self._lifecycle = lifecycle = Lifecycle(table, spaces, waiters, tools, self._note_crash)

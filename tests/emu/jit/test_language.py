@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from emu import jit
 from emu.jit import Array, Record, compiled, i16, native, u8, u32, u64, units, virtual
 from emu.jit.language import raw
+from emu.jit.machine.code import c_function
 
 WORD = (1 << 64) - 1
 PRIMES = (2, 3, 5, 7, -11)
@@ -245,6 +246,18 @@ def first(numbers: Array[u64], shape: Shape) -> int:
 def test_wrong_arguments_are_refused(arguments):
     with pytest.raises((TypeError, BufferError)):
         native(first)(*arguments)
+
+
+@jit.compiled
+def _fill_through_c(function: u64, address: u64) -> None:
+    raw.call_c(function, address, 7, 3)
+
+
+def test_a_c_function_is_called_by_its_address():
+    for way in (_fill_through_c, jit.native(_fill_through_c)):
+        data = bytearray(4)
+        way(c_function("memset"), raw.address_of(data))
+        assert data == b"\7\7\7\0"
 
 
 class Node(raw.Struct):

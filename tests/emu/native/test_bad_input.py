@@ -54,7 +54,9 @@ def test_encodings_that_abort_unicorn_are_faults(isa, code, lead):
         ("b8fbffffff 660f3a60c100 cc", "SIGTRAP"),
     ],
 )
-def test_operands_that_unicorn_gets_wrong_are_faults(code, words):
+def test_operands_that_unicorn_alone_gets_wrong_are_faults(code, words, monkeypatch):
+    for module in ("emu.native.machine", "emu.native.linux.state.isas"):
+        monkeypatch.setattr(f"{module}.host_can_lend", lambda: False)
     assert words in run(program_of("x86-64", bytes.fromhex(code))).fault.reason
 
 

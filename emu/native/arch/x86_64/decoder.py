@@ -29,6 +29,7 @@ from emu.native.arch.isa import (
     shifted,
     sign_extended,
 )
+from emu.native.arch.x86_64.borrowing import choice
 
 # In the order of iced's bits, with each one's place in rflags.
 _FLAG_BITS = {"of": 11, "sf": 7, "zf": 6, "af": 4, "cf": 0, "pf": 2, "df": 10}
@@ -55,6 +56,13 @@ _HORIZONTAL = _named(Mnemonic, "PHADDW PHADDD PHADDSW PHSUBW PHSUBD PHSUBSW")
 _WRONG_FOR_SOME = _HORIZONTAL | _named(Mnemonic, "PCMPESTRI PCMPESTRM PCMPESTRI64 PCMPESTRM64")
 _LOADS = _named(Mnemonic, "MOV LEA XCHG POP")
 _FAR = _named(Mnemonic, "RETF IRET IRETD IRETQ LSS LFS LGS")
+# Unicorn has none of Linux's descriptor tables.
+_ASKS_SYSTEM = _named(Mnemonic, "SGDT SIDT SLDT SMSW STR LAR LSL VERR VERW")
+_WRONG_CODES = _named(
+    iced.Code,
+    "MOV_SREG_RM16 MOV_SREG_R32M16 MOV_SREG_R64M16 POPW_FS POPQ_FS POPW_GS POPQ_GS "
+    "ENTERW_IMM16_IMM8",
+)
 _SAVES_FLAGS_EARLY = _named(Mnemonic, "SYSCALL CPUID RDTSC RDTSCP PUSHF PUSHFQ")
 _SHIFTS = _named(Mnemonic, "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD")
 _BIT_TESTS = _named(Mnemonic, "BT BTS BTR BTC")
@@ -85,41 +93,62 @@ class _Form(NamedTuple):
     """What all instructions with one of iced's codes have in common."""
 
     flow: Flow
-    kind: int
-    refusal: Callable[[str], Fault] | None
-    starts_block: bool
-    starts_stepped_block: bool
+    kind: int = 0
+    refusal: Callable[[str], Fault] | None = None
+    starts_block: bool = False
+    starts_stepped_block: bool = False
+    is_wrong_for_some: bool = False
 
 
-_forms: dict[int, _Form] = {}
-_ordinary: set[int] = set()  # codes that `scan` has no need to look at
 _code = attrgetter("code")
 _effects: dict[bytes | int, Effects] = {}  # a direct jump's or call's go by its code alone
-_anywhere: dict[bytes, X86Operation] = {}  # those that mean the same at any address
 _info = iced.InstructionInfoFactory().info
 
 
-def scan(code: bytes, pc: int) -> tuple[int, int, int] | None:
-    instructions = list(iced.Decoder(64, code, ip=pc))
-    if not _ordinary.issuperset(map(_code, instructions)):
-        for ins in instructions:
-            _form(ins)
-            if ins.code not in _ordinary:
-                return None
-    last = instructions[-1]
-    return len(instructions), REPEATS if _repeats(last) else _forms[last.code].kind, last.ip
+class Decoder:
+    """For a processor that `borrows` from the host's, or for unicorn alone."""
 
+    def __init__(self, borrows: bool) -> None:
+        self._borrows = borrows
+        self._forms: dict[int, _Form] = {}
+        self._ordinary: set[int] = set()  # codes that `scan` has no need to look at
+        self._anywhere: dict[bytes, X86Operation] = {}  # those that mean the same at any address
 
-def decode(code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
-    at = 0
-    for ins in iced.Decoder(64, code, ip=pc):
-        raw = code[at : at + ins.len]
-        if not (operation := _anywhere.get(raw)):
-            operation = X86Operation(ins, raw)
-            if operation.target is None and not (operation.refusal or ins.is_ip_rel_memory_operand):
-                _anywhere[raw] = operation
-        yield pc + at, operation.raw, operation
-        at += len(raw)
+    def scan(self, code: bytes, pc: int) -> tuple[int, int, int] | None:
+        instructions = list(iced.Decoder(64, code, ip=pc))
+        if not self._ordinary.issuperset(map(_code, instructions)):
+            for ins in instructions:
+                self._form(ins)
+                if ins.code not in self._ordinary:
+                    return None
+        last = instructions[-1]
+        kind = REPEATS if _repeats(last) else self._forms[last.code].kind
+        return len(instructions), kind, last.ip
+
+    def decode(self, code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
+        at, anywhere = 0, self._anywhere
+        for ins in iced.Decoder(64, code, ip=pc):
+            raw = code[at : at + ins.len]
+            if not (operation := anywhere.get(raw)):
+                operation = X86Operation(ins, raw, self._form(ins))
+                is_placed = operation.target is not None or ins.is_ip_rel_memory_operand
+                if not (is_placed or operation.refusal):
+                    anywhere[raw] = operation
+            yield pc + at, operation.raw, operation
+            at += len(raw)
+
+    def _form(self, ins: iced.Instruction) -> _Form:
+        form = self._forms.get(ins.code)
+        if form is None:
+            form = _unicorns_form(ins)
+            if self._borrows and choice.is_borrowed(ins):
+                form = _Form(Flow.NEXT)
+            elif self._borrows and (ins.mnemonic in _ASKS_SYSTEM or ins.code in _WRONG_CODES):
+                form = form._replace(refusal=partial(faults.unsupported, "this instruction"))
+            self._forms[ins.code] = form
+            if not (form.refusal or form.starts_block or form.is_wrong_for_some):
+                self._ordinary.add(ins.code)
+        return form
 
 
 def outline(code: bytes, pc: int) -> tuple[list[int], list[int]]:
@@ -141,20 +170,15 @@ def _repeats(ins: iced.Instruction) -> bool:
     return ins.is_string_instruction and (ins.has_rep_prefix or ins.has_repne_prefix)
 
 
-def _form(ins: iced.Instruction) -> _Form:
-    form = _forms.get(ins.code)
-    if form is None:
-        flow, kind = _FLOWS.get(ins.flow_control, (Flow.HALT, 0))
-        if ins.mnemonic == Mnemonic.SYSCALL:
-            flow, kind = Flow.SYSCALL, 0
-        elif ins.mnemonic == Mnemonic.HLT:
-            flow = Flow.HALT
-        wide_exchange = ins.mnemonic in (Mnemonic.CMPXCHG8B, Mnemonic.CMPXCHG16B)
-        early = ins.mnemonic in _SAVES_FLAGS_EARLY
-        form = _forms[ins.code] = _Form(flow, kind, _refusal(ins), wide_exchange, early)
-        if not (form.refusal or form.starts_block or ins.mnemonic in _WRONG_FOR_SOME):
-            _ordinary.add(ins.code)
-    return form
+def _unicorns_form(ins: iced.Instruction) -> _Form:
+    flow, kind = _FLOWS.get(ins.flow_control, (Flow.HALT, 0))
+    if ins.mnemonic == Mnemonic.SYSCALL:
+        flow, kind = Flow.SYSCALL, 0
+    elif ins.mnemonic == Mnemonic.HLT:
+        flow = Flow.HALT
+    wide_exchange = ins.mnemonic in (Mnemonic.CMPXCHG8B, Mnemonic.CMPXCHG16B)
+    early, is_wrong = ins.mnemonic in _SAVES_FLAGS_EARLY, ins.mnemonic in _WRONG_FOR_SOME
+    return _Form(flow, kind, _refusal(ins), wide_exchange, early, is_wrong)
 
 
 def _refusal(ins: iced.Instruction) -> Callable[[str], Fault] | None:
@@ -165,7 +189,10 @@ def _refusal(ins: iced.Instruction) -> Callable[[str], Fault] | None:
     if ins.is_privileged:
         return faults.privileged
     if ins.encoding != iced.EncodingKind.LEGACY:
-        hint = "build the program for -march=x86-64-v2 or lower"
+        if not choice.is_borrowed(ins):
+            hint = "build the program for -march=x86-64-v3 or lower"
+            return partial(faults.unsupported, "this instruction", hint=hint)
+        hint = "build the program for -march=x86-64-v2, or run emu on an x86-64-v3 machine"
         return partial(faults.unsupported, "VEX-encoded instructions (AVX, FMA, BMI)", hint=hint)
     if ins.mnemonic in _IMPRECISE:
         return partial(faults.unsupported, "x87 remainders and transcendental functions")
@@ -177,11 +204,10 @@ def _refusal(ins: iced.Instruction) -> Callable[[str], Fault] | None:
 
 
 class X86Operation(NativeOperation):
-    def __init__(self, ins: iced.Instruction, raw: bytes) -> None:
+    def __init__(self, ins: iced.Instruction, raw: bytes, form: _Form) -> None:
         self._ins, self.raw = ins, raw
-        form = _form(ins)
-        self.flow, self.kind, self.refusal, self.starts_block, self.starts_stepped_block = form
-        if ins.mnemonic in _WRONG_FOR_SOME:
+        self.flow, self.kind, self.refusal, self.starts_block, self.starts_stepped_block, _ = form
+        if form.is_wrong_for_some:
             self._refuse_wrong_cases()
         if self.flow is not Flow.NEXT:
             if ins.op0_kind == OpKind.NEAR_BRANCH64:
@@ -322,8 +348,11 @@ def _address(ins: iced.Instruction, used: iced.UsedMemory, size: int) -> Value:
     address: Value = used.displacement
     if used.base:
         address = plus(_register_value(used.base), used.displacement)
-    if used.index and not used.vsib_size:  # a gather never runs
-        address = shifted(_register_value(used.index), used.scale.bit_length() - 1) + address
+    if used.index:
+        index = _register_value(used.index)
+        if used.vsib_size == 4:  # a gather's first element
+            index = sign_extended(index, 32)
+        address = shifted(index, used.scale.bit_length() - 1) + address
     if ins.mnemonic in _BIT_TESTS and ins.op1_kind == OpKind.REGISTER:  # it may pick another word
         bit = _register_value(ins.op1_register)
         address = (sign_extended(bit >> 3, 8 * size - 3) & -size) + address

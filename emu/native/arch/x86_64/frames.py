@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from emu.native.arch.cpu import Cpu
 from emu.native.arch.isa import Interruption
+from emu.native.arch.x86_64.borrowing.layout import YMM
 
 X87_CONTROL, X87_TAGS, MXCSR = 246, 247, 249
-_X87_STATUS, _X87_REGISTERS, _YMM = 31, 82, 154
+X87_STATUS, _X87_REGISTERS = 31, 82
 _GENERAL = (
     *(f"r{n}" for n in range(8, 16)),
     *["rdi", "rsi", "rbp", "rbx", "rdx", "rax", "rcx", "rsp"],
@@ -25,7 +26,7 @@ _SETTABLE_FLAGS, _FIXED_FLAGS, _DIRECTION = 0x40CD5, 0x202, 0x400
 def reset_floating_point(cpu: Cpu) -> None:
     for register, value in {MXCSR: 0x1F80, X87_CONTROL: 0x37F, X87_TAGS: 0xFFFF}.items():
         cpu.set_numbered(register, value)
-    cpu.set_numbered(_X87_STATUS, 0)
+    cpu.set_numbered(X87_STATUS, 0)
 
 
 def push(
@@ -62,12 +63,10 @@ def pop(cpu: Cpu, read: Callable[[int, int], bytes]) -> Interruption:
 
 
 def _floating_state(cpu: Cpu) -> bytes:
-    control, status, tags, mxcsr = map(
-        cpu.get_numbered, (X87_CONTROL, _X87_STATUS, X87_TAGS, MXCSR)
-    )
+    control, status, tags, mxcsr = map(cpu.get_numbered, (X87_CONTROL, X87_STATUS, X87_TAGS, MXCSR))
     in_use = sum((tags >> 2 * n & 3 != 3) << n for n in range(8))
     stack = (_X87_REGISTERS + ((status >> 11) + n) % 8 for n in range(8))
-    vectors = [cpu.get_numbered(_YMM + n).to_bytes(32, "little") for n in range(16)]
+    vectors = [cpu.get_numbered(YMM + n).to_bytes(32, "little") for n in range(16)]
     return b"".join(
         (
             _FLOATING.pack(control, status, in_use, mxcsr, 0xFFFF),
@@ -87,8 +86,8 @@ def _restore_floating_state(cpu: Cpu, data: bytes) -> None:
     for n in range(8):
         cpu.set_numbered(_X87_REGISTERS + ((status >> 11) + n) % 8, slot(_X87_AT, n))
     for n in range(16):
-        cpu.set_numbered(_YMM + n, slot(_XMM_AT, n) | slot(_UPPER_HALVES_AT, n) << 128)
+        cpu.set_numbered(YMM + n, slot(_XMM_AT, n) | slot(_UPPER_HALVES_AT, n) << 128)
     cpu.set_numbered(X87_CONTROL, control)
-    cpu.set_numbered(_X87_STATUS, status)
+    cpu.set_numbered(X87_STATUS, status)
     cpu.set_numbered(X87_TAGS, sum(3 << 2 * n for n in range(8) if not in_use >> n & 1))
     cpu.set_numbered(MXCSR, mxcsr & 0xFFFF)

@@ -1,15 +1,18 @@
-"""x86-64: the registers, the calling convention, and a processor of level x86-64-v2."""
+"""x86-64: the registers, the calling convention, and the processor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NoReturn
 
 from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Architecture
 from emu.native.arch import faults
 from emu.native.arch.cpu import Cpu, Hook, Trap
-from emu.native.arch.isa import Isa, load
+from emu.native.arch.isa import Isa, NativeOperation, load
 from emu.native.arch.syscalls import describer
 from emu.native.arch.x86_64 import decoder, frames
+from emu.native.arch.x86_64.borrowing.cpu import BorrowingCpu
+from emu.native.arch.x86_64.borrowing.layout import SIMD_FAULT, X87_FAULT
 
 _GENERAL = {
     "rax": 35,
@@ -38,16 +41,18 @@ _HASWELL = 19
 _STATUS_FLAGS = 0x8D5
 _FLAGS_OPERAND, _OPEN_EXCEPTION = 192, 5536  # places in unicorn's saved registers
 
-# eax, ebx, ecx and edx for the leaves that list features. Programs must not learn of AVX, BMI,
-# XSAVE or RDRAND, which emu refuses, nor of fast `rep`, which is slow here.
+# eax, ebx, ecx and edx for the leaves that list features. Programs must not learn of XSAVE or
+# RDRAND, which emu refuses, nor of AVX, BMI or fast `rep`, which are slower here than the old ways.
 _FEATURES = {1: (0x306C1, 0x10800, 0x2D82203, 0x78BFBFF), 7: (0, 0, 0, 0), 13: (0, 0, 0, 0)}
 _DIVISION = "arithmetic exception (SIGFPE): division by zero, or a quotient that is too large"
 _TRAPS: dict[int, Callable[[], faults.Trapped]] = {
     0: lambda: faults.Trapped(_DIVISION, "signal", faults.SIGFPE, 1),
     1: lambda: faults.Trapped("trace trap (SIGTRAP)", "signal", faults.SIGTRAP, 2),
     13: lambda: faults.protection_fault("general protection fault (SIGSEGV)", "signal"),
-    16: lambda: faults.Trapped("floating-point exception (SIGFPE)", "signal", faults.SIGFPE, 7),
 }
+# Each exception's bits, in the order that Linux looks at them, with its signal's code.
+_EXCEPTION_CODES = {1: 7, 4: 3, 8: 4, 0x12: 5, 0x20: 6}
+_CR0, _REPORTS_X87_ERRORS = 50, 0x20
 
 
 class X86(Isa):
@@ -74,9 +79,18 @@ class X86(Isa):
         has_threads=True,
         syscalls=describer("x86-64"),
     )
-    scan, decode = staticmethod(decoder.scan), staticmethod(decoder.decode)
     hazards, outline = staticmethod(decoder.hazards), staticmethod(decoder.outline)
     push_frame, pop_frame = staticmethod(frames.push), staticmethod(frames.pop)
+
+    def __init__(self, borrows: bool) -> None:
+        """Unless it `borrows` from the host's processor, it is the first release's."""
+        self._borrows, self._decoder = borrows, decoder.Decoder(borrows)
+
+    def scan(self, code: bytes, pc: int) -> tuple[int, int, int] | None:
+        return self._decoder.scan(code, pc)
+
+    def decode(self, code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
+        return self._decoder.decode(code, pc)
 
     def repair_flags(self, cpu: Cpu) -> None:
         """The hook left them worked out in an operand, which unicorn then misreads."""
@@ -93,7 +107,10 @@ class X86(Isa):
         return pc + size
 
     def new_cpu(self) -> Cpu:
-        cpu = Cpu(architecture=4, mode=8, model=_HASWELL, registers=_REGISTERS)
+        kind = BorrowingCpu if self._borrows else Cpu
+        cpu = kind(architecture=4, mode=8, model=_HASWELL, registers=_REGISTERS)
+        if self._borrows:
+            cpu.set_numbered(_CR0, cpu.get_numbered(_CR0) | _REPORTS_X87_ERRORS)
         cpu.set("rflags", 0x202)
         frames.reset_floating_point(cpu)
         return cpu
@@ -124,10 +141,17 @@ class X86(Isa):
 
         answers = {_SYSCALL: syscall, _CPUID: cpuid, _RDTSC: rdtsc, _RDTSCP: rdtscp}
         traps = [Trap(Hook.INSTRUCTION, answer, number) for number, answer in answers.items()]
-        return [*traps, Trap(Hook.INTERRUPT, _trap)]
+        if isinstance(cpu, BorrowingCpu):
+            traps.append(Trap(Hook.DECODING, cpu.lend))
+        return [*traps, Trap(Hook.INTERRUPT, partial(_trap, cpu))]
 
 
-def _trap(number: int) -> NoReturn:
+def _trap(cpu: Cpu, number: int) -> NoReturn:
+    if number in (X87_FAULT, SIMD_FAULT):
+        raised = cpu.get_numbered(frames.X87_STATUS if number == X87_FAULT else frames.MXCSR)
+        raised &= ~(cpu.get_numbered(frames.X87_CONTROL) if number == X87_FAULT else raised >> 7)
+        code = next((code for bits, code in _EXCEPTION_CODES.items() if raised & bits), 7)
+        raise faults.Trapped("floating-point exception (SIGFPE)", "signal", faults.SIGFPE, code)
     if number in _TRAPS:
         raise _TRAPS[number]()
     raise faults.unsupported("this exception", f"the processor raised number {number}")

@@ -63,7 +63,7 @@ class Lifecycle:
 
     def load(self, process: Process, launch: Launch, random: bytes) -> tuple[Space, Strand]:
         """A new address space, and a thread's state at the start of the program."""
-        isa = isa_named(launch.program.file.isa)
+        isa = isa_named(launch.program.file.isa, self.spaces.borrows)
         space, identity = self.spaces.new(isa), self._table.identity[:4]
         pc, sp = startup.load(launch, space.mappings, isa, identity, random, process.stack_bytes)
         space.processor.cpu.set(isa.sp, sp)

@@ -30,12 +30,13 @@ class Spaces:
         shelf: Shelf,
         outside: Outside,
         layout: Layout,
+        borrows: bool,
         pace: Pace,
         system_call: Callable[[], None],
         clock: Callable[[], int],
     ) -> None:
         self._host, self._shelf, self._outside, self.layout = host, shelf, outside, layout
-        self._pace, self._answers = pace, (system_call, clock)
+        self._pace, self._answers, self.borrows = pace, (system_call, clock), borrows
         self._users: dict[Space, int] = {}
         self.shared = SharedFiles(outside, self._memories)
         host.instrumentation.on_attach = self._note_probe

@@ -134,9 +134,11 @@ def library_forms(isa):
         system_program("ls")
     path = "/lib/x86_64-linux-gnu/libc.so.6" if isa == "x86-64" else sysroot() / "lib/libc.so.6"
     routines, forms = emu.load(path).image.routines, {}
+    unicorns = isa_named(isa, borrows=False)  # which is all that the bench can run
     for routine in random.Random(0).sample(routines, len(routines) // SHARE):
         for ins in routine.instructions:
-            if not (ins.operation.refusal or ins.is_syscall or "rep" in ins.text):
+            _, _, operation = next(unicorns.decode(ins.raw, CODE))
+            if not (operation.refusal or ins.is_syscall or "rep" in ins.text):
                 forms.setdefault("".join(c for c in ins.text if not c.isdigit())[:24], ins.raw)
     return random.Random(0).sample(list(forms.values()), min(len(forms), FORMS))
 

@@ -34,8 +34,6 @@ X86_FAULTS = {
     "divide": "SIGFPE",
     "port_input": "not for user code",
     "control_register": "not for user code",
-    "vex": "VEX-encoded instructions (AVX, FMA, BMI): vpaddd xmm0, xmm1, xmm2",
-    "sine": "transcendental",
 }
 EVERY_CASE = [
     *((isa, case) for isa in ISAS for case in (*STATUSES, *FAULTS)),

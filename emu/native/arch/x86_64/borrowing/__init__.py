@@ -1,0 +1,1 @@
+"""Running on the host's processor the instructions that unicorn lacks or gets wrong."""

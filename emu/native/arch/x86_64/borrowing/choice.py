@@ -1,0 +1,61 @@
+"""Which instructions are borrowed."""
+
+import re
+from functools import cache
+from typing import Any
+
+import iced_x86 as iced
+from iced_x86 import Code, CpuidFeature
+
+from emu.native.arch.x86_64.borrowing.host import FEATURES
+
+_VEX = {getattr(CpuidFeature, name.upper()) for name in FEATURES}
+_X87 = {CpuidFeature.FPU, CpuidFeature.FPU287, CpuidFeature.FPU387}
+_EXCHANGES = (Code.CMPXCHG_RM32_R32, Code.CMPXCHG8B_M64, Code.CMPXCHG16B_M128)
+_FLOATING = re.compile(
+    r"V?((H?ADD|H?SUB|ADDSUB|MUL|DIV|MIN|MAX|R?SQRT|RCP|CMP|ROUND|DP|U?COMI)[PS][SD]$|CVT)|VFN?M"
+)
+_OTHERS = re.compile(r"PH(ADD|SUB)|PCMP[EI]STR|LDMXCSR|[LS]AHF|NEG")
+_MMX = re.compile(r"(?!MASKMOV).*_MM(_|M|$)")
+_LEFT_TO_UNICORN = ("FNSTCW", "FNSTSW")
+_ALIGNED = re.compile(r"VMOV(AP|DQA|NT)")
+_UNALIGNED = re.compile(r"V|MOVUP|MOVDQU|LDDQU|PCMP[EI]STR|MASKMOV")
+
+
+def name_of(ins: iced.Instruction) -> str:
+    return _names(iced.Mnemonic)[ins.mnemonic]
+
+
+def is_borrowed(ins: iced.Instruction) -> bool:
+    """The same for all with one of iced's codes. Of `neg` and `lahf`, only prefixed ones ask."""
+    name = name_of(ins)
+    if ins.encoding != iced.EncodingKind.LEGACY:
+        is_vex = ins.encoding == iced.EncodingKind.VEX and name != "VMASKMOVDQU"
+        return is_vex and _VEX.issuperset(ins.cpuid_features())
+    if is_x87(ins):
+        return name not in _LEFT_TO_UNICORN
+    return ins.code in _EXCHANGES or uses_mxcsr(ins) or is_mmx(ins) or bool(_OTHERS.match(name))
+
+
+def is_x87(ins: iced.Instruction) -> bool:
+    return not _X87.isdisjoint(ins.cpuid_features())
+
+
+def is_mmx(ins: iced.Instruction) -> bool:
+    return bool(_MMX.match(_names(Code)[ins.code])) or ins.code == Code.EMMS
+
+
+def uses_mxcsr(ins: iced.Instruction) -> bool:
+    return bool(_FLOATING.match(name_of(ins))) and not ins.is_string_instruction
+
+
+def alignment(ins: iced.Instruction) -> int:
+    """What the address of its operand in memory must be a multiple of."""
+    size, name = iced.MemorySizeExt.size(ins.memory_size), name_of(ins)
+    return size if _ALIGNED.match(name) or (size == 16 and not _UNALIGNED.match(name)) else 1
+
+
+@cache
+def _names(namespace: Any) -> dict[Any, str]:
+    names = [*filter(str.isupper, vars(namespace))]
+    return dict(zip(map(vars(namespace).get, names), names, strict=True))
