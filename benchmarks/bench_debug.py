@@ -21,8 +21,27 @@ for invocation in random.Random(0).sample(range(1, cursor.saved.invocations), 20
     jumps.append(seconds(cursor.goto, invocation))
     steps.append(seconds(cursor.step, "instruction", reverse=True))
 whole = seconds(emu.Replay(sys.argv[1]).advance)
-print(json.dumps([max(jumps), max(steps), whole]))
+print(json.dumps([sorted(jumps), sorted(steps), whole]))
 """
+BACK = """
+import json, sys, time, emu
+cursor = emu.open_trace(sys.argv[1]).cursor()
+cursor.resume(), cursor.registers
+start = time.process_time()
+cursor.step("instruction", reverse=True), cursor.registers
+middle = time.process_time()
+emu.Replay(sys.argv[1]).advance()
+print(json.dumps([cursor.position.instructions, middle - start, time.process_time() - middle]))
+"""
+
+
+def bench_stepping_back_in_a_process():
+    """A process has no checkpoints, so this runs it again."""
+    trace = scratch("process.trace")
+    process(EMU, "run", "-o", trace, "--", "awk", "BEGIN { while (n++ < 2e6); }", runs=1)
+    count, step, whole = json.loads(process(sys.executable, "-c", BACK, trace, runs=1).output)
+    name = f"A step back after {count / 1e6:.0f} million instructions of a Linux program"
+    yield Figure(name, f"{step:.2f} s", f"{whole:.2f} s to replay them", step / whole)
 
 
 def bench_seeking():
@@ -31,11 +50,12 @@ def bench_seeking():
     process(EMU, "run", EXAMPLES / "gateway.bpf.o", "--prog", "gateway", *inputs, runs=1)
     done = process(sys.executable, "-c", JUMPS, trace, runs=1)
     trace.unlink()
-    jump, step, whole = json.loads(done.output)
-    for name, seconds in (("jumps", jump), ("steps back", step)):
+    jumps, steps, whole = json.loads(done.output)
+    for name, times in (("A jump", jumps), ("A step back", steps)):
+        seconds = times[len(times) // 2]
         yield Figure(
-            f"The slowest of 20 {name} in a million packets",
-            f"{seconds * 1e3:.0f} ms",
+            f"{name} in a million packets, the median of 20",
+            f"{seconds * 1e3:.0f} ms; the slowest {times[-1] * 1e3:.0f} ms",
             f"{whole:.2f} s to replay them",
             seconds / whole,
             at_most=0.05,

@@ -60,7 +60,6 @@ class ArgKind(Enum):
     CLOCK = auto()  # the process's instructions so far
     PREVIOUS_PC = auto()
     ENTRY_SP = auto()
-    ALARM = auto()  # anywhere: whether the running block takes the clock past `Answers.alarm`
 
     __hash__ = object.__hash__  # Enum's own is Python code
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
@@ -25,9 +24,11 @@ class Answers:
     def __init__(self) -> None:
         self.locate: Callable[[int], Region | None] = dict[int, Any]().get
         self.return_names: Callable[[str], Mapping[int, str]] = _no_names
+        self.is_debugged = False  # then even a run with no values gives a context
+        self.is_stepping = False  # Python runs at every instruction, so compiling gains nothing
         # These three are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
         self.clock: Callable[[], int] = int
-        self.alarm = array("Q", [0])  # for `ArgKind.ALARM`; a tool sets it
+        self.alarm = 0  # a lone tool may set it, if it needs no probe until the clock is there
         # Instructions that run together, and where three words count their runs, falls and jumps.
         self.block_runs: list[tuple[Sequence[Instruction], Sequence[int], int]] = []
 

@@ -107,7 +107,11 @@ class Cursor:
             unit = "instruction"
         step, here = Step(start, unit, over, reverse), Tick(*self.position)
         if reverse:
-            any(map(step.is_done, self._places_before()))
+            any(
+                map(
+                    step.is_done, self._places_before(1 if unit == "instruction" else _FIRST_WINDOW)
+                )
+            )
         else:
             self._stepper.find(here.next, END, lambda s, _: step.is_done(Place.of(s)))
         target = step.target or (step.neighbour if unit == "instruction" and not over else None)
@@ -333,14 +337,14 @@ class Cursor:
         stop = Stop(reason, hit.point, hit.fault, hit.old, hit.new, hit.problem)
         return self._arrive(position, stop, hidden)
 
-    def _places_before(self) -> Iterator[Place]:
+    def _places_before(self, window: int) -> Iterator[Place]:
         """The nearest first."""
-        (invocation, end), window = self.position, _FIRST_WINDOW
+        invocation, end = self.position
         places: list[Place] = []
 
         def keep(state: State, _: object) -> bool:
             places.append(Place.of(state))
-            return False
+            return state.position.instructions == end - 1  # which may be the one that is wanted
 
         while end or invocation:
             if not end:
@@ -350,4 +354,4 @@ class Cursor:
             self._stepper.find(Tick(invocation, start), Tick(invocation, end), keep)
             yield from reversed(places)
             places.clear()
-            end, window = start, min(8 * window, _LARGEST_WINDOW)
+            end, window = start, min(max(8 * window, _FIRST_WINDOW), _LARGEST_WINDOW)

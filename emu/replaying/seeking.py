@@ -94,7 +94,9 @@ class Seeker(Replay):
         return super()._wire(wiring)._replace(wrap=None)
 
     def _go(self, goal: int, watched: int | None) -> None:
-        self._instrumentation.only = watched
+        # A process that is not watched has no probes at all, not even for tools' saved changes.
+        needs_probes = self.saved.sites and self.image.architecture.has_threads
+        self._instrumentation.only = None if needs_probes else watched
         while not self.ended:
             self.advance(min(goal, (self.position // self._spacing + 1) * self._spacing))
             is_due = not self.position % self._spacing and self.position not in self._checkpoints

@@ -98,7 +98,7 @@ class ShaderMachine(Machine):
         instrumentation = self.host.instrumentation
         run = Run(instrumentation.invocations, entry_point)
         probes = instrumentation.probes if instrumentation.watches(run.index) else ProbeTable()
-        if not self._are_probes_checked:
+        if not (self._are_probes_checked or instrumentation.answers.is_debugged):
             check_probes(instrumentation.probes, list(instrumentation.tools))
             self._are_probes_checked = True
         walk = Walk(run, probes, self._tally, **self.settings)

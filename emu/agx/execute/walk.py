@@ -5,7 +5,7 @@ and one that needs an active lane always is, until its loop has had its rounds.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, NoReturn, cast
 
 from emu.agx.analysis.routines import ShaderRoutine
 from emu.agx.encodings.meanings import JUMP_KINDS, Kind
@@ -13,7 +13,7 @@ from emu.agx.encodings.operands import Role
 from emu.agx.encodings.values import slots_in
 from emu.errors import Fault, ToolError
 from emu.instrument.args import NEEDS_NO_VALUES, Arg, ArgKind
-from emu.instrument.context import Frame
+from emu.instrument.context import Context, Frame
 from emu.instrument.image import Instruction
 from emu.instrument.probes import Probe, ProbeTable
 from emu.instrument.runs import Run
@@ -64,12 +64,15 @@ class Walk:
             while self._step():
                 pass
         except Fault as fault:
-            frames = [(self.routine, self.index), *(c[:2] for c in reversed(self.callers))]
-            fault.call_stack = [Frame(r.name, r.starts[index]) for r, index in frames]
+            fault.call_stack = self.call_stack()
             fault.instruction = self.routine.instructions[self.index].text
             self._close()
             raise
         self._close()
+
+    def call_stack(self) -> list[Frame]:
+        frames = [(self.routine, self.index), *(c[:2] for c in reversed(self.callers))]
+        return [Frame(routine.name, routine.starts[index]) for routine, index in frames]
 
     def _close(self) -> None:
         while True:
@@ -170,7 +173,37 @@ class Walk:
             for probe in place[key]:
                 probe.fire(self._read)
 
-    def _read(self, arg: Arg) -> int:
-        if arg.kind is ArgKind.PC:
-            return self.pc
-        return int(self.taken) if arg.kind is ArgKind.BRANCH_TAKEN else self.target
+    def _read(self, arg: Arg) -> object:
+        match arg.kind:
+            case ArgKind.PC:
+                return self.pc
+            case ArgKind.BRANCH_TAKEN:
+                return int(self.taken)
+            case ArgKind.BRANCH_TARGET:
+                return self.target
+        # Only the debugger gets this far. A walk stands for the first SIMD group.
+        return _Whereabouts(self) if arg.kind is ArgKind.CONTEXT else 0
+
+
+class _Whereabouts(Context):
+    register_names = ()
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+
+    @property
+    def pc(self) -> int:
+        return self._walk.pc
+
+    @property
+    def instructions(self) -> int:
+        return self._walk.run.instructions
+
+    @property
+    def call_stack(self) -> list[Frame]:
+        return self._walk.call_stack()
+
+    def _refuse(self, *given: object, **named: object) -> NoReturn:
+        raise ToolError("with no --grid a shader computes no values")
+
+    get_register = set_register = read = write = stop = skip = _refuse

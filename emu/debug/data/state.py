@@ -97,11 +97,10 @@ class State:
         return {name: values[first] for name, values in lanes if values}
 
     def register(self, name: str) -> int:
-        aliases = {"sp": self.instruction.routine.image.architecture.stack_pointer}
         if name == "pc":
             return self.instruction.pc
         try:
-            return self._context.registers[aliases.get(name) or name]
+            return self._context.registers[self._own_name(name)]
         except ToolError as error:
             raise UsageError(str(error)) from None
 
@@ -151,7 +150,8 @@ class State:
         number = self.position.invocation if name == "invocation" else self.register(name)
         value = Value.number(WORD, number, self.read)
         value.name = f"${name}"
-        value.register = name if name in self._context.registers else None
+        own = self._own_name(name)
+        value.register = own if own in self._context.registers else None
         return value
 
     def entry(self, map: str, key: bytes) -> Value:
@@ -178,3 +178,7 @@ class State:
             return bool(self.read(address, size))
         except UsageError:
             return False
+
+    def _own_name(self, register: str) -> str:
+        stack_pointer = self.instruction.routine.image.architecture.stack_pointer
+        return stack_pointer if register == "sp" and stack_pointer else register

@@ -216,6 +216,8 @@ class Commands:
 
     def _registers(self, names: str) -> Iterator[str]:
         cursor, has_lanes = self.cursor, self.cursor.images[0].architecture.lanes > 1
+        if has_lanes and not cursor.registers:
+            raise UsageError("with no --grid a shader computes no values")
         if has_lanes:
             yield f"{'mask':8} {cursor.state.active_mask:#010x}"
         for name in names.replace("$", "").split() or cursor.registers:

@@ -6,10 +6,13 @@ from typing import Any
 from emu.debug.data.state import Position, StackWrites, State
 from emu.debug.moves.walk import Tick, Walk
 from emu.errors import UsageError
-from emu.instrument.args import Arg, ArgKind
+from emu.instrument.args import Arg
 from emu.instrument.context import Context
-from emu.instrument.image import Instruction, Routine
+from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.probes import IPoint
+
+_RESTART = 10_000  # what starting a process again costs, in instructions that are watched
+_SLOWDOWN = 1000  # of those
 
 
 class Stepper(Walk):
@@ -17,21 +20,24 @@ class Stepper(Walk):
 
     _writes: StackWrites | None = None
 
+    def on_image(self, image: Image) -> None:
+        super().on_image(image)
+        self._emu.answers.is_stepping = True
+
     def on_routine(self, routine: Routine) -> None:
         if routine.image.architecture.frame_size:
             routine.insert_call(IPoint.BEFORE, self._enter, Arg.CONTEXT)
 
     def on_ins(self, ins: Instruction) -> None:
         architecture = ins.routine.image.architecture
-        when = Arg(ArgKind.ALARM) if architecture.counts_blocks else None
-        self.attach(ins, IPoint.BEFORE, self._before, when=when)
+        self.attach(ins, IPoint.BEFORE, self._before)
         if architecture.frame_size and ins.is_store:
             ins.insert_call(IPoint.AFTER, self._wrote, ins.pc, Arg.MEM_ADDRESS, Arg.MEM_SIZE)
         elif architecture.frame_size and ins.is_syscall:
             ins.insert_call(IPoint.AFTER, self._called, ins.pc, Arg.TRANSFERS)
 
     def on_runs(self, runs: object) -> None:
-        self._set_alarm(self.replay.position)
+        self._expect(self.replay.position)
 
     def visit(self, position: Position) -> State:
         start = Tick(*position)
@@ -47,6 +53,16 @@ class Stepper(Walk):
         raise UsageError(
             f"invocation {position.invocation} has {length:,} instructions, counted from 0"
         )
+
+    def _is_near(self, held: Tick, start: Tick) -> bool:
+        if not self.images[0].architecture.counts_blocks:
+            return super()._is_near(held, start)
+        reach = held.instructions + _RESTART + start.instructions // _SLOWDOWN
+        return start.invocation == held.invocation and start.instructions < reach
+
+    def _expect(self, invocation: int) -> None:
+        start = self._start
+        self._emu.answers.alarm = start.instructions * (invocation <= start.invocation)
 
     def _before(self, context: Context, ins: Instruction, outer: int, inner: int) -> None:
         self.offer(self.state(context, ins, (outer, inner)))

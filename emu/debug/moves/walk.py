@@ -50,6 +50,7 @@ class Walk(Tool):
         self._error: BaseException | None = None
         self._is_leaving = self._is_found = False
         self.replay = Seeker(trace, self, engine, run, progress=self._check_leaving)
+        self._emu.answers.is_debugged = True
         self.inspector = self.replay.machine.inspector()
 
     def on_image(self, image: Image) -> None:
@@ -88,17 +89,17 @@ class Walk(Tool):
     def find(self, start: Tick, end: Tick, test: Test) -> State | None:
         """Go to the first tick from `start`, and before `end`, that passes the test."""
         is_ahead = self._clear_from <= start
-        if self._held and not (is_ahead and start.invocation <= self._held[0].invocation + 1):
+        if self._held and not (is_ahead and self._is_near(self._held[0], start)):
             self._leave()
             is_ahead = False
         self._start, self._end, self._test, self._clear_from = start, end, test, start
         if self._held:
-            self._set_alarm(self._held[0].invocation)
+            self._expect(self._held[0].invocation)
             self._wait(self._turns[1].release)
         first = max(start.invocation, self.replay.position * is_ahead)
         goal = end.invocation + (end > Tick(end.invocation))
         if not self._held and first < goal and not (is_ahead and self.replay.ended):
-            self._set_alarm(first)
+            self._expect(first)
             self._thread = threading.Thread(target=self._play, args=(first, goal), daemon=True)
             self._wait(self._thread.start)
         elif not is_ahead:
@@ -115,10 +116,12 @@ class Walk(Tool):
         self._leave()
         self.replay.close()
 
-    def _set_alarm(self, invocation: int) -> None:
-        """For the invocation that runs next."""
-        start = self._start
-        self._emu.answers.alarm[0] = start.instructions * (invocation <= start.invocation)
+    def _is_near(self, held: Tick, start: Tick) -> bool:
+        """Whether going on is quicker than starting again."""
+        return start.invocation <= held.invocation + 1
+
+    def _expect(self, invocation: int) -> None:
+        """That one runs next."""
 
     def _play(self, first: int, goal: int) -> None:
         try:

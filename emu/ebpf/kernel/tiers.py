@@ -66,7 +66,7 @@ class Tiers:
         self._tools = [type(tool).__qualname__ for tool in watchers.tools.values()]
         self._executors: dict[tuple[int, bool], Executor] = {}
         self._accounts: dict[tuple[int, bool], _Account] = {}
-        self._is_watched, self._started = True, 0.0
+        self._is_watched, self._started, self._answers = True, 0.0, watchers.answers
 
     def discard_code(self) -> None:
         """Something that translation builds in has changed."""
@@ -80,6 +80,7 @@ class Tiers:
             account = self._accounts[routine.pc, is_watched] = self._open(routine, is_watched)
         self._account, self._is_watched = account, is_watched
         is_free = self._engine == "auto" and account.level != OPTIMISED
+        is_free &= not (is_watched and self._answers.is_stepping)
         if is_free:
             self._consider(max(account.spent, account.past.each * expected), expected)
         self._executor = executor = self._executors.get((account.level, is_watched)) or self._make()

@@ -53,13 +53,12 @@ class BlockBuilder:
         probes_in: Callable[[Image], ProbeTable],
         context: NativeContext,
         on_change: Callable[[int], object],
-        alarm: Cell,
     ) -> None:
         isa, arena = processor.isa, processor.arena
         self._isa, self._arena, self._probes_in, self._context = isa, arena, probes_in, context
         self._state_cell, self._on_change = processor.state_cell, on_change
         self._sp = Cell(processor.state.sp_place)
-        self._new, self._alarm = partial(Program, arena, isa), alarm
+        self._new = partial(Program, arena, isa)
         self._nothing = arena.store([0])
         # What an instruction's later probes need from before it ran, by pc and name.
         self._captures: dict[tuple[int, str], Cell] = defaultdict(arena.cell)
@@ -292,8 +291,6 @@ class BlockBuilder:
                 )
             case ArgKind.CLOCK:
                 return self._state_cell("clock")
-            case ArgKind.ALARM:
-                return self._state_cell("granted") - self._state_cell("fuel") > self._alarm
             case ArgKind.ENTRY_SP:
                 return self._sp
             case ArgKind.PREVIOUS_PC:

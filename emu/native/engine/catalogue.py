@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from emu.instrument.image import Image
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import DELETED, ProbeTable
 from emu.jit.language.raw import address_of
@@ -16,7 +17,6 @@ from emu.native.engine.discovery import Discovery, Found
 from emu.native.engine.hooks import layout
 from emu.native.engine.hooks.layout import PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
 from emu.native.engine.processor import Processor
-from emu.native.engine.programs import Cell, word_address
 from emu.native.engine.stepping import Stepping
 
 if TYPE_CHECKING:
@@ -38,19 +38,26 @@ class Catalogue:
         self, processor: Processor, tools: Instrumentation | None, context: NativeContext
     ) -> None:
         self._processor, self._memory, self._scan = processor, processor.memory, processor.isa.scan
-        self._probes_in = tools.probes_in if tools else lambda image: ProbeTable()
-        wants_traces = tools is not None and tools.wants_traces
-        shown_to = tools if wants_traces else None
-        self.discovery = Discovery(processor.memory, processor.images, shown_to)
-        self.watching = wants_traces or (tools is not None and tools.has_probes)
-        self._tools = tools
+        self._sleeper = tools if tools and tools.answers.alarm and len(tools.tools) == 1 else None
+        self._show_to(None if self._sleeper else tools)
         self._context, self.stepping = context, Stepping(processor)
-        self._alarm = Cell(word_address(tools.answers.alarm) if tools else 0)
         self._block_runs = tools.answers.block_runs if tools else []
         self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
         self._built: dict[_Key, Built] = {}
         self._keys: dict[int, list[_Key]] = defaultdict(list)  # of those, by the page of each end
         self._held: set[int] = set()  # the pc of each of their instructions
+        self._new_table()
+
+    @property
+    def alarm(self) -> int | None:
+        """The count of instructions up to which it runs as if there were no tool."""
+        return self._sleeper.answers.alarm if self._sleeper else None
+
+    def wake(self) -> None:
+        self._show_to(self._sleeper)
+        self._sleeper = None
+        self._built.clear()
+        self._held.clear()
         self._new_table()
 
     def find(self, pc: int, size: int, most: int) -> tuple[int, int]:
@@ -96,6 +103,16 @@ class Catalogue:
     def forget(self, addresses: range) -> None:
         self.discovery.forget(addresses)
         self._drop(addresses)
+
+    def _show_to(self, tools: Instrumentation | None) -> None:
+        wants_traces = tools is not None and tools.wants_traces
+        shown_to = tools if wants_traces else None
+        self.discovery = Discovery(self._memory, self._processor.images, shown_to)
+        self.watching = wants_traces or (tools is not None and tools.has_probes)
+        self._tools = tools
+
+    def _probes_in(self, image: Image) -> ProbeTable:
+        return self._tools.probes_in(image) if self._tools else ProbeTable()
 
     def _start_watching(self) -> None:
         if not self.watching:
@@ -154,9 +171,7 @@ class Catalogue:
     def _builder(self) -> BlockBuilder:
         from emu.native.engine.blocks import BlockBuilder
 
-        return BlockBuilder(
-            self._processor, self._probes_in, self._context, self.note_probe, self._alarm
-        )
+        return BlockBuilder(self._processor, self._probes_in, self._context, self.note_probe)
 
     def _new_table(self) -> None:
         table = layout.reserve(8 * (SLOT_MASK + 1))

@@ -238,10 +238,14 @@ class Engine:
             if pace.tick():
                 raise Pause(pc)
         address, count = self._catalogue.find(pc, size, pace.budget - done)
+        if (alarm := self._catalogue.alarm) is not None and done + count > alarm:
+            self._catalogue.wake()
+            address, count = self._catalogue.find(pc, size, pace.budget - done)
         if count > (left := pace.turn_end - done):
             raise Resume(pc, next(islice(processor.decode(pc, pc + size), left, None))[0])
         self._falls_to = Block.at(address).end
-        self._state.fuel = max(min(pace.budget, pace.turn_end, pace.next_tick) - done, count)
+        next_count = min(pace.budget, pace.turn_end, pace.next_tick, self._catalogue.alarm or NEVER)
+        self._state.fuel = max(next_count - done, count)
         self._state.granted = done + self._state.fuel
         return address
 

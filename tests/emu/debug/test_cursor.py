@@ -6,7 +6,7 @@ import pytest
 from debugged import line_of, packet
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from needs import EXAMPLES
+from needs import EXAMPLES, FIXTURES
 
 import emu
 from emu import Arg, IPoint
@@ -16,7 +16,7 @@ class Straight(emu.Tool):
     """A digest of the state before each instruction, which it counts for itself."""
 
     def __init__(self):
-        self.states, self.session = [], None
+        self.states, self.inspector = [], None
 
     def on_start(self, run):
         self.states.append([])
@@ -31,7 +31,7 @@ class Straight(emu.Tool):
             except emu.ToolError:
                 return []
 
-        self.states[-1].append(digest(ins, lanes, context.read, self.session.machine.inspector()))
+        self.states[-1].append(digest(ins, lanes, context.read, self.inspector))
 
 
 def digest(ins, lanes, read, inspector):
@@ -58,8 +58,9 @@ MOVES = st.one_of(
 def test_any_moves_give_the_state_of_a_straight_run(guest, request):
     path, straight = request.getfixturevalue(guest), Straight()
     before = path.read_bytes()
-    with emu.Replay(path, [straight]) as straight.session:
-        straight.session.advance()
+    with emu.Replay(path, [straight]) as session:
+        straight.inspector = session.machine.inspector()
+        session.advance()
     states = straight.states
 
     @settings(max_examples=6 if guest == "process" else 15, deadline=None, derandomize=True)
@@ -183,3 +184,17 @@ def test_a_new_tool_can_stop_a_replay(gateway, engine):
 
     (session,) = emu.replay(gateway, [Stopper()], engine)
     assert (session.report()["invocations"], session.status) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["ebpf-effects", "linux-aarch64-effects", "agx-apple9"])
+def test_old_traces_with_changes_by_tools_or_no_values_go_both_ways(name):
+    with emu.open_trace(FIXTURES / f"traces/0.1.0/{name}.trace.zst").cursor() as cursor:
+        while cursor.resume().reason != "end":
+            pass
+        end = cursor.position, cursor.pc, cursor.registers
+        cursor.step("call", reverse=True)
+        cursor.break_at(end[1])
+        cursor.goto(0)
+        while cursor.resume().reason != "end":
+            pass
+        assert (cursor.position, cursor.pc, cursor.registers) == end
