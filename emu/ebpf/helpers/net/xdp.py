@@ -96,7 +96,7 @@ def load_bytes(
     data, offset, size = run.context_at(ctx, Xdp).data(), offset & U32, size & U32
     if not (error := _refusal(data, offset, size)):
         memory.note(data[offset : offset + size], False)
-    memory.write(buffer, data[offset : offset + size])
+        memory.write(buffer, data[offset : offset + size])
     return error
 
 
@@ -108,7 +108,7 @@ def store_bytes(
     data, offset, size = run.context_at(ctx, Xdp).data(), offset & U32, size & U32
     if not (error := _refusal(data, offset, size)):
         data[offset : offset + size] = memory.view(buffer, size)
-    memory.note(data[offset : offset + size], True)
+        memory.note(data[offset : offset + size], True)
     return error
 
 
