@@ -170,7 +170,7 @@ def _source_of(function: FunctionType) -> ast.FunctionDef:
 
 
 @lru_cache(maxsize=32)
-def _functions_in(text: str) -> dict[tuple[str, str], ast.FunctionDef]:
+def _functions_in(text: str) -> dict[tuple[str, bytes], ast.FunctionDef]:
     """By name and bytecode, so that a file that was edited meanwhile is not taken for the old."""
     try:
         tree = ast.parse(text)

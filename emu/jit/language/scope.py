@@ -6,8 +6,9 @@ finds the objects that the code refers to.
 
 import builtins
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from importlib.util import source_hash
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 from emu.jit.language.kinds import signature_of
@@ -15,6 +16,7 @@ from emu.jit.language.marks import marks_of
 from emu.jit.language.raw import External, address_of
 
 MISSING = NotImplemented
+_PLAIN, _WHOLES = (int, str, bytes, range, NoneType), (tuple, External, property)
 Look = tuple[str, int, Any]  # how, at which object, and for what
 
 
@@ -38,9 +40,11 @@ _LOOKS: dict[str, Callable[[Any, Any], object]] = {
 }
 
 
-def outline(code: CodeType) -> str:
+@lru_cache(maxsize=1024)
+def outline(code: CodeType) -> bytes:
     constants = [outline(c) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return repr((code.co_code, constants, code.co_names, code.co_varnames, code.co_firstlineno))
+    parts = code.co_code, constants, code.co_names, code.co_varnames, code.co_firstlineno
+    return source_hash(repr(parts).encode())
 
 
 class Scope:
@@ -84,12 +88,12 @@ class Scope:
         is_new = id(thing) not in self._indexes
         self._indexes.setdefault(id(thing), len(self._objects))
         self._objects.append(thing)
-        if isinstance(thing, tuple | External | property):
+        if isinstance(thing, _PLAIN):
+            self._seen.append(thing)
+        elif isinstance(thing, _WHOLES):
             self._seen.append((type(thing).__name__, isinstance(thing, tuple) and len(thing)))
             for part in thing if isinstance(thing, tuple) else _parts(thing):
                 self._note(part)
-        elif isinstance(thing, int | str | bytes | range | None):
-            self._seen.append(thing)
         elif not is_new:
             self._seen.append([self._indexes[id(thing)]])
         elif isinstance(thing, FunctionType):
