@@ -71,6 +71,7 @@ class Architecture(NamedTuple):
     has_values: bool = True  # whether every run has registers and memory; a shader's walk has none
     lanes: int = 1  # how many threads run each instruction together
     calls_save_registers: bool = False  # the call itself saves them, not the callee's code
+    calls_by_number: bool = False  # an indirect call's first operand may be a helper's number
     frame_size: int = 0  # where each call gets a stack of its own, its bytes
     routines_nest: bool = False  # each entry has its exit, and the last exit ends the invocation
     registers_start_undefined: bool = False  # so a first partial write keeps nothing alive
@@ -198,6 +199,12 @@ class Instruction(Probeable):
     def is_syscall(self) -> bool:
         """A call that the host answers: a system call, a helper or a kfunc."""
         return self.operation.flow in (Flow.SYSCALL, Flow.HELPER, Flow.TAIL_CALL)
+
+    @property
+    def may_be_syscall(self) -> bool:
+        """It is one, or it calls through a register that may hold a helper's number."""
+        is_indirect = self.operation.flow is Flow.CALL and self.target is None
+        return self.is_syscall or (is_indirect and self.routine.image.architecture.calls_by_number)
 
     @property
     def is_return(self) -> bool:

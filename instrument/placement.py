@@ -125,7 +125,7 @@ def _place_refusal(arg: Arg, place: Place, holder: Holder) -> str | None:
         if not (place is Place.EXIT or returns or (calls and place is Place.AFTER)):
             return "a result exists after a call, at a return and at a routine's exit"
     elif kind in (ArgKind.SYSCALL_NUMBER, ArgKind.TRANSFERS):
-        if not (ins and ins.is_syscall):
+        if not (ins and (ins.may_be_syscall if kind is ArgKind.TRANSFERS else ins.is_syscall)):
             return "it is not a system call or helper call; test is_syscall"
         if kind is ArgKind.TRANSFERS and place is not Place.AFTER:
             return "they are known only at AFTER"

@@ -101,17 +101,13 @@ class Cursor:
         if unit == "line" and self._hidden and not (over or reverse):
             self._hidden -= 1
             return Stop("step")
-        if unit == "line" and not any(
-            r.source for i in self.images if i.is_main for r in i.routines
-        ):
+        routines = (routine for image in self.images if image.is_main for routine in image.routines)
+        if unit == "line" and not any(routine.source for routine in routines):
             unit = "instruction"
         step, here = Step(start, unit, over, reverse), Tick(*self.position)
         if reverse:
-            any(
-                map(
-                    step.is_done, self._places_before(1 if unit == "instruction" else _FIRST_WINDOW)
-                )
-            )
+            places = self._places_before(1 if unit == "instruction" else _FIRST_WINDOW)
+            any(map(step.is_done, places))
         else:
             self._stepper.find(here.next, END, lambda s, _: step.is_done(Place.of(s)))
         target = step.target or (step.neighbour if unit == "instruction" and not over else None)
@@ -133,7 +129,8 @@ class Cursor:
         assert self._scout
         lengths = self._scout.replay.lengths
         last = max(n for n in range(len(lengths))[-2:] if lengths[n])  # a cut one may be empty
-        return self._arrive(Position(last, lengths[last] - 1), Stop("end"))
+        end = Position(last, lengths[last] - 1)
+        return self._arrive(end, Stop("end", fault=self._scout.faults.get(Tick(*end))))
 
     # Breakpoints and watchpoints
 

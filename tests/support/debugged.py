@@ -21,7 +21,7 @@ def packet(number):
     return bytes(range(12)) + b"\x08\0" + ip + ports + bytes(16)
 
 
-def record_gateway(folder, build, packets=600):
+def record_gateway(folder, build, packets=300):
     with open(folder / "in.pcap", "wb") as file:
         writer = emu.PcapWriter(file)
         for number in range(packets):

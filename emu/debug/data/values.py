@@ -195,7 +195,7 @@ class Value:
             return f"({type_.name}) " * (not depth) + hex(int(self))
         if type_.sort == "array" and isinstance(self.plain, str):
             return '"' + self.plain.encode("unicode_escape").decode().replace('"', '\\"') + '"'
-        return inline(self._annotated())
+        return str(shown).lower() if isinstance(shown := self._annotated(), bool) else inline(shown)
 
     def __str__(self) -> str:
         return self.text()

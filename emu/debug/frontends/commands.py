@@ -283,7 +283,7 @@ class Commands:
         if not name:
             return self.cursor.map_names or ["No maps."]
         return [f"{key}: {text}" for key, text in wording.entries(self.cursor.map(name))] or [
-            "Empty."
+            "Nothing to show."
         ]
 
     def _do_quit(self, _: str) -> Iterable[str]:

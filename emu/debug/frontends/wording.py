@@ -44,7 +44,7 @@ def stop(why: Stop, cursor: Cursor, reverse: bool) -> Iterator[str]:
         yield from (f"Old value = {value(old)}", f"New value = {value(new)}")
     elif why.fault:
         yield f"This instruction faults: {why.fault.reason}"
-    elif why.reason == "end" and not cursor.saved.complete:
+    if why.reason == "end" and not cursor.saved.complete:
         yield "The trace is cut short here."
     elif why.reason in ("start", "end"):
         yield f"This is the {why.reason} of the trace."

@@ -89,7 +89,7 @@ class Scout(Walk):
         self.points, self._minds_faults = tuple(points), minds_faults
         self._breakpoints: dict[tuple[Image, int], list[Breakpoint]] = {}
         self._pending: dict[Watchpoint, dict[tuple[int, int], _Before]] = {}
-        self._faults: dict[Tick, Fault] = {}
+        self.faults: dict[Tick, Fault] = {}
         super().__init__(trace, run, engine)
 
     def on_image(self, image: Image) -> None:
@@ -107,7 +107,7 @@ class Scout(Walk):
 
     def on_runs(self, runs: Runs) -> None:
         if (run := runs.cut_short) and run.fault and self._minds_faults:
-            self._faults[Tick(run.index, max(run.instructions - 1, 0))] = run.fault
+            self.faults[Tick(run.index, max(run.instructions - 1, 0))] = run.fault
 
     def first(self, start: Tick, end: Tick = END) -> Hit | None:
         hits: list[Hit] = []
@@ -136,26 +136,27 @@ class Scout(Walk):
 
     def _faults_in(self, start: Tick, end: Tick) -> list[Hit]:
         return [
-            Hit(tick, fault=fault) for tick, fault in self._faults.items() if start <= tick < end
+            Hit(tick, fault=fault) for tick, fault in self.faults.items() if start <= tick < end
         ]
 
     def _watch(self, ins: Instruction, point: Watchpoint) -> None:
         when: Any = None
+        is_read = ins.is_load and point.accesses in ("read", "any")
         if point.register:
             if point.register not in (*ins.writes, *ins.clobbers):
                 return
-        elif not (
-            ins.is_syscall or ins.is_store or (ins.is_load and point.accesses in ("read", "any"))
-        ):
+        elif not (ins.may_be_syscall or ins.is_store or is_read):
             return
-        elif point.address is not None and not ins.is_syscall:
+        elif point.address is not None and not ins.may_be_syscall:
             start, end = point.address, point.address + point.type.size
             when = (end > Arg.MEM_ADDRESS) & (start < Arg.MEM_ADDRESS + Arg.MEM_SIZE)
             if point.accesses != "any":
                 when &= int(point.accesses != "read") == Arg.MEM_IS_WRITE
-        number = Arg.SYSCALL_NUMBER if ins.is_syscall else 0
+        number: Arg | int = 0
+        if ins.may_be_syscall:
+            number = Arg.SYSCALL_NUMBER if ins.is_syscall else Arg.reg(ins.reads[0])
         self.attach(ins, IPoint.BEFORE, self._before, point, number, when=when)
-        transfers = [Arg.TRANSFERS] * (ins.is_syscall and point.accesses != "change")
+        transfers = [Arg.TRANSFERS] * (ins.may_be_syscall and point.accesses != "change")
         self.attach(ins, IPoint.AFTER, self._after, point, *transfers, when=when)
         if ins.can_be_taken:
             self.attach(ins, IPoint.TAKEN_BRANCH, self._after, point, when=when)
@@ -176,7 +177,8 @@ class Scout(Walk):
                 return
         elif architecture.has_threads and a != point.strand[0]:
             return
-        call = architecture.host_call(ins, number)[0] if ins.is_syscall else None
+        is_host = ins.is_syscall or (ins.may_be_syscall and architecture.syscalls(number))
+        call = architecture.host_call(ins, number)[0] if is_host else None
         value = point.value(state)
         before = _Before(state.position, value, _content(point, state, value), call)
         self._pending.setdefault(point, {})[a, b] = before
@@ -197,7 +199,7 @@ class Scout(Walk):
         content = _content(point, state, value := point.value(state))
         for strand, other in waiting.items():  # so that a call that sleeps is not blamed for this
             waiting[strand] = other._replace(value=value, content=content)
-        is_used = bool(point.register or (point.address is not None and not ins.is_syscall))
+        is_used = bool(point.register or (point.address is not None and not ins.may_be_syscall))
         if value and (start := value.address) is not None:
             is_used |= any(
                 each.address - value.type.size < start < each.address + each.size

@@ -91,7 +91,7 @@ def _past_prologue(routine: Routine) -> Instruction:
     """Until then, parameters are not where the debugging information says."""
     first, opening = routine.instructions[0], routine.source
     for ins in routine.blocks[0].instructions if opening else ():
-        if ins.source and opening and ins.source.line != opening.line:
+        if ins.source and opening and ins.source[:3] != opening[:3]:
             return ins
     return first
 

@@ -33,7 +33,7 @@ class Stepper(Walk):
         self.attach(ins, IPoint.BEFORE, self._before)
         if architecture.frame_size and ins.is_store:
             ins.insert_call(IPoint.AFTER, self._wrote, ins.pc, Arg.MEM_ADDRESS, Arg.MEM_SIZE)
-        elif architecture.frame_size and ins.is_syscall:
+        elif architecture.frame_size and ins.may_be_syscall:
             ins.insert_call(IPoint.AFTER, self._called, ins.pc, Arg.TRANSFERS)
 
     def on_runs(self, runs: object) -> None:

@@ -44,7 +44,7 @@ class Walk(Tool):
         self._start, self._end = Tick(0), END
         self._clear_from = END  # no probe fires between there and where the replay is
         self._test: Test = lambda state, finding: False
-        self._held: tuple[Tick, State, Any] | None = None
+        self._held: tuple[Tick, State] | None = None
         self._thread: threading.Thread | None = None
         self._turns = threading.Semaphore(0), threading.Semaphore(0)  # the caller's, the replay's
         self._error: BaseException | None = None
@@ -80,7 +80,7 @@ class Walk(Tool):
             if not self._is_found and tick < self._end:
                 self._clear_from = tick.next
                 return
-            self._held = tick, state, finding
+            self._held = tick, state
             self._turns[0].release()
             self._turns[1].acquire()
             self._held = None

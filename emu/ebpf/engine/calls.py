@@ -1,5 +1,7 @@
 """Translating all that opens or closes a frame or calls the host, for either tier."""
 
+from collections.abc import Callable
+
 from emu.ebpf.engine.emitter import Emitter, Object, Value
 from emu.ebpf.engine.executor import Guest
 from emu.ebpf.engine.plan import runs_straight_on
@@ -104,7 +106,7 @@ class Calls:
             emit.site = ins.pc | Phase.BEFORE
         args = [emit.get(register) for register in (op.reads[0], *REGISTERS[1:6])]
         self._prober.publish_position()
-        emit.set("r0", emit.ask_host(self._guest.helpers.call_by_number, args))
+        emit.set("r0", self._ask_helper(ins, self._guest.helpers.call_by_number, args))
         emit.set("n", emit.cell(cells.COUNT))
         self._fire_after(ins, Moment())
 
@@ -132,13 +134,14 @@ class Calls:
         args = [emit.get(register) for register in REGISTERS[1 : 1 + model.arguments]]
         if model.needs_position:
             self._prober.publish_position()
-        if self._prober.wants_transfers(ins.pc):
-            result = emit.ask_host(self._guest.transfers.call, [Object(model.function), *args])
-        else:
-            result = emit.ask_host(model.function, args)
-        emit.set("r0", result)
+        emit.set("r0", self._ask_helper(ins, model.function, args))
         if model.needs_position:
             emit.set("n", emit.cell(cells.COUNT))  # a callback may have run
+
+    def _ask_helper(self, ins: Instruction, helper: Callable[..., int], args: list[Value]) -> Value:
+        if self._prober.wants_transfers(ins.pc):
+            return self._emit.ask_host(self._guest.transfers.call, [Object(helper), *args])
+        return self._emit.ask_host(helper, args)
 
     def _tail_call(self, ins: Instruction, moment: Moment) -> None:
         emit = self._emit

@@ -51,6 +51,7 @@ ARCHITECTURE = Architecture(
     stack_pointer="r10",
     function_args=5,
     calls_save_registers=True,
+    calls_by_number=True,
     frame_size=MAX_FRAME_BYTES,
     routines_nest=True,
     slot_size=SLOT,

@@ -1,8 +1,9 @@
 import struct
 import subprocess
+from itertools import count
 
 import pytest
-from debugged import record_gateway
+from debugged import packet, record_gateway
 from needs import EXAMPLES, program
 
 import emu
@@ -31,6 +32,20 @@ int main(void) {
 @pytest.fixture(scope="session")
 def gateway(tmp_path_factory):
     return record_gateway(tmp_path_factory.mktemp("debug"), EXAMPLES / "gateway.bpf.o")
+
+
+@pytest.fixture(scope="session")
+def restored(tmp_path_factory):
+    """Its session has a mock that is a function, and goes back to a snapshot."""
+    path = tmp_path_factory.mktemp("debug") / "restored.trace"
+    with emu.Session(EXAMPLES / "gateway.bpf.o", trace=path) as session:
+        answers, start = count(), session.snapshot()
+        session.mock("bpf_xdp_adjust_head", lambda *_: -(next(answers) % 2))
+        for number in range(12):
+            session.run("gateway", packet=packet(number))
+            if number == 7:
+                session.restore(start)
+    return path
 
 
 @pytest.fixture(scope="session")

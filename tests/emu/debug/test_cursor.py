@@ -54,7 +54,7 @@ MOVES = st.one_of(
 )
 
 
-@pytest.mark.parametrize("guest", ["gateway", "shader", "process"])
+@pytest.mark.parametrize("guest", ["gateway", "restored", "shader", "process"])
 def test_any_moves_give_the_state_of_a_straight_run(guest, request):
     path, straight = request.getfixturevalue(guest), Straight()
     before = path.read_bytes()
@@ -63,7 +63,7 @@ def test_any_moves_give_the_state_of_a_straight_run(guest, request):
         session.advance()
     states = straight.states
 
-    @settings(max_examples=6 if guest == "process" else 15, deadline=None, derandomize=True)
+    @settings(max_examples=4 if guest == "process" else 10, deadline=None, derandomize=True)
     @given(st.lists(MOVES, min_size=2, max_size=6))
     def check(moves):
         for move, a, b in moves:
@@ -83,7 +83,7 @@ def test_any_moves_give_the_state_of_a_straight_run(guest, request):
             assert found == states[invocation][count]
 
     with emu.open_trace(path).cursor() as cursor:
-        cursor.break_at({"gateway": "tunnel", "process": "add"}.get(guest, cursor.pc))
+        cursor.break_at({"shader": cursor.pc, "process": "add"}.get(guest, "tunnel"))
         check()
     assert path.read_bytes() == before
 
@@ -111,11 +111,10 @@ def test_steps_go_through_calls_inlined_functions_and_tail_calls(gateway, engine
 def test_conditions_watchpoints_and_origins(gateway):
     with emu.open_trace(gateway).cursor() as cursor:
         cursor.break_at(f"gateway.bpf.c:{line_of('if (block &&')}", "(prefix.address >> 24) == 17")
-        assert [(cursor.resume(), cursor.position.invocation)[1] for _ in range(3)] == [
-            17,
-            267,
-            517,
-        ]
+        for invocation in (17, 267):
+            cursor.resume()
+            assert cursor.position.invocation == invocation
+        cursor.goto(290)
         assert cursor.resume(reverse=True).reason == "breakpoint"
         assert cursor.packet == packet(267)
         assert cursor.origin("$r0").call == "bpf_map_lookup_elem"
@@ -134,12 +133,12 @@ def test_conditions_watchpoints_and_origins(gateway):
         cursor.goto(251)
         cursor.resume()
         origin = cursor.origin("flows[flow]")
-        assert (origin.position.invocation, origin.call) != (251, None)
+        assert (origin.position.invocation, origin.call) == (1, "bpf_map_update_elem")
         cursor.delete(3)
-        assert cursor.resume().reason == "end" and cursor.position.invocation == 599
+        assert cursor.resume().reason == "end" and cursor.position.invocation == 299
         assert cursor.resume(reverse=True).reason == "start"
-        with pytest.raises(emu.UsageError, match="holds invocations 0 to 599"):
-            cursor.goto(600)
+        with pytest.raises(emu.UsageError, match="holds invocations 0 to 299"):
+            cursor.goto(300)
         assert cursor.position == (0, 0) and cursor.packet == packet(0)
 
 

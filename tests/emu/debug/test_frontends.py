@@ -3,6 +3,7 @@
 import io
 import json
 import queue
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -158,11 +159,15 @@ def test_gdb_goes_from_a_crash_back_to_its_cause(tmp_path):
     for name, args in (("copied", []), ("read", ["x"])):
         with emu.Session(built, trace=tmp_path / name) as session, pytest.raises(emu.Fault):
             session.run(args=args, stdin=b"A" * 24)
-    out = gdb(tmp_path / "copied", "c", "watch -l u->count", "reverse-continue", "bt").stdout
-    assert "SIGSEGV" in out and "<total>" in out and " in fill (" in out
-    assert "memcpy" in out or "memmove" in out
-    done = gdb(tmp_path / "read", "c", 'eval "monitor origin %lu", &u->count')
-    assert "last written by read" in done.stdout + done.stderr
+    origin = 'eval "monitor origin %lu", &u->count'
+    done = gdb(tmp_path / "copied", "c", origin, "watch -l u->count", "reverse-continue", "bt")
+    assert "SIGSEGV" in done.stdout and "<total>" in done.stdout and " in fill (" in done.stdout
+    assert re.search(r"#0 .*mem(cpy|move)", done.stdout)
+    assert re.search(r"last written by \w*mem(cpy|move)", done.stdout + done.stderr)
+    with emu.open_trace(tmp_path / "read").cursor() as cursor:
+        assert cursor.resume().reason == "fault"
+        assert cursor.resume().fault  # which is also the end
+        assert cursor.origin("*(char **)($rbp - 8) + 16").call == "read"
 
 
 def test_gdb_sees_each_thread(process):

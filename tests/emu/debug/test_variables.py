@@ -81,3 +81,32 @@ def test_expressions_are_c_and_a_wrong_one_is_an_error(gateway):
     with emu.open_trace(gateway).cursor() as cursor:
         assert {text: int(cursor.evaluate(text)) for text in sums} == sums
         check()
+
+
+CALLBACK = """
+static long (*get_comm)(void *, int) = (void *)16;
+static long (*loop)(int, void *, void *, long) = (void *)181;
+static int add(int i, int *sum) { static int calls; calls++; *sum += i; return 0; }
+__attribute__((section("kprobe/x"))) int probe(void *ctx) {
+    int sum = 5; char name[16];
+    get_comm(name, 16);
+    loop(3, add, &sum, 0);
+    return sum + name[0];
+}
+"""
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_helpers_and_callbacks_set_variables(level, tmp_path, engine):
+    """At -O0, helpers are called through a register."""
+    (tmp_path / "p.c").write_text(CALLBACK)
+    build = [program("clang-19"), "-target", "bpf", "-g", level, "-c", "p.c", "-o", "p.o"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    with emu.Session(tmp_path / "p.o", trace=tmp_path / "trace") as session:
+        session.run()
+    with emu.open_trace(tmp_path / "trace").cursor(engine=engine) as cursor:
+        cursor.break_at("add", "i == 2")
+        cursor.resume()
+        assert [cursor.evaluate(name, 1).plain for name in ("sum", "name")] == [6, "emu"]
+        assert cursor.origin("name", 1).call == "bpf_get_current_comm"
+        assert cursor.origin("*sum").frames[0].function == "add"
