@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import iced_x86 as iced
-from iced_x86 import Code, CpuidFeature
+from iced_x86 import Code, CpuidFeature, RegisterExt
 
 from emu.native.arch.x86_64.borrowing.host import FEATURES
 
@@ -18,6 +18,7 @@ _FLOATING = re.compile(
 _OTHERS = re.compile(r"PH(ADD|SUB)|PCMP[EI]STR|LDMXCSR|[LS]AHF|NEG")
 _MMX = re.compile(r"(?!MASKMOV).*_MM(_|M|$)")
 _LEFT_TO_UNICORN = ("FNSTCW", "FNSTSW")
+_EVERYDAY_X87 = re.compile(r"FI?(LD[1Z]?|STT?P?|(ADD|MUL|SUBR?|DIVR?)P?)|F(XCH|CHS|ABS)")
 _ALIGNED = re.compile(r"VMOV(AP|DQA|NT)")
 _UNALIGNED = re.compile(r"V|MOVUP|MOVDQU|LDDQU|PCMP[EI]STR|MASKMOV")
 
@@ -39,6 +40,17 @@ def is_borrowed(ins: iced.Instruction) -> bool:
 
 def is_x87(ins: iced.Instruction) -> bool:
     return not _X87.isdisjoint(ins.cpuid_features())
+
+
+def x87_depth(ins: iced.Instruction) -> int | None:
+    """How many registers an everyday x87 instruction reaches. It sets no condition but C1."""
+    if not _EVERYDAY_X87.fullmatch(name_of(ins)):
+        return None
+    registers = map(ins.op_register, range(ins.op_count))
+    named = [RegisterExt.number(r) + 1 for r in registers if RegisterExt.is_st(r)]
+    if named == [1, 1]:  # it may write the register that it pops
+        return None
+    return max([*named, int(ins.fpu_stack_increment_info().increment >= 0)])
 
 
 def is_mmx(ins: iced.Instruction) -> bool:

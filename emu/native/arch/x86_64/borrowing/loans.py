@@ -46,13 +46,20 @@ def _function(ins: iced.Instruction) -> int:
         waits = name == "FNOP" or not name.startswith("FN")
         plan.kind |= operands.USES_X87 | operands.WAITS * waits
     if not plan.kind & operands.GATHERS:
-        if (code := stubs.Stub(ins).code()) not in _stubs:
-            _stubs[code] = _loaded(code)
-        plan.stub = _stubs[code]
+        plan.stub = _stub(ins)
+    if (depth := choice.x87_depth(ins)) is not None:
+        plan.short_stub, plan.depth = _stub(ins, depth), depth
+        plan.popped = ins.fpu_stack_increment_info().increment
     if not (plan.kind or plan.size):
         return plan.stub
     _kept.append(plan)
     return _loaded(stubs.forward(entry(operands.perform), address_of(plan)))
+
+
+def _stub(ins: iced.Instruction, depth: int | None = None) -> int:
+    if (code := stubs.Stub(ins, depth).code()) not in _stubs:
+        _stubs[code] = _loaded(code)
+    return _stubs[code]
 
 
 def _plan_memory(plan: Plan, ins: iced.Instruction) -> None:

@@ -4,7 +4,7 @@ A fault leaves by unicorn's own `longjmp`, before anything has changed.
 """
 
 from emu.instrument.args import WORD_MASK
-from emu.jit import compiled, u64
+from emu.jit import compiled, i64, u64
 from emu.jit.language.raw import Struct, call_c, peek, poke, view_at
 from emu.native.arch.x86_64.borrowing.layout import (
     EXCEPTIONS,
@@ -32,11 +32,14 @@ from emu.native.arch.x86_64.borrowing.layout import (
 
 WRITES, NEEDS_FLAGS, USES_X87, WAITS, MASKED, GATHERS = (1 << n for n in range(6))
 _TLB = 1  # the one that unicorn's own accesses use
-_TOP_BITS, _PENDING_BITS = 0x3800, 0x8080
+_TOP_BITS, _PENDING_BITS, _C1 = 0x3800, 0x8080, 0x200
 
 
 class Plan(Struct):
     stub: u64
+    short_stub: u64  # for an everyday x87 instruction, with the next two
+    depth: u64
+    popped: i64
     kind: u64
     size: u64  # of the operand in memory, or 0
     misalignment: u64  # bits that its address must not have
@@ -73,7 +76,8 @@ def _perform_any(env: u64, plan: Plan) -> None:
     if kind & GATHERS:
         _gather(env, plan)
         return
-    if kind & USES_X87:
+    is_short = plan.short_stub != 0 and _pack_top(env, plan)
+    if kind & USES_X87 and not is_short:
         _pack_x87(env, kind & WAITS != 0)
     address = _checked_address(env, plan)
     if kind & WRITES:
@@ -82,8 +86,10 @@ def _perform_any(env: u64, plan: Plan) -> None:
     if kind & NEEDS_FLAGS:
         poke(env + FLAGS, cpu_cc_compute_all_x86_64(env, peek(env + FLAGS_RULE, 4)) & STATUS_FLAGS)
         poke(env + FLAGS_RULE, PLAIN_FLAGS, 4)
-    call_c(plan.stub, env, operand)
-    if kind & USES_X87:
+    call_c(plan.short_stub if is_short else plan.stub, env, operand)
+    if is_short:
+        _unpack_top(env, plan)
+    elif kind & USES_X87:
         _unpack_x87(env)
     if kind & WRITES:
         _each_part(env, plan, address, True, True)
@@ -172,6 +178,38 @@ def _gather(env: u64, plan: Plan) -> None:
 
 
 @compiled(inline=True)
+def _copy_extended(target: u64, source: u64) -> None:
+    poke(target, peek(source))
+    poke(target + 8, peek(source + 8, 2), 2)
+
+
+@compiled(inline=True)
+def _pack_top(env: u64, plan: Plan) -> bool:
+    """Only the registers that it reaches, which is far quicker, if no exception can stop it."""
+    top = peek(env + X87_TOP, 4)
+    if plan.popped < 0 and not peek(env + X87_EMPTY + (top - 1 & 7), 1):
+        return False
+    for n in range(plan.depth):
+        if peek(env + X87_EMPTY + (top + n & 7), 1):
+            return False
+        _copy_extended(env + X87_IMAGE + 16 * n, env + X87_REGISTERS + 16 * (top + n & 7))
+    return peek(env + X87_CONTROL, 2) & EXCEPTIONS == EXCEPTIONS
+
+
+@compiled(inline=True)
+def _unpack_top(env: u64, plan: Plan) -> None:
+    old = peek(env + X87_TOP, 4) & 7
+    top = old + plan.popped & 7
+    poke(env + X87_TOP, top, 4)
+    if plan.popped:
+        poke(env + X87_EMPTY + (old if plan.popped > 0 else top), int(plan.popped > 0), 1)
+    for n in range(plan.depth - plan.popped):
+        _copy_extended(env + X87_REGISTERS + 16 * (top + n & 7), env + X87_IMAGE + 16 * n)
+    raised = peek(env + X87_IMAGE + 10, 2) & (EXCEPTIONS | _C1)
+    poke(env + X87_STATUS, peek(env + X87_STATUS, 2) & ~(_C1 | _PENDING_BITS) | raised, 2)
+
+
+@compiled(inline=True)
 def _pack_x87(env: u64, waits: bool) -> None:
     """As `frstor` takes it. The host must never be the one to meet a pending exception."""
     image, top = env + X87_IMAGE, peek(env + X87_TOP, 4) & 7
@@ -184,9 +222,7 @@ def _pack_x87(env: u64, waits: bool) -> None:
     tags = 0
     for n in range(8):
         tags |= 3 * (peek(env + X87_EMPTY + n, 1) & 1) << 2 * n
-        register = env + X87_REGISTERS + 16 * (top + n & 7)
-        poke(image + 28 + 10 * n, peek(register))
-        poke(image + 36 + 10 * n, peek(register + 8, 2), 2)
+        _copy_extended(image + 28 + 10 * n, env + X87_REGISTERS + 16 * (top + n & 7))
     poke(image, control | status << 32)
     poke(image + 8, tags)
     poke(image + 16, 0)  # the latest instruction's addresses, which would be the host's
@@ -203,8 +239,6 @@ def _unpack_x87(env: u64) -> None:
     poke(env + X87_CONTROL, peek(image, 2), 2)
     for n in range(8):
         poke(env + X87_EMPTY + n, int(tags >> 2 * n & 3 == 3), 1)
-        register = env + X87_REGISTERS + 16 * (top + n & 7)
-        poke(register, peek(image + 28 + 10 * n))
-        poke(register + 8, peek(image + 36 + 10 * n, 2), 2)
+        _copy_extended(env + X87_REGISTERS + 16 * (top + n & 7), image + 28 + 10 * n)
     poke(image + 12, 0)
     poke(image + 20, 0)

@@ -44,7 +44,9 @@ def has_memory(ins: iced.Instruction) -> bool:
 
 
 class Stub:
-    def __init__(self, original: iced.Instruction) -> None:
+    def __init__(self, original: iced.Instruction, depth: int | None = None) -> None:
+        """With a `depth`, it takes only so many x87 registers, not all of that unit's state."""
+        self._depth = depth
         self._ins = ins = original.copy()
         ins.memory_base = ins.memory_index = ins.segment_prefix = _R.NONE
         ins.memory_displacement, ins.memory_displ_size, ins.memory_index_scale = 0, 0, 1
@@ -86,7 +88,9 @@ class Stub:
             lines.append(_op("VEX_VMOVDQU_XMM_XMMM128", xmm, low))
             if is_wide:
                 lines.append(_op("VEX_VINSERTF128_YMM_YMM_XMMM128_IMM8", ymm, ymm, high, (1,)))
-        if uses_x87(ins):
+        if self._depth is not None:
+            lines += self._on_short_stack(self._depth)
+        elif uses_x87(ins):
             image = env, layout.X87_IMAGE
             lines += _op("FRSTOR_M108BYTE", image), _encoded(ins), _op("FNSAVE_M108BYTE", image)
         else:
@@ -94,6 +98,20 @@ class Stub:
         if sets_flags(ins):
             lines += _op("PUSHFQ"), _op("POP_R64", self._flags)
         return b"".join(lines)
+
+    def _on_short_stack(self, depth: int) -> list[bytes]:
+        slots = [(self._env, layout.X87_IMAGE + 16 * n) for n in range(8)]
+        left = depth - self._ins.fpu_stack_increment_info().increment
+        return [
+            _op("FNSTCW_M2BYTE", _SCRATCH),
+            _op("FNCLEX"),
+            _op("FLDCW_M2BYTE", (self._env, layout.X87_CONTROL)),
+            *(_op("FLD_M80FP", slot) for slot in reversed(slots[:depth])),
+            _encoded(self._ins),
+            _op("FNSTSW_M2BYTE", (self._env, layout.X87_IMAGE + 10)),
+            *(_op("FSTP_M80FP", slot) for slot in slots[:left]),
+            _op("FLDCW_M2BYTE", _SCRATCH),
+        ]
 
     def _under_mxcsr(self, run: bytes) -> bytes:
         """Loading MXCSR is slow, so the first try is under the host's. If that then equals the
