@@ -217,6 +217,8 @@ def _without_reserved(state):
 
 def _undefined(ins, before, real, part):
     if real[912] == signal.SIGFPE:  # what docs/native.md says that a handler may see
+        if "DPP" in _NAMES[ins.code] and part in ("mxcsr", "signal"):
+            return 0x3F if part == "mxcsr" else -1 << 64
         if part == "mxcsr":
             return 0x20
         if part.startswith(("x87", "st")) and "PI" in _NAMES[ins.code]:
