@@ -18,6 +18,7 @@ import zstandard
 from btf_builder import BtfBuilder
 from needs import EXAMPLES, FIXTURES, ROOT
 
+import emu
 from emu.ebpf.asm.assembler import assemble_program
 from emu.loaders.btf.reader import Kind
 
@@ -271,6 +272,18 @@ def test_linux_programs(file):
         ),
     }
     check_refused(cases, cap=66 * GIB)  # the guest's address space is reserved whole
+
+
+def test_the_debugger(tmp_path):
+    with emu.Session(EXAMPLES / "gateway.bpf.o", trace=tmp_path / "run.trace") as session:
+        session.run("gateway")
+    cases = {
+        "debug.data.state.MAX_READ_BYTES": "16 MiB",
+    }
+    with emu.open_trace(tmp_path / "run.trace").cursor() as cursor:
+        for name, message in cases.items():
+            with pytest.raises(emu.UsageError, match=message):
+                cursor.read(0, constant(name) + 1)
 
 
 def test_traces(file):
