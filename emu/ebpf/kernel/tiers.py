@@ -27,6 +27,7 @@ _WORTH_A_THOUGHT = 0.001
 _WORTH_TWO_STEPS = 0.15  # of optimising
 _GUESS = 5e-6, 20e-9  # for an invocation on the python tier, and each instruction of its program
 _SPEED_UP = 50  # of QUICK, at a guess
+_SHORTEST_SAMPLE = 0.005  # of native code, below which the way in and out is most of the time
 _PATIENCE = 0.4  # with a loop that is still going, as a share of what compiling would cost
 _MOST_REMEMBERED = 1 << 12
 
@@ -99,6 +100,8 @@ class Tiers:
                 account.invocations + invocations,
             )
             account.past.wasted += seconds
+            if account.level == QUICK and seconds < _SHORTEST_SAMPLE:
+                return
             # A first call pays for much that later ones do not, so it takes two to raise the guess.
             past, each = account.past, seconds / invocations
             past.each, past.latest = min(each, past.latest), each
