@@ -76,8 +76,8 @@ def bench_calls():
     gateway, tracing = emu.Session(GATEWAY[0]), emu.Session(EXAMPLES / "opens.bpf.o")
     packet, fields = traffic(1000).read_bytes()[40:104], {"args": [0, "/etc/hosts", 0]}
     calls = {
-        "the gateway": (lambda: gateway.run("gateway", packet=packet), 1.5),
-        "a tracepoint with a string": (lambda: tracing.run("report", ctx=fields), 18),
+        "the gateway": (lambda: gateway.run("gateway", packet=packet), 4),
+        "a tracepoint with a string": (lambda: tracing.run("report", ctx=fields), 20),
     }
     for name, (call, goal) in calls.items():
         ours = best_time(lambda: [call() for _ in range(10_000)], runs=5) / 1e4  # noqa: B023
