@@ -13,12 +13,12 @@ from emu.errors import Fault
 from emu.instrument.args import WORD_MASK
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import Place
-from emu.native.arch.cpu import READING, WRITING, Hook
+from emu.native.arch.cpu import READING, WRITING
 from emu.native.engine.catalogue import Catalogue, NeedsPatch
 from emu.native.engine.context import NativeContext, Request, Site
 from emu.native.engine.coroutines import Coroutines
-from emu.native.engine.hooks.base import on_tlb_fill
-from emu.native.engine.hooks.blocks import leave, on_block, on_translation, return_to
+from emu.native.engine.following import follow_blocks
+from emu.native.engine.hooks.blocks import leave, return_to
 from emu.native.engine.hooks.layout import EXECUTE, Block
 from emu.native.engine.hooks.programs import push, unwind
 from emu.native.engine.processor import Processor
@@ -80,9 +80,7 @@ class Engine:
         self._coroutines = Coroutines(processor, tools)
         state.leap = keep(self._coroutines.leap)
         state.vet_page = keep(self._stops.vet_page)
-        processor.add_hook(Hook.TLB_FILL, on_tlb_fill)
-        processor.add_hook(Hook.TRANSLATION, on_translation)
-        processor.add_hook(Hook.BLOCK, on_block)
+        follow_blocks(processor)
         processor.images.on_removal = self._catalogue.forget
 
     def run(self, pc: int) -> int:
