@@ -25,14 +25,15 @@ class Scope(NamedTuple):
     inlined: int  # how many of the calls that are inlined at `pc` lie further in
     depth: int  # of its routine's call, from 1 for the outermost
     registers: Mapping[str, int]  # empty in a caller's frame
-    writer: Callable[[int], int | None] | None  # the pc that wrote a byte during that call
+    # The pc in that call that last wrote a byte, itself or through a call that it made.
+    writer: Callable[[int], int | None] | None
 
 
 class Inspector:
     """This base serves a guest with no variables, maps or threads."""
 
-    def variables(self, scope: Scope) -> list[Variable]:
-        """Parameters and locals. One that hides another comes first."""
+    def variables(self, scope: Scope, named: str | None = None) -> list[Variable]:
+        """Parameters and locals, or those of one name. One that hides another comes first."""
         return []
 
     def globals(self, pc: int) -> list[Variable]:

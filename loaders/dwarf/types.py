@@ -34,6 +34,27 @@ def type_of(entry: Entry) -> Entry | None:
     return entry
 
 
+def alignment_of(entry: Entry, depth: int = 0) -> int:
+    """Of a variable, field or type. A packed struct is told by a field that is out of line."""
+    check_nesting(depth)
+    if stated := entry.get(At.ALIGNMENT):
+        return int(stated)
+    if entry.tag in _COMPOSITES:
+        members = (child for child in entry.children() if child.tag == Tag.MEMBER)
+        fields = [(m.get(At.DATA_MEMBER_LOCATION, 0), alignment_of(m, depth + 1)) for m in members]
+        most = max((alignment for _, alignment in fields), default=1)
+        is_packed = any(at % alignment for at, alignment in (*fields, (_size(entry), most)))
+        return 1 if is_packed else most
+    if entry.tag == Tag.POINTER_TYPE:
+        return entry.unit.address_size
+    inner = type_of(entry.holder(At.TYPE))
+    return _size(entry) or (alignment_of(inner, depth + 1) if inner else 1)
+
+
+def _size(entry: Entry) -> int:
+    return int(entry.get(At.BYTE_SIZE, 0))
+
+
 class BtfWriter:
     def __init__(self) -> None:
         self._words: list[int] = []

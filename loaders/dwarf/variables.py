@@ -1,6 +1,7 @@
 """The variables that are in scope at an address, and where each one's bytes are."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from emu.loaders.dwarf.entries import Entry
@@ -14,17 +15,22 @@ _ADDRESS, _DEREF, _CONSTU, _CONSTS, _PLUS_CONSTANT = 0x03, 0x06, 0x10, 0x11, 0x2
 _SIZED_CONSTANTS = range(0x08, 0x10)
 _FRAME_BASED, _PIECE, _DEREF_SIZE, _IMPLICIT, _STACK_VALUE = 0x91, 0x93, 0x94, 0x9E, 0x9F
 _ADDRESS_INDEX, _CONVERT = 0xA1, 0xA8
+_AND, _SHIFT_RIGHT, _SIGNED_SHIFT_RIGHT = 0x1A, 0x25, 0x26
 _SIGNED_ENCODINGS = (5, 6)
+_ONE_BIT = (_CONSTU, 1), (_AND, 0)  # how DWARF 4 widens it; the source's own `& 1` is a literal
+_INVERTED = "clang still describes a single bit after it has inverted the bit"
 _UNARY: dict[int, Callable[[int], int]] = {0x1F: lambda a: -a, 0x20: lambda a: ~a}
 _BINARY: dict[int, Callable[[int, int], int]] = {
-    0x1A: lambda a, b: a & b,
+    _AND: lambda a, b: a & b,
     0x1C: lambda a, b: a - b,
     0x1E: lambda a, b: a * b,
     0x21: lambda a, b: a | b,
     0x22: lambda a, b: a + b,
     0x24: lambda a, b: a << min(b, 64),
-    0x25: lambda a, b: a >> b,
-    0x26: lambda a, b: _signed(a, 8) >> b,
+    _SHIFT_RIGHT: lambda a, b: _of_either_width(a, a & 0xFFFFFFFF) >> b,
+    _SIGNED_SHIFT_RIGHT: lambda a, b: (
+        _of_either_width(_signed(a, 8), _signed(a & 0xFFFFFFFF, 4)) >> b
+    ),
     0x27: lambda a, b: a ^ b,
 }
 
@@ -86,17 +92,25 @@ def frame_offset(variable: Entry) -> int | None:
     return None
 
 
+def first_span(variable: Entry) -> range:
+    """The addresses at which it has the first of its places."""
+    return next((range(start, end) for start, end, _ in _places(variable)), range(0))
+
+
 def _expression_at(variable: Entry, address: int) -> bytes:
+    return next((how for start, end, how in _places(variable) if start <= address < end), b"")
+
+
+def _places(variable: Entry) -> Iterator[tuple[int, int, bytes]]:
     meaning, at = variable.stored.get(At.LOCATION, ("value", b""))
     if isinstance(at, bytes):
-        return at
+        return iter([(0, _WORD, at)])
     unit = variable.unit
     if meaning == "list index":
         table = unit.root.get(At.LOCLISTS_BASE)
         cursor = unit.sections.cursor("loclists", table + at * unit.offset_size)
         at = table + cursor.number(unit.offset_size)
-    listed = _list(variable, at) if unit.version >= 5 else _old_list(variable, at)
-    return next((expression for start, end, expression in listed if start <= address < end), b"")
+    return _list(variable, at) if unit.version >= 5 else _old_list(variable, at)
 
 
 def _list(variable: Entry, at: int) -> Iterator[tuple[int, int, bytes]]:
@@ -160,6 +174,8 @@ def _operand(code: int, cursor: Cursor) -> int:
 
 def _evaluate(variable: Entry, operations: list[tuple[int, int]], size: int, guest: Guest) -> Piece:
     stack: list[int] = []
+    if _ONE_BIT in pairwise(operations):
+        raise LookupError(_INVERTED)
     for code, operand in operations:
         if code in _REGISTERS:
             number = code - _REGISTERS.start
@@ -192,9 +208,15 @@ def _converted(value: int, variable: Entry, offset: int) -> int:
     to = Entry(variable.unit, variable.unit.offset + offset)
     size = min(to.get(At.BYTE_SIZE), 8)
     if not size or to.get(At.NAME, "").endswith("_1"):
-        raise LookupError("clang keeps these for a single bit even after it inverts the bit")
+        raise LookupError(_INVERTED)
     value &= (1 << 8 * size) - 1
     return _signed(value, size) if to.get(At.ENCODING) in _SIGNED_ENCODINGS else value
+
+
+def _of_either_width(wide: int, narrow: int) -> int:
+    if wide != narrow:
+        raise LookupError("clang does not say whether it means 32 bits or 64")
+    return wide
 
 
 def _signed(value: int, size: int) -> int:

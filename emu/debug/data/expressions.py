@@ -130,7 +130,7 @@ def _element(whole: Expression, index: Expression) -> Expression:
 def _entry_or_element(name: str, index: Expression) -> Expression:
     def evaluate(state: State, frame: int) -> Value:
         key, inspector = index(state, frame), state.inspector
-        if name not in inspector.maps or any(v.name == name for v in state.variables(frame)):
+        if name not in inspector.maps or state.variables(frame, name):
             return state.find(name, frame).element(int(key))
         given = int(key) if key.type.sort == "integer" else bytes(key)
         return state.entry(name, inspector.key(name, given))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from emu.debug.data.values import WORD, Type, Value
 from emu.errors import ToolError, UsageError, unknown_name
-from emu.instrument.context import Context
-from emu.instrument.image import Instruction, SourceLine
+from emu.instrument.context import Context, Frame
+from emu.instrument.image import Instruction, Routine, SourceLine
 from emu.instrument.inspector import Inspector, Scope, Variable
 
 MAX_READ_BYTES = 16 << 20
@@ -38,25 +39,33 @@ class StackWrites:
     """What each open call has written. The rest of its frame is left over from earlier ones."""
 
     def __init__(self) -> None:
-        self._calls, self._open = 0, dict[int, int]()  # by depth, how many calls came before
-        self._writers: dict[int, tuple[int, int]] = {}
+        self._calls = 0
+        self._open: dict[int, tuple[int, range]] = {}  # by depth: which call it is, and its code
+        self._callers: list[int] = []  # the pcs that led to the latest call, the outermost first
+        self._writers: dict[int, tuple[int, int, list[int]]] = {}
 
-    def enter(self, depth: int) -> None:
-        self._open[depth] = self._calls = self._calls + 1
+    def enter(self, routine: Routine, stack: Sequence[Frame]) -> None:
+        self._calls += 1
+        self._open[len(stack)] = self._calls, range(routine.pc, routine.instructions[-1].next_pc)
+        self._callers = [frame.pc for frame in stack[:0:-1]]
 
     def add(self, pc: int, address: int, size: int) -> None:
-        self._writers.update(dict.fromkeys(range(address, address + size), (self._calls, pc)))
+        write = self._calls, pc, self._callers
+        self._writers.update(dict.fromkeys(range(address, address + size), write))
 
     def writer(self, depth: int, address: int) -> int | None:
-        """The pc that last wrote a byte, if it did so during the call at that depth."""
-        calls, pc = self._writers.get(address, (0, None))
-        return pc if calls >= self._open.get(depth, 0) else None
+        """As `Scope.writer`, for the call that is open at that depth."""
+        (call, code), write = self._open.get(depth, (0, ())), self._writers.get(address)
+        if write is None or write[0] < call:
+            return None
+        _, pc, callers = write
+        return pc if pc in code or depth > len(callers) else callers[depth - 1]
 
 
 class State:
     """Valid until the guest moves. It can only read."""
 
-    writes: StackWrites | None = None
+    writes: Callable[[], StackWrites | None] | None = None  # called only if they are wanted
 
     def __init__(
         self,
@@ -130,20 +139,21 @@ class State:
     def read_string(self, address: int) -> bytes:
         return (self.read_some(address, 4096) or self.read(address, 1)).partition(b"\0")[0]
 
-    def variables(self, frame: int = 0) -> list[Variable]:
+    def variables(self, frame: int = 0, named: str | None = None) -> list[Variable]:
         _, pc, _, inlined, depth = self.frames[frame]
         registers = self.registers if depth == self.frames[0].depth else {}
-        writer = partial(self.writes.writer, depth) if self.writes else None
-        return self.inspector.variables(Scope(pc, inlined, depth, registers, writer))
+        writer = partial(self._writer, depth) if self.writes else None
+        return self.inspector.variables(Scope(pc, inlined, depth, registers, writer), named)
 
     def find(self, name: str, frame: int = 0) -> Value:
         """A variable, or else a register."""
-        known = [*self.variables(frame), *self.inspector.globals(self.frames[frame].pc)]
+        known = self.variables(frame, name) or self.inspector.globals(self.frames[frame].pc)
         for variable in known:
             if variable.name == name:
                 return Value.of(variable, self.read)
         if name in self._context.registers:
             return self.register_value(name)
+        known = self.variables(frame) + known
         raise UsageError(unknown_name("variable", name, (variable.name for variable in known)))
 
     def register_value(self, name: str) -> Value:
@@ -172,6 +182,13 @@ class State:
         if found := self.inspector.find_type(words[-1], self.instruction.pc):
             return Type.of(found)
         raise UsageError(f"no type named {name!r}")
+
+    @cached_property
+    def _writes(self) -> StackWrites | None:
+        return self.writes() if self.writes else None
+
+    def _writer(self, depth: int, address: int) -> int | None:
+        return self._writes.writer(depth, address) if self._writes else None
 
     def _can_read(self, address: int, size: int) -> bool:
         try:

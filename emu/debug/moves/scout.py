@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from emu.debug.data.expressions import Expression
 from emu.debug.data.state import Position, State
 from emu.debug.data.values import Type, Value
 from emu.debug.moves.spots import Spot
+from emu.debug.moves.stepper import Stepper
 from emu.debug.moves.walk import END, Tick, Walk
 from emu.errors import Error, Fault, UsageError
 from emu.instrument.args import Arg
@@ -90,7 +92,18 @@ class Scout(Walk):
         self._breakpoints: dict[tuple[Image, int], list[Breakpoint]] = {}
         self._pending: dict[Watchpoint, dict[tuple[int, int], _Before]] = {}
         self.faults: dict[Tick, Fault] = {}
-        super().__init__(trace, run, engine)
+        self._source = trace, run, engine
+        super().__init__(*self._source)
+
+    def close(self) -> None:
+        super().close()
+        if "_stepper" in vars(self):
+            self._stepper.close()
+
+    @cached_property
+    def _stepper(self) -> Stepper:
+        """It tells a condition which bytes of the stack are set, which is slow to follow."""
+        return Stepper(*self._source)
 
     def on_image(self, image: Image) -> None:
         for point in self.points:
@@ -215,6 +228,7 @@ class Scout(Walk):
 
     def _consider(self, state: State, hit: Hit) -> None:
         condition = hit.point and hit.point.condition
+        state.writes = lambda: self._stepper.writes_at(hit.tick)
         try:
             if condition and self._start <= hit.tick and not int(condition(state, 0)):
                 return

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from emu.debug.data.state import Position, StackWrites, State
-from emu.debug.moves.walk import Tick, Walk
+from emu.debug.moves.walk import END, Tick, Walk
 from emu.errors import UsageError
 from emu.instrument.args import Arg
 from emu.instrument.context import Context
@@ -26,7 +26,7 @@ class Stepper(Walk):
 
     def on_routine(self, routine: Routine) -> None:
         if routine.image.architecture.frame_size:
-            routine.insert_call(IPoint.BEFORE, self._enter, Arg.CONTEXT)
+            routine.insert_call(IPoint.BEFORE, self._enter, routine, Arg.CONTEXT)
 
     def on_ins(self, ins: Instruction) -> None:
         architecture = ins.routine.image.architecture
@@ -42,7 +42,7 @@ class Stepper(Walk):
     def visit(self, position: Position) -> State:
         start = Tick(*position)
         if state := self.find(start, start.next, lambda *_: True):
-            state.writes = self._writes
+            state.writes = lambda: self._writes
             return state
         if (length := self.length(position.invocation)) is None:
             count = len(self.replay.lengths)
@@ -53,6 +53,10 @@ class Stepper(Walk):
         raise UsageError(
             f"invocation {position.invocation} has {length:,} instructions, counted from 0"
         )
+
+    def writes_at(self, tick: Tick) -> StackWrites | None:
+        self.find(tick, END, lambda *_: True)
+        return self._writes
 
     def _is_near(self, held: Tick, start: Tick) -> bool:
         if not self.images[0].architecture.counts_blocks:
@@ -67,10 +71,10 @@ class Stepper(Walk):
     def _before(self, context: Context, ins: Instruction, outer: int, inner: int) -> None:
         self.offer(self.state(context, ins, (outer, inner)))
 
-    def _enter(self, context: Context) -> None:
-        if (depth := context.depth) == 1 or not self._writes:
+    def _enter(self, routine: Routine, context: Context) -> None:
+        if context.depth == 1 or not self._writes:
             self._writes = StackWrites()
-        self._writes.enter(depth)
+        self._writes.enter(routine, context.call_stack)
 
     def _wrote(self, pc: int, address: int, size: int) -> None:
         if self._writes:
