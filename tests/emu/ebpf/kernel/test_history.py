@@ -10,7 +10,7 @@ from needs import EXAMPLES, FIXTURES
 
 import emu
 from emu import jit
-from emu.ebpf.runtime.snapshot import Snapshot
+from emu.instrument.snapshot import Snapshot
 
 PRANDOM, KTIME = 7, 5
 
@@ -121,7 +121,7 @@ def test_a_structure_and_a_large_block_are_restored_in_place():
     record = Record(1)
     record.block = block = jit.array(jit.u8, (200 << 20) + 5)
     block[7] = 1
-    snapshot = Snapshot([record])
+    snapshot = Snapshot([record], ())
     record.count, record.block, block[7], block[-1] = 2, None, 2, 2
     snapshot.restore()
     assert (record.count, record.block is block, block[7], block[-1]) == (1, True, 1, 0)

@@ -1,7 +1,7 @@
 """Saving all that some objects lead to, and putting it back in the same objects and buffers.
 
-It follows containers, ctypes' structures and this package's classes. A class is left out if it
-`is_constant`, and so are the attributes that it lists as `transient`.
+It follows containers, ctypes' structures and the classes of a guest's `stateful` modules. A class
+is left out if it `is_constant`, and so are the attributes that it lists as `transient`.
 """
 
 import ctypes
@@ -16,22 +16,24 @@ from typing import Any
 
 from emu.jit.language.raw import address_of
 
-_STATEFUL = tuple(
-    f"emu.ebpf.{folder}." for folder in ("runtime", "maps", "model", "contexts", "helpers", "api")
-)
 _FLAT = (ctypes.Structure, ctypes.Array)
 _ZEROS = bytes(mmap.PAGESIZE)
 
 
 class Snapshot:
-    def __init__(self, roots: Iterable[object], stop_at: Iterable[object] = ()) -> None:
+    def __init__(
+        self, roots: Iterable[object], stateful: tuple[str, ...], stop_at: Iterable[object] = ()
+    ) -> None:
+        """`stateful` has the starts of modules' names."""
         self._undo: list[tuple[Callable[[Any, Any], object], object, object]] = []
         pending, seen = list(roots), set(map(id, stop_at))
         while pending:
             if id(item := pending.pop()) not in seen:
                 seen.add(id(item))
                 for children in self._save(item):
-                    if followed := set(filter(_is_followed, set(map(type, children)))):
+                    if followed := {
+                        k for k in set(map(type, children)) if _is_followed(k, stateful)
+                    }:
                         pending += (child for child in children if type(child) in followed)
 
     def restore(self) -> None:
@@ -41,6 +43,9 @@ class Snapshot:
     def _save(self, item: Any) -> Iterator[Any]:
         """Yields collections of what it refers to."""
         keep = self._undo.append
+        if isinstance(item, dict | list) and getattr(item, "__dict__", None):
+            keep((_put_attributes, item, attributes := _attributes(item)))
+            yield attributes.values()
         if isinstance(item, tuple):
             yield item
         elif isinstance(item, memoryview):
@@ -69,11 +74,11 @@ class Snapshot:
 
 
 @cache
-def _is_followed(kind: type) -> bool:
+def _is_followed(kind: type, stateful: tuple[str, ...]) -> bool:
     if getattr(kind, "is_constant", False) or issubclass(kind, Enum):
         return False
     holders = (dict, set, list, deque, memoryview, bytearray, array, mmap.mmap, Random, *_FLAT)
-    return kind is tuple or issubclass(kind, holders) or kind.__module__.startswith(_STATEFUL)
+    return kind is tuple or issubclass(kind, holders) or kind.__module__.startswith(stateful)
 
 
 def _attributes(item: Any) -> dict[str, Any]:
