@@ -7,14 +7,14 @@ takes the parameters that arch/syscalls.py lists, and gives an Outcome or raises
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from emu.native.linux.state.blocking import Waits
+from emu.native.linux.state.blocking import Sleep, Waits
 from emu.native.linux.state.errors import require
 from emu.native.linux.state.timers import SECOND
 from emu.native.linux.state.user import UserMemory
 
 CLOSE_ON_EXEC, NO_WAITING = 0o2000000, 0o4000  # flags of open, and of all that makes descriptors
 
-Outcome = int | Waits[int] | Waits[None] | None  # None means 0
+Outcome = int | Sleep | Waits[int | Sleep | None] | None  # None means 0
 Function = TypeVar("Function", bound=Callable[..., Outcome])
 
 
@@ -27,7 +27,10 @@ MODELS: dict[str, Model] = {}
 
 
 def inside(*aliases: str, into: dict[str, Model] = MODELS) -> Callable[[Function], Function]:
-    """A call that works on the guest's own state. A replay runs it again."""
+    """A call that works on the guest's own state. A replay runs it again.
+
+    It may yield STEP_OUT, but it waits only as a Sleep.
+    """
     return _registering(aliases, into, asks_host=False)
 
 

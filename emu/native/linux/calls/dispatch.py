@@ -13,7 +13,7 @@ from emu.instrument.image import Syscall
 from emu.native.arch.isa import Isa
 from emu.native.engine.memory import BadAddress, Memory
 from emu.native.linux.calls.base import Model, signed
-from emu.native.linux.state.blocking import STEP_OUT, Block, Waits
+from emu.native.linux.state.blocking import STEP_OUT, Block, Sleep, Waits
 from emu.native.linux.state.errors import Interrupted, Unmodelled, require
 from emu.native.linux.state.mirrors import Mirrors
 from emu.native.linux.state.outside import WAS_READ, Outside, Performed
@@ -60,7 +60,7 @@ class Dispatcher:
                 self.note_unknown(call.name if call else f"syscall_{number}")
                 return lambda: -errno.ENOSYS
             known = self._known[key] = call, model
-        return _Call(self, thread, *known).proceed
+        return _Call(self, thread, *known)
 
     def family(self, thread: Thread, function: Callable[..., object]) -> object:
         kind = getattr(sys.modules[function.__module__], function.__qualname__.split(".")[0])
@@ -75,14 +75,15 @@ class Dispatcher:
 class _Call:
     """One that is under way."""
 
-    _waits: Waits[int | None] | None = None
+    _waits: Waits[object] | None = None
+    _sleep: Sleep | None = None
 
     def __init__(self, dispatcher: Dispatcher, thread: Thread, call: Syscall, model: Model) -> None:
         self._dispatcher, self._thread, self._call, self._model = dispatcher, thread, call, model
         strand = thread.strand
         self._transfers, strand.awaited_transfers = strand.awaited_transfers, None
 
-    def proceed(self) -> int | None:
+    def __call__(self) -> int | None:
         thread, dispatcher = self._thread, self._dispatcher
         while True:
             self._has_signal = thread.next_signal() is not None
@@ -111,8 +112,6 @@ class _Call:
         user.memory.reads = reads = list[tuple[int, bytes]]()
         try:
             result = self._advance()
-        except StopIteration as end:
-            result = end.value or 0
         except OSError as error:
             result = -(errno.EIO if error.errno is None else error.errno)
             unknown = error.name if isinstance(error, Unmodelled) else ""
@@ -132,17 +131,39 @@ class _Call:
         return result, unknown, [*((at, len(data), WAS_READ) for at, data in reads), *user.written]
 
     def _advance(self) -> int | None:
-        if self._waits:
-            block = self._waits.send(self._thread.was_woken_by_host)
-        else:
-            outcome: Any = self._start()
-            if type(outcome) is not GeneratorType:
-                return int(outcome or 0)
-            self._waits, block = outcome, next(outcome)
+        outcome: Any = self._waits or self._sleep or self._start()
+        was_woken = self._thread.was_woken_by_host
+        if type(outcome) is GeneratorType:
+            try:
+                self._thread.block = self._resume(outcome)
+                return None
+            except StopIteration as end:
+                outcome, self._waits = end.value, None
+        while type(outcome) is Sleep:
+            if block := self._look(outcome, was_woken and outcome is self._sleep):
+                self._thread.block, self._sleep = block, outcome
+                return None
+            outcome = outcome.then()
+        return int(outcome or 0)
+
+    def _resume(self, waits: Waits[object]) -> Block | None:
+        block = waits.send(self._thread.was_woken_by_host) if self._waits else next(waits)
+        self._waits = waits
         while self._has_signal and block.interruption:
-            block = self._waits.throw(Interrupted(block.interruption, "interrupted"))
-        self._thread.block = None if block is STEP_OUT else block
-        return None
+            block = waits.throw(Interrupted(block.interruption, "interrupted"))
+        return None if block is STEP_OUT else block
+
+    def _look(self, sleep: Sleep, was_woken: bool) -> Block | None:
+        try:
+            block = sleep.look(was_woken)
+            if block and self._has_signal and block.interruption:
+                raise Interrupted(block.interruption, "interrupted")
+        except Exception:
+            sleep.leave()
+            raise
+        if not block:
+            sleep.leave()
+        return block
 
     def _start(self) -> object:
         thread, function = self._thread, self._model.function

@@ -3,18 +3,18 @@
 import errno
 import operator
 import time
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import NamedTuple
 
 from emu.native.engine.hooks.layout import READ
 from emu.native.linux.calls.base import inside, read_time, signed
-from emu.native.linux.state.blocking import Block, Waits, after, has_passed, soon
+from emu.native.linux.state.blocking import Block, Sleep, after, has_passed, soon
 from emu.native.linux.state.errors import (
     RESTART,
     RESTART_ALWAYS,
     RESTART_UNLESS_HANDLED,
-    Interrupted,
     Unmodelled,
-    failure,
     require,
 )
 from emu.native.linux.state.futexes import (
@@ -51,7 +51,7 @@ class FutexCalls(NamedTuple):
     @inside()
     def futex(
         self, address: int, command: int, value: int, timeout: int, other: int, last: int
-    ) -> int | Waits[None]:
+    ) -> int | Sleep | None:
         operation, futexes = command & ~(_PRIVATE | _BY_REAL_TIME), self.futexes
         is_real = command & _BY_REAL_TIME or operation == _LOCK
         clock = time.CLOCK_REALTIME if is_real else time.CLOCK_MONOTONIC
@@ -61,10 +61,10 @@ class FutexCalls(NamedTuple):
         if operation in (_WAIT, _WAIT_FOR_BITS):
             deadline = self._deadline(timeout, None if operation == _WAIT else clock)
             require(self.user.word(address, "i") == value, errno.EAGAIN)
-            waiter = Waiter(self.thread, key, bits)
             if self._is_public(address, command):
-                return self._watch(waiter, deadline, address, value)
-            return self._wait(waiter, deadline)
+                return self._sleep(key, bits, partial(self._watch, deadline, address, value))
+            interruption = RESTART if deadline is None else RESTART_UNLESS_HANDLED
+            return self._sleep(key, bits, partial(self._wait, deadline, interruption))
         if operation in (_WAKE, _WAKE_BITS):
             if self.world.is_live and self._is_public(address, command):
                 at = self.user.memory.host_address(address)
@@ -101,15 +101,15 @@ class FutexCalls(NamedTuple):
         start = 0 if clock is None else time.clock_gettime_ns(clock)
         return after(read_time(self.user, address) - start)
 
-    def _wait(self, waiter: Waiter, deadline: int | None) -> Waits[None]:
-        interruption = RESTART if deadline is None else RESTART_UNLESS_HANDLED
-        self.futexes.add(waiter)
-        try:
-            while not waiter.was_woken:
-                has_expired = yield Block((), deadline, interruption, needs_guest=True)
-                require(waiter.was_woken or not has_expired, errno.ETIMEDOUT)
-        finally:
-            self.futexes.remove(waiter)
+    def _sleep(self, key: Hashable, bits: int, look: Callable[[bool], Block | None]) -> Sleep:
+        self.futexes.add(Waiter(self.thread, key, bits))
+        return Sleep(look, leave=partial(self.futexes.remove, self.thread))
+
+    def _wait(self, deadline: int | None, interruption: int, has_expired: bool) -> Block | None:
+        if not self.futexes.holds(self.thread):
+            return None
+        require(not has_expired, errno.ETIMEDOUT)
+        return Block((), deadline, interruption, needs_guest=True)
 
     def _is_public(self, address: int, command: int) -> bool:
         """Whether programs outside the run may use the word too."""
@@ -117,16 +117,12 @@ class FutexCalls(NamedTuple):
         is_file = region and isinstance(region.backing, Shared) and region.backing.path
         return bool(is_file) and self.user.memory.allows(address, 4, READ)
 
-    def _watch(self, waiter: Waiter, deadline: int | None, address: int, value: int) -> Waits[None]:
+    def _watch(self, deadline: int | None, address: int, value: int, _: bool) -> Block | None:
         """Another program's wake does not reach emu, so it looks for a change in the word."""
-        self.futexes.add(waiter)
-        try:
-            while not waiter.was_woken and self.user.word(address, "i") == value:
-                has_expired = self.world.ask("futex", lambda: has_passed(deadline), bool)
-                require(not has_expired, errno.ETIMEDOUT)
-                yield soon()
-        finally:
-            self.futexes.remove(waiter)
+        if not self.futexes.holds(self.thread) or self.user.word(address, "i") != value:
+            return None
+        require(not self.world.ask("futex", lambda: has_passed(deadline), bool), errno.ETIMEDOUT)
+        return soon()
 
     def _change(self, address: int, code: int) -> bool:
         change, test, operand = code >> 28 & 7, code >> 24 & 15, signed(code >> 12, 12)
@@ -136,22 +132,25 @@ class FutexCalls(NamedTuple):
         self.user.pack(address, "I", new & ANY)
         return bool(_TESTS[test](old, signed(code, 12)))
 
-    def _lock(self, address: int, waits: bool, deadline: int | None) -> Waits[None]:
+    def _lock(self, address: int, waits: bool, deadline: int | None) -> Sleep | None:
         """A lock whose word holds its owner's id. Unlocking hands it to the first that waits."""
         own, key = self.thread.id, key_of(self.thread, address)
         require(self.user.word(address, "I") & OWNER != own, errno.EDEADLK)
-        while (owner := (word := self.user.word(address, "I")) & OWNER) != own:
+
+        def attempt() -> Sleep | None:
+            if (owner := (word := self.user.word(address, "I")) & OWNER) == own:
+                return None
             if not owner:
                 others = HAS_WAITERS * bool(self.futexes.on(key))
                 self.user.pack(address, "I", own | word & OWNER_DIED | others)
-                return
+                return None
             require(waits, errno.EAGAIN)
             require(owner in self.table.threads, errno.ESRCH)
             self.user.pack(address, "I", word | HAS_WAITERS)
-            try:
-                yield from self._wait(Waiter(self.thread, key, ANY), deadline)
-            except Interrupted:
-                raise failure(RESTART_ALWAYS) from None
+            sleep = self._sleep(key, ANY, partial(self._wait, deadline, RESTART_ALWAYS))
+            return sleep._replace(then=attempt)
+
+        return attempt()
 
     @inside()
     def set_robust_list(self, head: int, size: int) -> None:

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from emu.errors import InputError
@@ -14,7 +15,7 @@ from emu.native.engine.stack import Strand
 from emu.native.linux.calls.base import inside
 from emu.native.linux.calls.signals import process_behind
 from emu.native.linux.state import signals, startup
-from emu.native.linux.state.blocking import STEP_OUT, Block, Waits
+from emu.native.linux.state.blocking import STEP_OUT, Block, Sleep, Waits
 from emu.native.linux.state.entropy import Entropy
 from emu.native.linux.state.errors import Unmodelled, failure, require
 from emu.native.linux.state.lifecycle import Lifecycle
@@ -75,20 +76,20 @@ class ProcessCalls(NamedTuple):
         yield STEP_OUT
 
     @inside()
-    def fork(self) -> Waits[int]:
+    def fork(self) -> Waits[int | Sleep]:
         return self._clone(signals.CHLD)
 
     @inside()
-    def vfork(self) -> Waits[int]:
+    def vfork(self) -> Waits[int | Sleep]:
         return self._clone(_MEMORY | _VFORK | signals.CHLD)
 
     @inside()
-    def clone(self, flags: int, sp: int, parent_word: int, *rest: int) -> Waits[int]:
+    def clone(self, flags: int, sp: int, parent_word: int, *rest: int) -> Waits[int | Sleep]:
         child_word, pointer = rest[:: 1 if self.isa.machine_name == b"x86_64" else -1]
         return self._clone(flags & 0xFFFFFFFF, sp, parent_word, child_word, pointer)
 
     @inside()
-    def clone3(self, address: int, size: int) -> Waits[int]:
+    def clone3(self, address: int, size: int) -> Waits[int | Sleep]:
         require(size >= 64)
         flags, _, child_word, parent_word, signal, stack, room, pointer = self.user.unpack(
             "8Q", address
@@ -98,7 +99,7 @@ class ProcessCalls(NamedTuple):
 
     def _clone(
         self, flags: int, sp: int = 0, parent_word: int = 0, child_word: int = 0, pointer: int = 0
-    ) -> Waits[int]:
+    ) -> Waits[int | Sleep]:
         require(flags & _MEMORY or not flags & _HANDLERS)
         require(flags & _HANDLERS or not flags & _PROCESS)
         if flags & ~_MODELLED or (flags & _PROCESS and flags & _THREAD != _THREAD):
@@ -128,8 +129,7 @@ class ProcessCalls(NamedTuple):
         self.lifecycle.start(child, parent)
         if flags & _VFORK and not flags & _PROCESS:
             process.lender = parent
-            while process.lender:
-                yield _UNTIL_WOKEN
+            return Sleep(lambda _: _UNTIL_WOKEN if process.lender else None, lambda: id)
         return id
 
     def _child_strand(self, sp: int, pointer: int | None) -> Strand:
@@ -167,13 +167,13 @@ class ProcessCalls(NamedTuple):
         return child
 
     @inside()
-    def execve(self, path: Path, arguments: int, environment: int) -> Waits[None]:
+    def execve(self, path: Path, arguments: int, environment: int) -> Waits[Sleep]:
         return self.execveat(CURRENT_FOLDER, path, arguments, environment, 0)
 
     @inside()
     def execveat(
         self, folder: int, path: Path, arguments: int, environment: int, flags: int
-    ) -> Waits[None]:
+    ) -> Waits[Sleep]:
         if path is None:
             raise BadAddress
         if folder != CURRENT_FOLDER and not path.startswith(b"/"):
@@ -186,7 +186,11 @@ class ProcessCalls(NamedTuple):
             if other is not thread:
                 other.exit_code = 0
                 self.table.wake(other)
-        yield from self._until(lambda: len(process.threads) == 1, _UNTIL_WOKEN)
+        replace = partial(self._replace_program, launch)
+        return self._until(lambda: len(process.threads) == 1, _UNTIL_WOKEN, replace)
+
+    def _replace_program(self, launch: Launch) -> None:
+        thread = self.thread
         thread.space.processor.cpu.set(self.isa.result, 0)
         thread.space.engine.finish_block(thread.strand.pc)
         self.lifecycle.replace(thread, launch, self.entropy.draw(16))
@@ -223,17 +227,16 @@ class ProcessCalls(NamedTuple):
             ) from None
         return Launch(Loaded(path, file), interpreter, name, arguments, environment)
 
-    def _until(self, condition: Callable[[], object], block: Block) -> Waits[None]:
+    def _until(
+        self, condition: Callable[[], object], block: Block, then: Callable[[], int | None]
+    ) -> Sleep:
         """Wait for news of the process's threads or children."""
         self.process.waiters.append(self.thread)
-        try:
-            while not condition():
-                yield block
-        finally:
-            self.process.waiters.remove(self.thread)
+        leave = partial(self.process.waiters.remove, self.thread)
+        return Sleep(lambda _: None if condition() else block, then, leave)
 
-    def _wait(self, id: int, options: int) -> Waits[tuple[int, bytes] | None]:
-        """A child's id and signal_info. `id` is as wait4 takes it."""
+    def _wait(self, id: int, options: int, tell: Callable[[int, bytes], int]) -> int | Sleep:
+        """`id` is as wait4 takes it. `tell` gets a child's id and signal_info, or 0 and zeros."""
 
         def with_news() -> Process | None:
             children = [
@@ -245,41 +248,48 @@ class ProcessCalls(NamedTuple):
             require(children, errno.ECHILD)
             return next((child for child in children if options & _news_of(child)), None)
 
-        if not options & _NO_HANG:
-            yield from self._until(with_news, Block(needs_guest=True))
-        if (child := with_news()) is None:
-            return None
-        info = self.table.child_info(child)
-        if not options & _LEAVE_IT:
-            child.news = None
-            if child.has_ended:
-                self.table.reap(child)
-        return child.id, info
+        def finish() -> int:
+            if (child := with_news()) is None:
+                return tell(0, bytes(signals.INFO_BYTES))
+            info = self.table.child_info(child)
+            if not options & _LEAVE_IT:
+                child.news = None
+                if child.has_ended:
+                    self.table.reap(child)
+            return tell(child.id, info)
+
+        if options & _NO_HANG:
+            return finish()
+        return self._until(with_news, Block(needs_guest=True), finish)
 
     @inside()
-    def wait4(self, id: int, address: int, options: int, usage: int) -> Waits[int]:
+    def wait4(self, id: int, address: int, options: int, usage: int) -> int | Sleep:
         require(not options & 0xFFFFFFFF & ~(_NO_HANG | _STOPPED | _CONTINUED | _OF_ANY_KIND))
+
+        def tell(child: int, info: bytes) -> int:
+            if child and address:
+                self.user.pack(address, "i", wait_status(info))
+            self.user.put(usage, bytes(_USAGE_BYTES if child and usage else 0))
+            return child
+
         if id in self.process.newly_held:
             self.process.newly_held.remove(id)
-            found: tuple[int, bytes] | None = id, signal_info(0, STOPPED, "8xi", signals.STOP)
-        else:
-            found = yield from self._wait(id, options | _EXITED)
-        if found is None:
-            return 0
-        if address:
-            self.user.pack(address, "i", wait_status(found[1]))
-        self.user.put(usage, bytes(_USAGE_BYTES if usage else 0))
-        return found[0]
+            return tell(id, signal_info(0, STOPPED, "8xi", signals.STOP))
+        return self._wait(id, options | _EXITED, tell)
 
     @inside()
-    def waitid(self, kind: int, id: int, address: int, options: int, usage: int) -> Waits[None]:
+    def waitid(self, kind: int, id: int, address: int, options: int, usage: int) -> int | Sleep:
         kinds = _STOPPED | _EXITED | _CONTINUED
         require(not options & 0xFFFFFFFF & ~(kinds | _NO_HANG | _LEAVE_IT | _OF_ANY_KIND))
         require(options & kinds and 0 <= kind <= 3 and (kind == 0 or id >= (kind == 1)))
         id = process_behind(self.process, id, self.world) if kind == 3 else (-1, id, -id)[kind]
-        found = yield from self._wait(id, options)
-        self.user.put(address, (found[1][:28] if found else bytes(28)) if address else b"")
-        self.user.put(usage, bytes(_USAGE_BYTES if usage else 0))
+
+        def tell(child: int, info: bytes) -> int:
+            self.user.put(address, info[:28] if address else b"")
+            self.user.put(usage, bytes(_USAGE_BYTES if usage else 0))
+            return 0
+
+        return self._wait(id, options, tell)
 
 
 def _news_of(child: Process) -> int:

@@ -10,7 +10,7 @@ from emu.native.arch.isa import Isa
 from emu.native.engine.memory import BadAddress
 from emu.native.linux.calls.base import inside, read_time
 from emu.native.linux.state import signals
-from emu.native.linux.state.blocking import STEP_OUT, Block, Waits, after
+from emu.native.linux.state.blocking import STEP_OUT, Block, Sleep, Waits, after
 from emu.native.linux.state.errors import RESTART_UNLESS_HANDLED, failure, require
 from emu.native.linux.state.outside import Outside
 from emu.native.linux.state.signals import (
@@ -153,29 +153,33 @@ class SignalCalls(NamedTuple):
         self.kill(process_behind(self.process, descriptor, self.world), number, address)
 
     @inside()
-    def pause(self) -> Waits[None]:
-        while True:
-            yield Block(interruption=RESTART_UNLESS_HANDLED)
+    def pause(self) -> Sleep:
+        return Sleep(lambda _: Block(interruption=RESTART_UNLESS_HANDLED))
 
     @inside()
-    def rt_sigsuspend(self, address: int, size: int) -> Waits[None]:
+    def rt_sigsuspend(self, address: int, size: int) -> Sleep:
         self.thread.borrow_mask(self._mask(address, size))
         return self.pause()
 
     @inside()
-    def rt_sigtimedwait(self, wanted: int, address: int, timeout: int, size: int) -> Waits[int]:
+    def rt_sigtimedwait(self, wanted: int, address: int, timeout: int, size: int) -> Sleep:
         thread, mask = self.thread, self._mask(wanted, size)
         nanoseconds = read_time(self.user, timeout) if timeout else None
-        block, has_expired = Block((), after(nanoseconds), errno.EINTR), nanoseconds == 0
-        try:
-            thread.awaited = mask
-            while not (info := thread.take_signal(mask)):
-                require(not has_expired, errno.EAGAIN)
-                has_expired = yield block
-        finally:
-            thread.awaited = 0
-        self.user.put(address, info if address else b"")
-        return info[0]
+        block, thread.awaited = Block((), after(nanoseconds), errno.EINTR), mask
+
+        def look(has_expired: bool) -> Block | None:
+            if thread.all_pending & mask:
+                return None
+            require(not has_expired and nanoseconds != 0, errno.EAGAIN)
+            return block
+
+        def take() -> int:
+            info = thread.take_signal(mask)
+            assert info
+            self.user.put(address, info if address else b"")
+            return info[0]
+
+        return Sleep(look, take, lambda: setattr(thread, "awaited", 0))
 
 
 def process_behind(process: Process, number: int, outside: Outside) -> int:

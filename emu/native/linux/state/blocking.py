@@ -1,4 +1,9 @@
-"""How a system call waits. It is a generator that yields a Block, and looks again when it wakes."""
+"""How a system call waits. It is a generator that yields a Block, and looks again when it wakes.
+
+A checkpoint cannot hold a generator, so a call that a replay runs again waits as a Sleep instead.
+"""
+
+from __future__ import annotations
 
 import os
 import time
@@ -27,6 +32,15 @@ class Block(NamedTuple):
 
 # Not a wait: the call goes on at once, but outside the processor, whose state it may then replace.
 STEP_OUT = Block(interruption=None)
+
+
+class Sleep(NamedTuple):
+    """A call's outcome, once it has waited. The functions must keep no state of their own."""
+
+    look: Callable[[bool], Block | None]  # given whether the host woke it; None when it is over
+    then: Callable[[], int | Sleep | None] = lambda: None
+    leave: Callable[[], object] = lambda: None  # however it ends, and before `then`
+
 
 Waits = Generator[Block, bool, Result]
 now = time.monotonic_ns

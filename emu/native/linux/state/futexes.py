@@ -15,7 +15,7 @@ _LONGEST_ROBUST_LIST = 2048
 
 class Waiter:
     def __init__(self, thread: Thread, key: Hashable, bits: int) -> None:
-        self.thread, self.key, self.bits, self.was_woken = thread, key, bits, False
+        self.thread, self.key, self.bits = thread, key, bits
 
 
 def key_of(thread: Thread, address: int) -> Hashable:
@@ -29,29 +29,34 @@ def key_of(thread: Thread, address: int) -> Hashable:
 class Futexes:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._waiters: list[Waiter] = []  # the oldest first
+        self._waiters: dict[Thread, Waiter] = {}  # the oldest first
 
     def add(self, waiter: Waiter) -> None:
-        self._waiters.append(waiter)
+        self._waiters[waiter.thread] = waiter
 
-    def remove(self, waiter: Waiter) -> None:
-        if not waiter.was_woken:
-            self._waiters.remove(waiter)
+    def remove(self, thread: Thread) -> None:
+        self._waiters.pop(thread, None)
+
+    def holds(self, thread: Thread) -> bool:
+        """Whether it is still to be woken."""
+        return thread in self._waiters
 
     def on(self, key: Hashable, bits: int = ANY) -> list[Waiter]:
         return [
-            w for w in self._waiters if w.key == key and w.bits & bits and not w.thread.must_end
+            w
+            for w in self._waiters.values()
+            if w.key == key and w.bits & bits and not w.thread.must_end
         ]
 
     def wake(self, key: Hashable, most: int, bits: int = ANY) -> int:
         for waiter in (woken := self.on(key, bits)[:most]):
-            self.remove(waiter)
-            waiter.was_woken = True
+            self.remove(waiter.thread)
             self._table.wake(waiter.thread)
         return len(woken)
 
     def release(self, thread: Thread) -> None:
         """It is leaving its address space. Mark the locks that it holds, and tell who joins it."""
+        self.remove(thread)
         user, head = thread.space.user, thread.robust_list
         with suppress(BadAddress):
             entry, offset, last = user.unpack("QqQ", head) if head else (0, 0, 0)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from itertools import count
 
 from emu.instrument import threads
 from emu.instrument.instrumentation import Instrumentation
@@ -31,7 +30,7 @@ class Lifecycle:
         on_end: Callable[[Process], object],
     ) -> None:
         self._table, self.spaces, self._futexes, self._tools = table, spaces, futexes, tools
-        self._indexes = count()
+        self._threads_started = 0
         tools.answers.clock = lambda: self.instructions
         self.running: Thread | None = None
         self._processor_free_at = self._turn_start = 0
@@ -79,7 +78,8 @@ class Lifecycle:
             process.shown = threads.Process(process.id, above, *_names(process.launch))
             self._tools.tell("on_process_start", process.shown)
         maker = parent.shown if parent else None
-        thread.shown = threads.Thread(next(self._indexes), thread.id, process.shown, maker)
+        thread.shown = threads.Thread(self._threads_started, thread.id, process.shown, maker)
+        self._threads_started += 1
         process.threads.append(thread)
         self.spaces.enter(thread.space)
         self._table.threads[thread.id] = thread
@@ -116,6 +116,8 @@ class Lifecycle:
         """The running one."""
         process = thread.process
         thread.call = None
+        if thread in process.waiters:
+            process.waiters.remove(thread)
         self._futexes.release(thread)
         self._finish_with_space(thread)
         del self._table.threads[thread.id]

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Sequence
-from itertools import count
 from typing import NamedTuple
 
 from emu.native.linux.state import signals
@@ -54,10 +53,11 @@ class Table:
         numbers = (n for n in range(1, signals.LAST) if ignored & signal_bit(n))
         first.actions.update(dict.fromkeys(numbers, signals.Action(signals.IGNORE)))
         # Runs side by side get ids apart, since programs name temporary files after them.
-        self._ids = count(FIRST_OWN_ID + (identity.id % (1 << 14) << 13) + 1)
+        self._latest_id = FIRST_OWN_ID + (identity.id % (1 << 14) << 13)
 
     def new_id(self) -> int:
-        return next(self._ids)
+        self._latest_id += 1
+        return self._latest_id
 
     def group(self, id: int) -> list[Process]:
         return [process for process in self.processes.values() if process.group == id]
