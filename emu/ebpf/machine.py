@@ -43,7 +43,7 @@ class BpfMachine(Machine):
         functions: Names,
         find_entry_point: Callable[[str], str],
         host: Host,
-        has_old_rules: bool,
+        revision: int,
         type: str | None = None,
         btf: StrPath | bytes | None = None,
         share: str | Sequence[str] = (),
@@ -70,7 +70,8 @@ class BpfMachine(Machine):
             raise UsageError("share is a map's name, or a list of them")
         if share := list(map(str, job.listed(share))):
             self.settings = {**self.settings, "share": share}
-        linux = OldLinux(_types(btf)) if has_old_rules else Linux(_types(btf), _options(kconfig))
+        linux = Linux(_types(btf), _options(kconfig)) if revision != 0 else OldLinux(_types(btf))
+        linux.guards_map_fields = revision not in (0, 1)
         self.kernel = kernel = Kernel(host, seed=seed, budget=max_instructions, linux=linux)
         of_type = type_named(type) if type else None
         self.objects = Objects(kernel, codes, functions, find_entry_point, of_type, share)

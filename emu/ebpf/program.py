@@ -9,6 +9,7 @@ from emu.ebpf.api.names import Names, labels_of
 from emu.ebpf.isa import listing
 from emu.ebpf.options import OPTIONS
 from emu.ebpf.runtime.code import Code
+from emu.ebpf.runtime.linux import REVISION
 from emu.errors import UsageError, unknown_name
 from emu.instrument.guest import Host, Machine, Program
 from emu.instrument.image import Declarations, Routine
@@ -19,6 +20,7 @@ class BpfProgram(Program):
     kind = "an eBPF program"
     isa = "ebpf"
     options = OPTIONS
+    revision = REVISION
 
     def __init__(self, name: str, data: bytes, source: BpfObject, *, is_raw: bool) -> None:
         self.source = source
@@ -32,7 +34,7 @@ class BpfProgram(Program):
         from emu.ebpf.machine import BpfMachine
 
         parts = self._codes, self._functions, self.find_entry_point
-        return BpfMachine(*parts, host, self.revision == 0, **settings)
+        return BpfMachine(*parts, host, self.revision, **settings)
 
     def joined(self, others: Sequence[Program]) -> Program:
         codes = [self.code]

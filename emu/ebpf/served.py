@@ -10,6 +10,7 @@ from emu.ebpf.isa.image import ARCHITECTURE
 from emu.ebpf.machine import BpfMachine
 from emu.ebpf.options import OPTIONS
 from emu.ebpf.runtime.invocation import ProgramContext
+from emu.ebpf.runtime.linux import REVISION
 from emu.ebpf.runtime.program_types import RETURN_NAMES
 from emu.ebpf.syscall import steps
 from emu.ebpf.syscall.loaded import Loaded
@@ -25,6 +26,7 @@ class ServedProgram(Program):
     kind = "a command's eBPF programs"
     isa = "ebpf"
     options = OPTIONS
+    revision = REVISION
     owns_standard_streams = True
 
     def __init__(self, name: str, data: bytes) -> None:
@@ -37,7 +39,7 @@ class ServedProgram(Program):
 
     def start(self, host: Host, **settings: Any) -> Machine:
         host.instrumentation.add_image(self.image)
-        return ServedMachine(host, settings)
+        return ServedMachine(host, self.revision, settings)
 
     def describe(self) -> dict[str, Any]:
         return {"command": self.image.name}
@@ -54,8 +56,8 @@ class _Tally:
 class ServedMachine(BpfMachine):
     step_types = (*BpfMachine.step_types, *steps.ALL)
 
-    def __init__(self, host: Host, settings: Mapping[str, Any]) -> None:
-        super().__init__({}, Names({}), str, host, False, **settings)
+    def __init__(self, host: Host, revision: int, settings: Mapping[str, Any]) -> None:
+        super().__init__({}, Names({}), str, host, revision, **settings)
         self._loaded = Loaded(self.kernel)
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
         self._running = ""

@@ -164,6 +164,11 @@ class Translator:
 
     def _read(self, ins: Instruction, op: Decoded, base: str) -> Value:
         emit, arena, bits = self._emit, self._arena(ins), op.form.bits
+        if ins.pc in self._program.pointers.map_loads:
+            emit.site = ins.pc | Phase.BEFORE
+            where = self._address(ins, base, op.offset)
+            emit.call_host(self._guest.memory.admit, [where, str(bits // 8)])
+            emit.site = ins.pc | _ACCESS
         if not arena and ins.pc not in self._program.pointers.kernel_loads:
             return emit.load(base, op.offset, bits, for_update=op.is_store)
         emit.site = ins.pc | Phase.BEFORE

@@ -2,6 +2,7 @@
 
 from emu.ebpf.helpers.registry import helper
 from emu.ebpf.maps.base import KeyedMap
+from emu.ebpf.maps.fields import HASH_TABLES
 from emu.ebpf.maps.queues import KeylessMap, Queue
 from emu.ebpf.maps.table import MapTable
 from emu.ebpf.runtime.errno import EDEADLK
@@ -9,8 +10,6 @@ from emu.ebpf.runtime.invocation import Invocation
 from emu.ebpf.runtime.memory import Memory
 from emu.errors import Fault
 from emu.jit import Record, compiled, u64
-
-_COUNTED = ("hash", "percpu_hash", "lru_hash", "lru_percpu_hash", "hash_of_maps")
 
 
 @helper("bpf_map_lookup_percpu_elem")
@@ -98,4 +97,4 @@ def resilient_unlock(memory: Memory, address: int) -> int:
 def count_entries(maps: MapTable, handle: int) -> int:
     """Only hashes keep a count."""
     map_ = maps.by_handle.get(handle)
-    return len(map_) if isinstance(map_, KeyedMap) and map_.kind.name in _COUNTED else 0
+    return len(map_) if isinstance(map_, KeyedMap) and map_.kind.name in HASH_TABLES else 0

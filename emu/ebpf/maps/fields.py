@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from emu.ebpf.maps.base import Map
+from emu.ebpf.maps.base import KeyedMap, Map
+from emu.ebpf.maps.flags import NO_PREALLOC, POSSIBLE_CPUS
 from emu.ebpf.runtime.memory import SPACE_SHIFT
+from emu.errors import Fault
 
 if TYPE_CHECKING:
     from emu.loaders.btf.reader import Btf
@@ -14,11 +17,19 @@ if TYPE_CHECKING:
 Layout = Sequence[tuple[str, int, int]]  # each field's name after its struct's, offset and size
 
 # Linux's own, for code that has no CO-RE relocations.
-LINUX_LAYOUT: Layout = (
-    *(("map.map_type", 56, 4), ("map.key_size", 60, 4), ("map.value_size", 64, 4)),
-    *(("map.max_entries", 68, 4), ("map.map_extra", 72, 8), ("map.map_flags", 80, 4)),
-    *(("map.id", 84, 4), ("map.numa_node", 96, 4), ("map.name", 128, 16)),
-)
+_LINUX_FIELDS = """
+    sha:32 ops:8 inner_map_meta:8 security:8 map_type:4 key_size:4 value_size:4 max_entries:4
+    map_extra:8 map_flags:4 id:4 record:8 numa_node:4 btf_key_type_id:4 btf_value_type_id:4
+    btf_vmlinux_value_type_id:4 btf:8 objcg:8 name:16
+"""
+_NAMES, _SIZES = zip(*(field.split(":") for field in _LINUX_FIELDS.split()), strict=True)
+LINUX_LAYOUT: Layout = [
+    (f"map.{name}", end - int(size), int(size))
+    for name, size, end in zip(_NAMES, _SIZES, accumulate(map(int, _SIZES)), strict=True)
+]
+HASH_TABLES = ("hash", "percpu_hash", "lru_hash", "lru_percpu_hash", "hash_of_maps")
+_TYPED = (*HASH_TABLES[:4], "array", "percpu_array", "lpm_trie")  # every loader gives their BTF
+_COUNTER_BATCH = 32  # a larger hash has a count for each CPU
 _MOST_BYTES = 4096
 _HASH_ENTRY_BYTES = 16  # ahead of its key
 _STRUCTS = ("bpf_map", "bpf_array", "bpf_htab")
@@ -42,6 +53,59 @@ def _fields(btf: Btf, name: str) -> Iterator[tuple[str, int, int]]:
 
 
 def fill(struct: memoryview, map_: Map, layout: Layout) -> None:
+    """With what never changes. That is all that a trace of revision 1 has; the rest was 0."""
+    _store(struct, layout, _fixed_values(map_))
+
+
+def _store(struct: memoryview, layout: Layout, values: Mapping[str, int]) -> None:
+    struct[:] = bytes(len(struct))
+    for name, offset, size in layout:
+        if name in values and offset + size <= len(struct):
+            value = values[name] % (1 << 8 * size)
+            struct[offset : offset + size] = value.to_bytes(size, "little")
+
+
+def prepare_read(struct: memoryview, map_: Map, layout: Layout, start: int, size: int) -> bool:
+    """Bring it up to date, or refuse a read of what has no model. True if that is done for good."""
+    values, inside = _values(map_), ("map.", _outer_struct(map_))
+    own = [field for field in layout if field[0].startswith(inside) and field[0][-4:] != ".map"]
+    for at in range(start, min(start + size, _MOST_BYTES + start)):
+        names = [name for name, offset, length in own if 0 <= at - offset < length]
+        if names and names[-1] not in values:
+            what = "the field {2} of struct bpf_{0}".format(*names[-1].partition("."))
+        elif at >= min(size_of(own or LINUX_LAYOUT), len(struct)):
+            what = f"offset {at} of struct bpf_map"
+        else:
+            continue
+        raise Fault(f"map {map_.name}: {what} has no model", kind="memory")
+    _store(struct, own, values)
+    return not any(name == "htab.count" and -length < at - start < size for name, at, length in own)
+
+
+def _outer_struct(map_: Map) -> str:
+    name = map_.kind.name
+    is_array = "array" in name.split("_") and name != "insn_array"
+    return "htab." if name in HASH_TABLES else "array." if is_array else "map."
+
+
+def _values(map_: Map) -> dict[str, int]:
+    spec, name, values = map_.spec, map_.kind.name, _fixed_values(map_)
+    values["map.btf_vmlinux_value_type_id"] = 0
+    if not spec.inner:
+        values["map.inner_map_meta"] = 0
+    if name in _TYPED and spec.key_type_id and spec.value_type_id:
+        values["map.btf_key_type_id"] = spec.key_type_id
+        values["map.btf_value_type_id"] = spec.value_type_id
+    if map_.origin:  # so no loader has frozen it, or mapped it
+        values |= {"map.frozen": 0, "map.writecnt": 0}
+    if name in HASH_TABLES and isinstance(map_, KeyedMap):
+        is_spread = spec.max_entries // 2 > POSSIBLE_CPUS * _COUNTER_BATCH
+        values["htab.use_percpu_counter"] = is_spread
+        values["htab.count"] = len(map_) if spec.flags & NO_PREALLOC and not is_spread else 0
+    return values
+
+
+def _fixed_values(map_: Map) -> dict[str, int]:
     spec, rounded = map_.spec, 1 << max(map_.max_entries - 1, 0).bit_length()
     values = {
         "map.map_type": spec.type,
@@ -60,8 +124,4 @@ def fill(struct: memoryview, map_: Map, layout: Layout) -> None:
         kept = 8 if map_.is_per_cpu else spec.value_size + 7 & -8
         entry = _HASH_ENTRY_BYTES + (spec.key_size + 7 & -8) + kept
         values |= {"htab.n_buckets": rounded, "htab.elem_size": entry}
-    struct[:] = bytes(len(struct))
-    for name, offset, size in layout:
-        if name in values and offset + size <= len(struct):
-            value = values[name] % (1 << 8 * size)
-            struct[offset : offset + size] = value.to_bytes(size, "little")
+    return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
@@ -41,6 +42,7 @@ class MapTable(Record):
         self.declared: list[Map] = []  # all but the inner maps that the user has made
         self._records = array(u64, SPACE_MASK + 1)
         self.least_struct_bytes = 0  # for maps that are made before their layout is known
+        self._prepared: set[tuple[int, int, int]] = set()  # reads of `struct bpf_map`
         self.is_shown = False
 
     def create(
@@ -70,6 +72,8 @@ class MapTable(Record):
         self._records[handle >> SPACE_SHIFT] = address_of(map_)
         self.declared += [map_] * is_declared
         fields.fill(self._memory.backing(handle), map_, self._layout)
+        if self._linux.guards_map_fields:
+            self._memory.guard(handle, partial(self._prepare_read, map_))
         if (
             isinstance(map_, KeyedMap)
             and not self._linux.has_old_rules
@@ -95,11 +99,17 @@ class MapTable(Record):
             return
         layout = fields.layout_in(self._linux.btf or own) or fields.layout_in(own)
         if self._layout is fields.LINUX_LAYOUT:
-            self._layout = layout
+            self._layout, self._prepared = layout, set()
             for handle, map_ in self.by_handle.items():
                 fields.fill(self._memory.backing(handle), map_, layout)
         elif not {*layout} <= {*self._layout}:
             raise InputError("the objects lay struct bpf_map out in different ways; give --btf")
+
+    def _prepare_read(self, map_: Map, offset: int, size: int) -> None:
+        if (read := (map_.handle, offset, size)) not in self._prepared:
+            struct = self._memory.backing(map_.handle)
+            if fields.prepare_read(struct, map_, self._layout, offset, size):
+                self._prepared.add(read)
 
     def arena_among(self, handles: Iterable[int]) -> Arena | None:
         """A program has one at most."""

@@ -153,10 +153,11 @@ class KernelMemory(Record):
         return arena.side if arena and self.bytes_at(address, OF_EITHER) else None
 
     @compiled(inline=True)
-    def bytes_at(self, address: int, sides: int) -> memoryview:
-        """From `address` on; empty if it leads nowhere."""
+    def bytes_at(self, address: int, sides: int, size: int = 1) -> memoryview:
+        """From `address` on, to read at least `size`; empty if it leads nowhere."""
         arena = self._arena_of(address)
         if arena is None:
+            self._memory.admit(address if sides & OF_KERNEL else 0, size)
             return self._memory.rest(address if sides & OF_KERNEL else 0)
         is_readable = arena.readers & sides and address - arena.start >= PAGE
         offset = address - arena.start if is_readable else arena.used
@@ -165,7 +166,7 @@ class KernelMemory(Record):
     @compiled(inline=True)
     def copy(self, into: memoryview, address: int, sides: int) -> bool:
         """One that fails gives zeros."""
-        data, size = self.bytes_at(address, sides), len(into)
+        data, size = self.bytes_at(address, sides, len(into)), len(into)
         if len(data) > size:
             into[:] = data[:size]
             self._memory.note(data[:size], False)
@@ -186,7 +187,7 @@ class KernelMemory(Record):
     @compiled
     def load(self, address: int, size: int) -> int:
         """Through a kernel pointer. One that leads nowhere gives 0."""
-        data = self.bytes_at(address, OF_KERNEL)
+        data = self.bytes_at(address, OF_KERNEL, size)
         if 0 < len(data) < size and self._arena_of(address) is None:
             raise self._memory.fault(address, size, False)
         return int.from_bytes(data[:size], "little")

@@ -12,6 +12,8 @@ from emu.loaders.bpf.specs import Extern
 if TYPE_CHECKING:
     from emu.loaders.btf.reader import Btf
 
+REVISION = 2  # of emu's rules for eBPF, which a trace names
+
 # libbpf makes these up, beside the options of the config.
 _FACTS = {"LINUX_HAS_BPF_COOKIE": "1", "LINUX_HAS_SYSCALL_WRAPPER": "1"}
 _KFUNC_PREFIXES = ("bpf_", "scx_bpf_")  # the distribution's list of these is whole
@@ -22,6 +24,7 @@ class Linux:
 
     is_constant = True
     has_old_rules = False  # see `OldLinux`
+    guards_map_fields = True  # else those with no model are 0, as in a trace of revision 1
     version = 7, 3
     max_frames = cells.MAX_CALL_FRAMES
 

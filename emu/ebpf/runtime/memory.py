@@ -23,7 +23,7 @@ MAX_OBJECTS_IN_SPACE = 1 << 20
 MAX_GUEST_BYTES = 2 << 30
 
 # A row of the table that native code reads. WRITABLE is the size again, or 0 for constants.
-BASE, STRIDE, COUNT, SIZE, WRITABLE, _IS_CACHED = range(6)
+BASE, STRIDE, COUNT, SIZE, WRITABLE, _IS_CACHED, _IS_GUARDED = range(7)
 ROW = 8
 
 _NEARBY = 1 << 16
@@ -85,7 +85,7 @@ class Memory(Record):
         self.table = jit.array(u64, ROW * (SPACE_MASK + 1))
         self.spaces = [Space(0, lambda index: "NULL", 0, 0)]
         self.views = _Views(self.table)
-        self._charged = 0
+        self._charged, self._guards = 0, dict[int, Callable[[int, int], None]]()
 
     def allocate(
         self, name: str | Describer, size: int, count: int = 1, *, writable: bool = True
@@ -116,7 +116,23 @@ class Memory(Record):
         self._charged -= (space.stride + overhead) * space.count
         self.table[space.number * ROW + COUNT] = space.count = 0
         self.views.clear()
+        self._guards.pop(space.number, None)
         space.storage, space.describe = jit.array(jit.u8, 1), self.spaces[0].describe
+
+    def guard(self, address: int, check: Callable[[int, int], None]) -> None:
+        """For a kernel struct of which only some is modelled. `check` gets an offset and a size."""
+        self._guards[address >> SPACE_SHIFT] = check
+        self.table[(address >> SPACE_SHIFT) * ROW + _IS_GUARDED] = 1
+
+    @compiled(inline=True)
+    def admit(self, address: int, size: int) -> None:
+        """Before each read that may be of a guarded object."""
+        if self.table[(address >> SPACE_SHIFT & SPACE_MASK) * ROW + _IS_GUARDED]:
+            self._ask_guard(address, size)
+
+    def _ask_guard(self, address: int, size: int) -> None:
+        if check := self._guards.get(address >> SPACE_SHIFT):
+            check(address & OFFSET_MASK, size)
 
     def charge(self, size: int, what: str) -> None:
         """Count `size` bytes, held on the guest's behalf, against its limit."""

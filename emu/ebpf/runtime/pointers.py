@@ -1,4 +1,4 @@
-"""Which loads go through kernel pointers, and which accesses go to an arena.
+"""Which loads go through kernel pointers or maps' addresses, and which accesses go to an arena.
 
 Linux's verifier knows this, and makes such a load give 0 where it would fault. A NULL map value
 must still fault, and only a pointer's origin tells the two apart, so this follows origins through
@@ -18,7 +18,7 @@ from emu.instrument.instruction import Flow
 from emu.loaders.bpf.specs import ARENA_MAP, Referent
 
 # What a value may be. One that is none of these is a number.
-_KERNEL, _TYPED_CONTEXT, _OWN, _ARENA = 1, 2, 4, 8
+_KERNEL, _TYPED_CONTEXT, _OWN, _ARENA, _MAP, _MAP_OF_MAPS = 1, 2, 4, 8, 16, 32
 
 _SLOTS = range(-MAX_FRAME_BYTES, 0, 8)
 _SOURCES = (
@@ -32,11 +32,12 @@ _OWN_OBJECTS = ("bpf_obj_", "bpf_refcount_", "bpf_list_", "bpf_rbtree_", "bpf_cp
 _CALLBACKS = {
     "bpf_loop": (0,),
     "bpf_user_ringbuf_drain": (_OWN,),
-    "bpf_for_each_map_elem": (_OWN, _OWN, _OWN),
+    "bpf_for_each_map_elem": (_MAP, _OWN, _OWN),
     "bpf_find_vma": (_KERNEL, _KERNEL),
     "bpf_rbtree_add": (_OWN, _OWN),
     "bpf_rbtree_add_impl": (_OWN, _OWN),
 }
+_DEFERRING = ("bpf_timer_", "bpf_wq_", "bpf_task_work_")  # whose callbacks get a map first
 
 
 class _Exact(NamedTuple):
@@ -70,10 +71,13 @@ class Provenance:
         """`typed` names the programs whose contexts hold kernel pointers."""
         self._code, self._links, self._image = code, links, code.image
         self.kernel_loads: set[int] = set()
+        self.map_loads: set[int] = set()
         self.arena_accesses: set[int] = set()
         self.context_reads: dict[int, set[int]] = defaultdict(set)  # offsets, by function's pc
         self._externs = {extern.name: extern for extern in code.source.externs}
-        if typed or self._has_sources():
+        # A served program's maps are not described, so any of them may hold maps.
+        self._plain_maps = {spec.name for spec in code.source.maps if not spec.inner}
+        if typed or self._has_sources() or self._may_read_maps():
             self._solve(typed)
 
     def _has_sources(self) -> bool:
@@ -83,6 +87,28 @@ class Provenance:
             return True
         callees = {ins.callee for each in self._image.routines for ins in each.instructions}
         return any(name and name.startswith((*_SOURCES, "bpf_find_vma")) for name in callees)
+
+    def _may_read_maps(self) -> bool:
+        """Not if each goes straight to a helper that gives neither it nor another map back."""
+        for pc, reference in self._code.source.references.items():
+            if reference.referent is Referent.FUNCTION:
+                return True
+            if reference.referent is Referent.MAP and (
+                reference.name not in self._plain_maps or not self._goes_to_helper(pc)
+            ):
+                return True
+        return False
+
+    def _goes_to_helper(self, pc: int) -> bool:
+        ins = self._image.instruction_at(pc)
+        if not ins or ins.writes not in (("r1",), ("r2",)):
+            return False
+        register, pc = ins.writes[0], ins.next_pc
+        while (ins := self._image.instruction_at(pc)) and ins.flow is Flow.NEXT:
+            if register in ins.reads:
+                return False
+            pc = ins.next_pc
+        return ins is not None and ins.flow in (Flow.HELPER, Flow.TAIL_CALL)
 
     def _solve(self, typed: set[str]) -> None:
         self._blocks = {b.pc: b for routine in self._image.routines for b in routine.blocks}
@@ -169,6 +195,8 @@ class Provenance:
             return 0
         if reference.referent is Referent.FUNCTION:
             return _Exact(reference.offset, None)
+        if reference.referent is Referent.MAP:
+            return _MAP if reference.name in self._plain_maps else _MAP | _MAP_OF_MAPS
         extern = self._externs.get(reference.name)
         return _KERNEL if extern and extern.section == ".ksyms" else _OWN
 
@@ -177,6 +205,8 @@ class Provenance:
         if isinstance(base, int):
             if base & _KERNEL:
                 self.kernel_loads.add(ins.pc)
+            if base & _MAP:
+                self.map_loads.add(ins.pc)
             if base & _TYPED_CONTEXT:
                 self.context_reads[self._function].add(op.offset)
             return _KERNEL if base & (_KERNEL | _TYPED_CONTEXT) and op.form.bits == 64 else 0
@@ -207,10 +237,14 @@ class Provenance:
         if ins.target is not None:
             self._enter(ins.target, arguments)
             return self._read_shared(ins.target)
-        name = ins.callee or ""
+        name, first = ins.callee or "", _kinds(arguments[0])
+        gives_map = name.startswith(_DEFERRING) if name else first & _MAP  # -O0 names no helper
         for index, value in enumerate(arguments[:4]):
             if isinstance(value, _Exact) and value.offset is None:
-                self._enter(value.function, [*_CALLBACKS.get(name, ()), arguments[index + 1]])
+                given = [*_CALLBACKS.get(name, ()), arguments[index + 1]]
+                self._enter(value.function, [_MAP] if gives_map else given)
+        if name in ("bpf_map_lookup_elem", "") and first & _MAP_OF_MAPS:
+            return _OWN | _MAP
         if name.startswith(_OWN_OBJECTS):
             return _OWN
         if name.startswith(_SOURCES) or self._returns_struct(name):
@@ -237,4 +271,5 @@ def _arithmetic(op: Decoded, left: _Value, right: _Value) -> _Value:
     if isinstance(left, _Exact) and left.offset is not None and not form.uses_src:
         return left._replace(offset=left.offset + (op.imm if form.op == "add" else -op.imm))
     # An index that came from the kernel does not make a map value's address the kernel's.
-    return _OWN if _OWN in (_kinds(left), _kinds(right)) else _kinds(left) | _kinds(right)
+    both = _kinds(left), _kinds(right)
+    return next((kinds for kinds in both if kinds & ~_MAP == _OWN), both[0] | both[1])

@@ -9,6 +9,7 @@ import json
 import struct
 import subprocess
 import sysconfig
+from copy import copy
 from pathlib import Path
 
 import bpf_code as b
@@ -59,6 +60,68 @@ def test_the_shared_cases(case, engine):
     session, given = emu.Session(program, engine=engine), {"packet": bytes(64)}
     found = {name: session.run(name, **given if case != "arena" else {}) for name in CASES[case]}
     assert {name: run.value for name, run in found.items()} == CASES[case]
+
+
+UNMODELLED = """
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+struct bpf_map { void *ops; __u32 max_entries; long refcnt; } ACCESS;
+typedef struct { char before[32]; long ops; } plain;
+struct inner { __uint(type, 2); __uint(max_entries, 3); __type(key, int); __type(value, int); }
+    table SEC(".maps");
+struct { __uint(type, 12); __uint(max_entries, 1); __type(key, int);
+    __array(values, struct inner); } outer SEC(".maps") = { .values = { &table } };
+struct bpf_map *volatile kept;
+static long each(struct bpf_map *map, int *key, int *value, long *n) { return !(*n = READ(map)); }
+static __noinline long passed(struct bpf_map *map) { return READ(map); }
+SEC("tc") int direct(void *ctx) { return READ((struct bpf_map *)&table); }
+SEC("tc") int in_call(void *ctx) { return passed((void *)&table); }
+SEC("tc") int inner(void *ctx) {
+    struct bpf_map *map = bpf_map_lookup_elem(&outer, &(int){});
+    return READ(map);
+}
+SEC("tc") int in_callback(void *ctx) {
+    long n;
+    bpf_for_each_map_elem(&table, each, &n, 0);
+    return n;
+}
+SEC("tc") int probed(void *ctx) {
+    long n = 0;
+    kept = (void *)&table;
+    bpf_probe_read_kernel(&n, 4, &READ(kept));
+    return n;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "field"),
+    [
+        ("-O2 -DREAD(m)=(m)->max_entries", None),
+        ("-O2 -DREAD(m)=(m)->refcnt", "refcnt"),
+        ("-O0 -DREAD(m)=((plain*)m)->ops", "ops"),
+        ("-O2 -DREAD(m)=((plain*)m)->ops", "ops"),
+    ],
+)
+def test_a_field_of_a_map_with_no_model_is_a_fault_that_names_it(flags, field, engine, tmp_path):
+    (tmp_path / "p.c").write_text(UNMODELLED)
+    access = "-g -DACCESS=__attribute__((preserve_access_index))"
+    session = emu.Session(compiled(tmp_path / "p.c", f"{access} {flags}"), engine=engine)
+    for name in ("direct", "in_call", "inner", "in_callback", "probed"):
+        if field is None:
+            assert session.run(name).value == 3
+        else:
+            with pytest.raises(emu.Fault, match=f"map table: the field {field} of struct bpf_map"):
+                session.run(name)
+
+
+def test_a_trace_of_revision_1_still_reads_such_a_field_as_zero(tmp_path):
+    (tmp_path / "p.c").write_text(UNMODELLED)
+    program = copy(compiled(tmp_path / "p.c", "-g -O2 -DACCESS= -DREAD(m)=(m)->refcnt"))
+    program.revision = 1
+    with emu.Session(program, trace=tmp_path / "trace") as session:
+        session.run("direct")
+    assert next(emu.replay(tmp_path / "trace")).report()["returns"] == {"0": 1}
 
 
 def run_raw(code, engine, mem=b""):
