@@ -97,12 +97,13 @@ def command(
 
 
 def _run_tools(trace: TraceReader, show: Show, as_json: bool, events: bool, /, **given: Any) -> int:
-    from emu.replaying.against import compare  # saved results need no guest
-    from emu.replaying.session import replay
-
+    start: Callable[..., Iterator[Session]]
+    if "build" in given:  # imported here, since saved results need no guest
+        from emu.replaying.against import compare as start
+    else:
+        from emu.replaying.session import replay as start
     status, progress = 0, Progress(shares_output=events)
     on_event = event_printer(sys.stdout) if events else None
-    start: Callable[..., Iterator[Session]] = compare if "build" in given else replay
     sessions = start(trace, on_event=on_event, progress=progress, **given)
     while True:
         with progress.showing(trace.path):

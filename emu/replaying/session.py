@@ -60,6 +60,8 @@ def replay(
     as it goes, and then raises TraceCut. `trace` saves the replay, with its tools' events.
     """
     reader = (playback := Playback(source)).reader
+    if only is not None:
+        reader.skim()
     runs = [run for run in reader.select_runs(program, only) if run.settings is not None]
     specs = tools if callable(tools) else list(tools)
     if len(runs) > 1 and not callable(specs) and any(isinstance(spec, Tool) for spec in specs):

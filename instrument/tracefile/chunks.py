@@ -3,14 +3,14 @@
 import os
 import stat
 import zlib
-from collections.abc import Callable, Container, Iterator
-from functools import partial
+from collections.abc import Container, Iterator
 from typing import IO, Any, NamedTuple
 
 import msgpack
 
 from emu.errors import InputError
 from emu.instrument.tracefile.plain import unpack
+from emu.instrument.tracefile.streams import LOOKAHEAD, ZSTD_MAGIC, Expander, Plain
 
 FORMAT, VERSION = "emu-trace", 1
 HEADER: bytes = msgpack.packb({"format": FORMAT, "version": VERSION})
@@ -18,11 +18,10 @@ HEADER: bytes = msgpack.packb({"format": FORMAT, "version": VERSION})
 MAX_CHUNK_BYTES = 16 << 20
 MAX_RECORD_BYTES = 528 << 20  # one value, over several chunks: the largest program and its name
 
-_HEAD_BYTES = 64  # what comes before a chunk's data fits in this
+_HEAD_BYTES = LOOKAHEAD  # what comes before a chunk's data fits in this
 _HEADER_BYTES = 4096
 _LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}  # by the first byte of a msgpack bin
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_ZSTD_BITE = 512  # zstd expands at most 32,768-fold, so one bite gives at most 16 MiB
+_WORTH_SKIPPING = 64 << 10
 
 
 class NotATrace(InputError):
@@ -84,12 +83,18 @@ def check_header(path: str) -> None:
         _Parser(path, file).header()
 
 
-def read_records(path: str, wanted: Container[str], *, check_all: bool = True) -> Iterator[Record]:
-    """Every record before the closing one. Only `wanted` types come with their data."""
+def read_records(
+    path: str, wanted: Container[str], *, check_all: bool = True, start: int = 0
+) -> Iterator[Record]:
+    """Every record before the closing one.
+
+    Only `wanted` types from the offset `start` on come with their data. Without `check_all`,
+    it does not read the others that are large.
+    """
     with _open(path) as file:
         parser = _Parser(path, file)
         parser.header()
-        yield from parser.records(wanted, check_all)
+        yield from parser.records(wanted, check_all, start)
 
 
 def _checksum(type: str, data: bytes | memoryview, previous: int) -> int:
@@ -110,9 +115,9 @@ class _Parser:
     def __init__(self, path: str, file: IO[bytes]) -> None:
         self._path, self._buffer = path, bytearray()
         self._offset = self._start = 0  # of the next byte, and of the record that is being read
-        self._compressed = file.read(4) == _ZSTD_MAGIC
+        self._compressed = file.read(4) == ZSTD_MAGIC
         file.seek(0)
-        self._pieces = self._expand(file) if self._compressed else _pieces(file.read, 1 << 18)
+        self._source = Expander(file) if self._compressed else Plain(file)
 
     def header(self) -> None:
         start = self._peek(_HEADER_BYTES)
@@ -134,9 +139,9 @@ class _Parser:
                 f"{self._path}: the trace has version {version}, but this emu reads up to "
                 f"version {VERSION}; use a newer emu"
             )
-        self._take(unpacker.tell(), keep=False)
+        self._take(unpacker.tell())
 
-    def records(self, wanted: Container[str], check_all: bool) -> Iterator[Record]:
+    def records(self, wanted: Container[str], check_all: bool, start: int) -> Iterator[Record]:
         previous = 0
         while True:
             self._start, type, parts, total = self._offset, "part", [], 0
@@ -144,14 +149,17 @@ class _Parser:
                 type, size, crc = self._head()
                 if (total := total + size) > MAX_RECORD_BYTES:
                     raise self._damaged(f"it is past the limit of {MAX_RECORD_BYTES >> 20} MiB")
-                keep = check_all or type == "part" or type in wanted
-                parts.append(self._take(size, keep))
-                if keep and _checksum(type, parts[-1], previous) != crc:
-                    raise self._damaged("its checksum does not match")
+                is_wanted = self._start >= start and (type == "part" or type in wanted)
+                if is_wanted or check_all or size < _WORTH_SKIPPING:
+                    parts.append(self._take(size))
+                    if _checksum(type, parts[-1], previous) != crc:
+                        raise self._damaged("its checksum does not match")
+                else:
+                    self._skip(size)
                 previous = crc
             if type == "end":
                 break
-            data = b"".join(parts) if type in wanted else b""
+            data = b"".join(parts) if is_wanted else b""
             parts.clear()
             yield Record(type, data, self._path, self._start, self._offset - self._start)
         if self._peek(1):
@@ -180,32 +188,42 @@ class _Parser:
                     return type, size, crc
         raise self._damaged("it is not laid out as a chunk")
 
-    def _fill(self, size: int) -> None:
-        while len(self._buffer) < size and (piece := next(self._pieces, None)) is not None:
-            self._buffer += piece
+    def _read(self, wanted: int) -> bytes | None:
+        try:
+            return self._source.read(wanted)
+        except ValueError as error:
+            raise self._damaged(str(error)) from None
 
     def _peek(self, size: int) -> bytes:
-        self._fill(size)
+        while (lack := size - len(self._buffer)) > 0 and (piece := self._read(lack)) is not None:
+            self._buffer += piece
         return bytes(self._buffer[:size])
 
-    def _take(self, size: int, keep: bool = True) -> bytes:
-        self._fill(size)
-        if len(self._buffer) < size:
+    def _take(self, size: int) -> bytes:
+        pieces = []
+        while size:
+            pieces.append(piece := self._next_piece(size))
+            size -= len(piece)
+        return b"".join(pieces)
+
+    def _skip(self, size: int) -> None:
+        while size:
+            skipped = 0 if self._buffer else self._source.skip(size)
+            self._offset += skipped
+            size -= skipped or len(self._next_piece(size))
+
+    def _next_piece(self, most: int) -> bytes | bytearray:
+        piece: bytes | bytearray | None
+        if self._buffer:
+            piece = self._buffer[:most]
+            del self._buffer[:most]
+        elif (piece := self._read(most)) is None:
             raise self._cut()
-        data = bytes(memoryview(self._buffer)[:size]) if keep else b""
-        del self._buffer[:size]
-        self._offset += size
-        return data
-
-    def _expand(self, file: IO[bytes]) -> Iterator[bytes]:
-        import zstandard
-
-        # Unlike the stream readers, this gives all that an unfinished frame holds.
-        expander = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
-        try:
-            yield from map(expander.decompress, _pieces(file.read, _ZSTD_BITE))
-        except zstandard.ZstdError as error:
-            raise self._damaged(str(error)) from None
+        elif len(piece) > most:
+            self._buffer += memoryview(piece)[most:]
+            piece = piece[:most]
+        self._offset += len(piece)
+        return piece
 
     def _damaged(self, why: str) -> InputError:
         return damaged(self._path, self._start, why)
@@ -215,7 +233,3 @@ class _Parser:
             f"{self._path}: the trace is cut short: it ends at byte {self._start:,}"
             + (" of its uncompressed form" if self._compressed else "")
         )
-
-
-def _pieces(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
-    return iter(partial(read, size), b"")

@@ -66,7 +66,7 @@ class TraceReader:
 
     def __init__(self, path: str) -> None:
         check_header(path)
-        self.path = path
+        self.path, self._checks_all = path, True
 
     def __enter__(self) -> Self:
         return self
@@ -89,6 +89,10 @@ class TraceReader:
     @property
     def complete(self) -> bool:
         return self._contents.cut is None
+
+    def skim(self) -> None:
+        """Check a large chunk only when it is read, and not all of them beforehand."""
+        self._checks_all = False
 
     def check_complete(self) -> None:
         """Raise TraceCut, which says where the trace ends, if it is cut short."""
@@ -132,12 +136,14 @@ class TraceReader:
             self.check_complete()
             raise
 
-    def records(self, type: str, *, check_all: bool = True) -> Iterator[tuple[int, Record]]:
-        """The records of one type, each with the index of its run."""
+    def records(
+        self, type: str, *, check_all: bool = True, start: int = 0
+    ) -> Iterator[tuple[int, Record]]:
+        """The records of one type from an offset on, each with the index of its run."""
         run = -1
-        for record in read_records(self.path, (type,), check_all=check_all):
+        for record in read_records(self.path, (type,), check_all=check_all, start=start):
             run += record.type == "start"
-            if record.type == type:
+            if record.type == type and record.offset >= start:
                 if run < 0:
                     raise record.malformed()
                 yield run, record
@@ -163,10 +169,10 @@ class TraceReader:
 
     @cached_property
     def _contents(self) -> _Contents:
-        """One pass that checks every chunk, and keeps all but the streams."""
+        """One pass that checks the chunks, and keeps all but the streams."""
         scan, cut = _Scan(), None
         try:
-            for record in read_records(self.path, _DESCRIPTIONS):
+            for record in read_records(self.path, _DESCRIPTIONS, check_all=self._checks_all):
                 scan.take(record)
         except TraceCut as error:
             cut = TraceCut(f"{error}{scan.position()}")

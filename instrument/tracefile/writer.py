@@ -14,6 +14,7 @@ from emu.instrument.tracefile.plain import (
     has_too_many_values,
     new_packer,
 )
+from emu.instrument.tracefile.streams import Compressor
 
 # Records that are lists of entries. They are written in this order, so that wherever a trace is
 # cut, what it holds of each is backed by the ones before.
@@ -22,7 +23,6 @@ STREAMS = ("sites", "effects", "journal", "events", "checks")
 _FLUSH_BYTES = 1 << 20
 _LARGE_ENTRY_BYTES = 4 << 20  # it gets a record of its own, so that no record outgrows a limit
 _FLUSH_SECONDS = 0.2
-_ZSTD_LEVEL = 1
 
 _Record = tuple[str, bytes]
 
@@ -41,13 +41,7 @@ class TraceWriter:
         self._pack = new_packer().pack
         self._pending: dict[str, deque[bytes]] = {stream: deque() for stream in STREAMS}
         self._pending_bytes = 0
-        self._compressor: Any = None
-        if compress:
-            import zstandard
-
-            self._compressor = zstandard.ZstdCompressor(
-                _ZSTD_LEVEL, write_checksum=True
-            ).compressobj()
+        self._compressor = Compressor() if compress else None
         self._started = False
         self._in_flight: SimpleQueue[None] | None = None
         self._requests: SimpleQueue[tuple[_Record | None, SimpleQueue[None]] | None] = SimpleQueue()
@@ -131,10 +125,7 @@ class TraceWriter:
         for type, data in records:
             pieces += self._framer.frame(type, data)
         if self._compressor:
-            import zstandard
-
-            mode = zstandard.COMPRESSOBJ_FLUSH_FINISH if last else zstandard.COMPRESSOBJ_FLUSH_BLOCK
-            pieces = [*map(self._compressor.compress, pieces), self._compressor.flush(mode)]
+            pieces = [*self._compressor.compress(pieces, last=last)]
         try:
             for piece in pieces:
                 rest = memoryview(piece)

@@ -45,8 +45,10 @@ class RunBatch(Step, do="run"):
 
     def cut(self, packets: int) -> tuple[Self, Self]:
         """Two copies, which have so many of the packets and the rest."""
-        records, end = self.batch.checked().records, 0
-        for _ in range(min(packets, self.packets)):  # a damaged step may claim more
+        records, end = self.records, 0
+        for _ in range(min(packets, self.packets)):
+            if end + RECORD.size > len(records):  # damage, which shows when a piece is checked
+                break
             end += RECORD.size + RECORD.unpack_from(records, end)[2]
         head, rest = type(self)(**vars(self)), type(self)(**vars(self))
         head.records, head.packets = records[:end], packets

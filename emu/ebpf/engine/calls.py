@@ -112,11 +112,11 @@ class Calls:
 
     def helper(self, ins: Instruction, op: Decoded) -> None:
         assert ins.callee is not None
-        model = self._guest.helpers.model(ins.callee)
         moment = Moment(helper_number=lambda: str(0 if op.form.op else op.imm & WORD))
-        if ins.is_tail_call and not model.is_mock:
-            self._tail_call(ins, moment)
+        if ins.is_tail_call and not self._guest.helpers.is_mocked(ins.callee):
+            self._tail_call(ins, moment)  # it has no model, and a search would import them all
             return
+        model = self._guest.helpers.model(ins.callee)
         self._open(ins, moment._replace(taken=lambda: "0", target=lambda: "0"))
         if ins.callee == "bpf_loop" and not model.is_mock:
             self._loop(ins)
