@@ -52,14 +52,10 @@ class Job(Record):
         state[cells.TAIL_CALLS] = state[cells.STOP] = state[cells.SKIP] = state[cells.COUNT] = 0
         state[cells.DEPTH_LIMIT] = run.max_frames
         if self._timers.may_be_due():
-            self._fire_timers()
+            self._timers.fire()
         value = run.tier.call(pc, state[cells.ARGUMENT_1], state[cells.ARGUMENT_2], 0, 0, 0, 0)
         state[cells.INVOCATION] += 1
         return value & run.context.value_mask
-
-    def _fire_timers(self) -> None:
-        for callback in self._timers.due():
-            self._run.tier.call(*callback, 0, 0, 0)
 
     @compiled
     def once(self, frame: bytes, time: int, pc: int) -> int:

@@ -122,6 +122,14 @@ class Array(KeyedMap):
             return super().key_of(address) or self._touched.key_at(address)
         return key_at(address >> INDEX_SHIFT) if self.has_value_at(address) else None
 
+    @compiled
+    def lend_key_of(self, address: int) -> int:
+        if self._dense is None:
+            return super().lend_key_of(address)
+        store(key := memoryview(bytearray(4)), 0, 4, address >> INDEX_SHIFT)
+        is_own = address & (1 << INDEX_SHIFT) - 1 == self._dense.first
+        return self.key_slab.take_with(key) if is_own else 0
+
     def has_value_at(self, address: int) -> bool:
         if self._dense is None:
             return super().has_value_at(address)

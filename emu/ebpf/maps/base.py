@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from emu.ebpf.maps.entries import Entries
 from emu.ebpf.maps.flags import BASIC, POSSIBLE_CPUS, RDONLY_PROG
-from emu.ebpf.maps.opaque import OWNERS, SPIN_LOCK, opaque_fields
+from emu.ebpf.maps.opaque import DEFERRED, OWNERS, SPIN_LOCK, opaque_fields
 from emu.ebpf.maps.slab import Slab
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.memory import OFFSET_MASK, Bytes, Memory
@@ -103,6 +103,7 @@ class KeyedMap(Map):
     _slab: Slab
     _on_other_cpus: Entries  # by the value's address plus the CPU
     _opaque_spans: Array[u32]  # the start and the end of each
+    _deferred: Array[u64]  # an offset and a kind in each
     has_lock: bool
     _keeps_keys: bool
     _holds_objects: bool
@@ -123,6 +124,10 @@ class KeyedMap(Map):
         self._opaque_spans = array(u32, 2 * len(self.opaque))
         for n, (_, start, end) in enumerate(self.opaque):
             self._opaque_spans[2 * n], self._opaque_spans[2 * n + 1] = start, end
+        places = [(at, DEFERRED.index(kind)) for kind, at, _ in self.opaque if kind in DEFERRED]
+        self._deferred = array(u64, len(places))
+        for n, (offset, kind) in enumerate(places):
+            self._deferred[n] = offset << 2 | kind
         self._keeps_keys = any(field.kind != SPIN_LOCK for field in self.opaque)
         self._keys_by_address = Entries(8, self.key_size * self._keeps_keys)
         self._on_other_cpus = Entries(8)
@@ -227,6 +232,22 @@ class KeyedMap(Map):
     def key_of(self, address: int) -> bytes | None:
         """Of the value that is there. Those with a timer or kernel pointers are kept at hand."""
         return bytes(self._keys_by_address.find(address.to_bytes(8, "little"))[16:]) or None
+
+    @virtual
+    @compiled
+    def lend_key_of(self, address: int) -> int:
+        """For the callback of a value that has a timer: a key in `key_slab`, or 0."""
+        store(place := memoryview(bytearray(8)), 0, 8, address)
+        row = self._keys_by_address.find(place)
+        return self.key_slab.take_with(row[16:]) if row else 0
+
+    @compiled
+    def has_field(self, kind: int, offset: int) -> bool:
+        """`kind` is a place in `opaque.DEFERRED`."""
+        for field in self._deferred:  # noqa: SIM110
+            if field == offset << 2 | kind:
+                return True
+        return False
 
     def has_value_at(self, address: int) -> bool:
         return self._slab.has_object_at(address)

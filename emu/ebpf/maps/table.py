@@ -138,6 +138,12 @@ class MapTable(Record):
             map_.check_writable()
         return map_
 
+    @compiled
+    def living(self, handle: int) -> KeyedMap | None:
+        """None once it has been freed."""
+        is_freed = not self._records[handle >> SPACE_SHIFT & SPACE_MASK]
+        return None if is_freed else self.at(handle, KeyedMap)
+
     def misuse(self, handle: int) -> Fault:
         """For a helper that cannot take this map."""
         if (map_ := self.by_handle.get(handle)) is None:
