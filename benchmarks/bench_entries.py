@@ -1,9 +1,9 @@
-"""A million map entries through each interface, and a replay that stops early."""
+"""A million map entries through each interface."""
 
 import json
 import sys
 
-from harness import EMU, EXAMPLES, ROOT, Figure, process, scratch, traffic
+from harness import EMU, ROOT, Figure, process, scratch
 
 COUNT = 1_000_000
 PROGRAM = ROOT / "tests" / "fixtures" / "sessions" / "million.bpf.o"
@@ -64,13 +64,3 @@ def bench_files():
         times = f"{ours.seconds:.2f} s", f"{peer:.2f} s for `json.load`"
         yield Figure(f"A million {name}", *times, ours.seconds / peer, at_most=most)
         yield memory(f"a million {name}", ours)
-
-
-def bench_early_stop():
-    trace, gateway = scratch("million.trace"), (EXAMPLES / "gateway.bpf.o", "--prog", "gateway")
-    process(EMU, "run", *gateway, "--pcap", traffic(COUNT), "-o", trace, runs=1)
-    ours = process(EMU, "replay", "--only", 5, "-t", "inscount", trace).seconds
-    peer = process(EMU, "run", *gateway, "-t", "inscount").seconds
-    trace.unlink()
-    times = f"{ours:.2f} s", f"{peer:.2f} s to run one packet"
-    yield Figure("`replay --only 5` of a million packets", *times, ours / peer, at_most=3)

@@ -58,3 +58,17 @@ def bench_memory():
             large[what] / small[what],
             at_most=1.2,
         )
+
+
+def bench_one_invocation():
+    program, last = (EXAMPLES / "gateway.bpf.o", "--prog", "gateway"), 999_999
+    for name in ("million.trace", "million.trace.zst"):
+        process(EMU, "run", *program, "--pcap", traffic(last + 1), "-o", scratch(name), runs=1)
+        replay = (EMU, "replay", "-t", "inscount", scratch(name), "--only")
+        early, late = (process(*replay, only, runs=5).seconds for only in (5, last))
+        peer = process(EMU, "run", *program, "-t", "inscount", runs=5).seconds
+        scratch(name).unlink()
+        times = f"{early:.2f} s", f"{peer:.2f} s to run one packet"
+        yield Figure(f"`replay --only 5` of {name}", *times, early / peer, at_most=1.7)
+        times = f"{late:.2f} s", f"{early:.2f} s for `--only 5`"
+        yield Figure(f"`replay --only {last}` of {name}", *times, late / early, at_most=1.7)

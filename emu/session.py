@@ -90,7 +90,7 @@ class Session(BpfSurface):
             host = Host(self._instrumentation, wiring.journal, engine, progress)
             self.machine = self.program.start(host, **settings)
             if self._recorder:
-                self._recorder.begin(self.machine)
+                self._recorder.begin(self.machine, self._returns)
         except BaseException as error:
             self._fail(error)
 

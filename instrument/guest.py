@@ -28,6 +28,9 @@ class Host(NamedTuple):
     progress: Callable[[float | None], object] = lambda share: None
 
 
+Tracker = Callable[[], Any]  # gives the changes so far as plain data, or None if it cannot
+
+
 class Frontend(Protocol):
     """The module `emu.<guest>.frontend`."""
 
@@ -168,6 +171,14 @@ class Machine(ABC):
     @abstractmethod
     def restore(self, snapshot: Any) -> None:
         """Go back or forward to a snapshot. Tools' state and the count of invocations go on."""
+
+    def track(self) -> Tracker | None:
+        """Between steps. Start to follow what invocations change, for a trace's checkpoints."""
+        return None
+
+    def apply(self, changes: Any) -> bool:
+        """Do what a tracker gave, where it was started. False if the invocations must run."""
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Release what the guest holds."""

@@ -40,6 +40,11 @@ class Snapshot:
         for put, item, saved in self._undo:
             put(item, saved)
 
+    def is_like(self, other: "Snapshot") -> bool:
+        """Whether it found the same objects, each as it was then."""
+        ours, theirs = ({(p, id(i)): saved for p, i, saved in s._undo} for s in (self, other))
+        return ours == theirs
+
     def _save(self, item: Any) -> Iterator[Any]:
         """Yields collections of what it refers to."""
         keep = self._undo.append
@@ -62,8 +67,7 @@ class Snapshot:
         elif isinstance(item, bytearray | array):
             keep((_put_buffer, item, item[:]))
         elif isinstance(item, mmap.mmap):
-            pages = ((at, item[at : at + len(_ZEROS)]) for at in _touched(item))
-            keep((_put_pages, item, {at: page for at, page in pages if page != _ZEROS}))
+            keep((_put_pages, item, pages_of(memoryview(item))))
         elif isinstance(item, Random):
             keep((Random.setstate, item, item.getstate()))
         else:
@@ -71,6 +75,15 @@ class Snapshot:
                 keep((_put_flat, item, bytes(item)))
             keep((_put_attributes, item, attributes := _attributes(item)))
             yield attributes.values()
+
+
+def pages_of(view: memoryview) -> dict[int, bytes]:
+    """By offset, those that hold more than zeros."""
+    data, size = view.cast("B"), len(_ZEROS)
+    is_mapping = isinstance(view.obj, mmap.mmap) and len(view.obj) == len(data)
+    offsets = _touched(data) if is_mapping else range(0, len(data), size)
+    pages = ((at, data[at : at + size].tobytes()) for at in offsets)
+    return {at: page for at, page in pages if not _ZEROS.startswith(page)}
 
 
 @cache
@@ -123,7 +136,7 @@ def _put_pages(block: mmap.mmap, saved: dict[int, bytes]) -> None:
             block[at : at + len(page)] = page
 
 
-def _touched(block: mmap.mmap) -> Iterable[int]:
+def _touched(block: mmap.mmap | memoryview) -> Iterable[int]:
     """The offsets of the pages that may hold more than zeros."""
     offsets = range(0, len(block), len(_ZEROS))
     try:

@@ -22,7 +22,7 @@ from emu.ebpf.runtime.linux import Linux, OldLinux
 from emu.ebpf.runtime.program_types import RETURN_NAMES, type_named
 from emu.errors import CutShort, InputError, UsageError, naming
 from emu.files import StrPath, read_bytes, sparing
-from emu.instrument.guest import Host, Machine
+from emu.instrument.guest import Host, Machine, Tracker
 from emu.instrument.inspector import Inspector
 from emu.instrument.runs import Run
 from emu.instrument.steps import Step
@@ -77,7 +77,6 @@ class BpfMachine(Machine):
         self.objects = Objects(kernel, codes, functions, find_entry_point, of_type, share)
         self.notes, self.globals = kernel.output.notes, Globals(self.objects.programs, self.do)
         self.mocks = kernel.parts.add(kernel.parts.make(Mocks, host.journal, self.do))
-        self._padded = 0
 
     @cached_property
     def maps(self) -> Maps:
@@ -167,8 +166,6 @@ class BpfMachine(Machine):
 
     def summary(self) -> dict[str, Any]:
         summary = self.kernel.output.summary()
-        if self._padded:
-            summary["padded_packets"] = self._padded
         return summary | self.maps.shown() if self.kernel.maps.is_shown else summary
 
     def inspector(self) -> Inspector:
@@ -184,6 +181,16 @@ class BpfMachine(Machine):
 
     def restore(self, snapshot: object) -> None:
         self._history.restore(snapshot)
+
+    def track(self) -> Tracker | None:
+        from emu.ebpf.kernel import changes
+
+        return changes.track(self.kernel)
+
+    def apply(self, changes: Any) -> bool:
+        from emu.ebpf.kernel.changes import apply
+
+        return apply(self.kernel, changes)
 
     def do(self, step: Step) -> Any:
         if isinstance(step, steps.Note) and step.text in self.notes:
@@ -226,7 +233,7 @@ class BpfMachine(Machine):
             raise InputError("a saved run's repeats do not add up")
         batch = step.batch.checked() if self.host.journal.replaying else step.batch
         if step.padded:
-            self._padded += step.padded
+            kernel.output.padded += step.padded
             kernel.output.note("packets that a snap length had cut ran padded with zeros")
         if step.owed is None:
             kernel.enter(context, step.ctx, step.mem)

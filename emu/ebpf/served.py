@@ -63,6 +63,9 @@ class ServedMachine(BpfMachine):
         self._running = ""
         host.instrumentation.listeners.append(self._count)
 
+    def track(self) -> None:
+        """It has state beside the kernel's."""
+
     def run_job(self, entry_point: str, **flags: Any) -> None:
         from emu.ebpf.syscall.server import serve
 

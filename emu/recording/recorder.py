@@ -1,5 +1,6 @@
 """Saving a session as it runs: its steps, answers, digests, events and tools' effects."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from emu.instrument.tracefile import effects
 from emu.instrument.tracefile.checks import checks_of
 from emu.instrument.tracefile.events import EventSaver
 from emu.instrument.tracefile.plain import MAX_NESTING, NOT_PLAIN, check_shape, new_packer
+from emu.recording.checkpoints import Checkpoints
 from emu.recording.file import TraceFile
 
 
@@ -24,6 +26,7 @@ class Recorder(Journal):
     """Stands between a machine and the journal that it would have had, which may be a replay's."""
 
     active = True
+    _checkpoints: Checkpoints | None = None
 
     def __init__(self, file: TraceFile, program: Program, wiring: Wiring) -> None:
         self._file, self._inner = file, wiring
@@ -43,26 +46,35 @@ class Recorder(Journal):
             on_edit=self._save_edit,
         )
 
-    def begin(self, machine: Machine) -> None:
-        self._machine = machine
+    def begin(self, machine: Machine, returns: Counter[int]) -> None:
+        """`returns` is the session's count of results."""
+        self._machine, self._checkpoints = machine, Checkpoints(machine, self._file.writer, returns)
         machine.host.instrumentation.listeners.append(self._save_checks)
         self._file.save_settings(machine.settings)
 
     def enter(self, entry_point: str) -> None:
+        self._break_stretch()
         self._add("journal", ("entry", entry_point))
 
     def mark(self, what: Literal["snapshot", "restore"], slot: int) -> None:
         self.save_state()
+        self._break_stretch()
         self._add("journal", (what, slot))
 
     def step(self, step: Step) -> None:
-        self.save_state()
+        checkpoints = self._checkpoints if step.invocations > 0 else None
+        self.save_state(checkpoints)
         try:
-            self._add("journal", ("step", encode(step)))
+            size = self._add("journal", ("step", encode(step)))
         except NOT_PLAIN as error:
             raise UsageError(f"a traced session's inputs must be plain data: {error}") from None
+        if checkpoints:
+            checkpoints.count(size)
+        else:
+            self._break_stretch()
 
     def failed(self, error: BaseException) -> None:
+        self._break_stretch()
         if not isinstance(error, Exception):
             self.interrupt()
         elif not isinstance(error, Fault) and not self._file.writer.failure:
@@ -77,11 +89,13 @@ class Recorder(Journal):
         """No rerun can stop where Ctrl-C did, so what it needs is saved no further."""
         self._interrupted, self._file.complete = True, False
 
-    def save_state(self) -> None:
+    def save_state(self, checkpoints: Checkpoints | None = None) -> None:
         if self._machine:
             instrumentation = self._machine.host.instrumentation
             instrumentation.flush()
             self._save_unfinished()
+            if checkpoints and not (self._interrupted or self._sites):
+                checkpoints.consider(instrumentation.invocations)
             self._add("journal", ("state", instrumentation.invocations, self._machine.digest()))
 
     def save_report(self, report: dict[str, Any], rendered: Mapping[str, str], status: int) -> None:
@@ -96,9 +110,12 @@ class Recorder(Journal):
     def _invocation(self) -> int:
         return self._machine.invocation if self._machine else 0
 
-    def _add(self, stream: str, entry: Any) -> None:
-        if not self._interrupted:
-            self._file.writer.add(stream, entry)
+    def _add(self, stream: str, entry: Any) -> int:
+        return 0 if self._interrupted else self._file.writer.add(stream, entry)
+
+    def _break_stretch(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.start_again()
 
     def _save_checks(self, runs: Runs) -> None:
         if runs.first != self._counted:  # Ctrl-C came while a batch was being announced

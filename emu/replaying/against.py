@@ -159,6 +159,8 @@ class Comparison(Session):
 class _Baseline(Replay):
     """The saved build, which leads."""
 
+    _needs_every_step = True
+
     def __init__(
         self,
         follower: Comparison,

@@ -10,14 +10,14 @@ from emu.instrument.journal import Answer, EndOfTrace, Journal, Strayed
 from emu.instrument.runs import Runs
 from emu.instrument.tracefile.checks import MAX_CHECKED_AT_ONCE, Check, checksum
 from emu.instrument.tracefile.chunks import TraceCut
-from emu.instrument.tracefile.reader import SavedRun, TraceReader
+from emu.instrument.tracefile.reader import Checkpoint, SavedRun, TraceReader
 
 
 class Stream:
     """The entries of one stream of a trace, a run at a time. It reads only when it is asked."""
 
     def __init__(self, trace: TraceReader, stream: str) -> None:
-        self._entries = self._read(trace, stream)
+        self._source, self._entries = (trace, stream), self._read(trace, stream)
         self._next: tuple[int, Any] | None = (-1, None)
         self.run = 0
 
@@ -32,10 +32,15 @@ class Stream:
             self._next = (-1, None)
         return entry
 
+    def skip_to(self, checkpoint: Checkpoint) -> None:
+        self._entries, self._next = self._read(*self._source, checkpoint), (-1, None)
+
     @staticmethod
-    def _read(trace: TraceReader, stream: str) -> Iterator[tuple[int, Any]]:
+    def _read(
+        trace: TraceReader, stream: str, after: Checkpoint | None = None
+    ) -> Iterator[tuple[int, Any]]:
         try:
-            for run, record in trace.records(stream, check_all=False):
+            for run, record in trace.records(stream, check_all=False, after=after):
                 for entry in record.entries():
                     if not isinstance(entry, list):
                         raise record.malformed()
@@ -113,6 +118,12 @@ class SavedJournal(Journal):
             self.has_left = False
 
         return rewind
+
+    def skip_to(self, checkpoint: Checkpoint) -> None:
+        self._checked = checkpoint.end
+        del self._counts[:], self._values[:]
+        for stream in (self.entries, self._checks):
+            stream.skip_to(checkpoint)
 
     def strayed(self, why: str, invocation: int | None = None) -> Strayed:
         where = self.invocation if invocation is None else invocation

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from emu import files, guests
-from emu.errors import Fault, InputError, UsageError
+from emu.errors import Fault, InputError, UsageError, naming
 from emu.instrument import steps
 from emu.instrument.guest import Program
 from emu.instrument.instrumentation import Wiring
 from emu.instrument.journal import EndOfTrace
 from emu.instrument.runs import Runs
 from emu.instrument.tool import Tool
-from emu.instrument.tracefile.reader import SavedRun, TraceReader, open_trace
+from emu.instrument.tracefile.reader import Checkpoint, SavedRun, TraceReader, open_trace
 from emu.recording.file import TraceFile
 from emu.replaying.effects import SavedEffects
 from emu.replaying.journal import SavedJournal, Stream
@@ -97,6 +98,8 @@ class Replay(Session):
     It repeats `saved`: the trace's run of that index, or its first run of that program.
     """
 
+    _needs_every_step = False
+
     def __init__(
         self,
         source: files.StrPath | TraceReader | Playback,
@@ -125,6 +128,11 @@ class Replay(Session):
             raise UsageError(f"a replay has the saved run's settings, and takes no {name}")
         with files.protecting([reader.path]):
             super().__init__(program, tools, engine, **options, **settings)
+        self._reader, self._has_skipped = reader, False
+        self._stored: dict[int, list[Checkpoint]] = {}  # that it may use, by their `first`
+        if only is not None and not (self._needs_every_step or self._recorder or self.saved.sites):
+            for checkpoint in self.saved.checkpoints:
+                self._stored.setdefault(checkpoint.first, []).append(checkpoint)
         self._journal.begin(self.machine)
         self._instrumentation.listeners.append(self._drop_rest_of_step)
 
@@ -188,6 +196,7 @@ class Replay(Session):
                 if self.position >= goal and step.invocations > 0:
                     return True
                 self._take(step, goal)
+                self._skip_ahead(goal)
             elif (entry := self._journal.entries.take()) is not None:
                 self._read(entry)
             elif self.saved.complete:
@@ -241,8 +250,34 @@ class Replay(Session):
         except (InputError, UsageError, LookupError) as error:
             self._excuse(error)
 
+    def _skip_ahead(self, goal: int) -> None:
+        """Past invocations that nothing watches, if the trace has what they changed."""
+        if self._next_step or not (found := self._stored.pop(self.position, None)):
+            return
+        assert self._only is not None
+        useful = (each for each in found if self.position < each.end <= min(goal, self._only))
+        if (checkpoint := max(useful, key=lambda each: each.end, default=None)) is None:
+            return
+        self._journal.check_so_far()
+        records = self._reader.records("changes", check_all=False, after=checkpoint)
+        match next((record.value() for _, record in records), None):
+            case {"returns": dict(returns), "guest": changes}:
+                if not all(type(number) is int for pair in returns.items() for number in pair):
+                    raise self._journal.malformed("a checkpoint")
+                with naming(self._reader.path):
+                    if not self.machine.apply(changes):
+                        return
+                self._returns, self._has_skipped = Counter(returns), True
+                self._instrumentation.invocations = checkpoint.end
+                self._journal.skip_to(checkpoint)
+
     def _do(self, step: steps.Step) -> None:
-        self.machine.do(step)
+        try:
+            self.machine.do(step)
+        except (ArithmeticError, AssertionError, LookupError, ValueError) as error:
+            if self._has_skipped and not _is_a_tools(error):
+                raise self._journal.malformed("a checkpoint") from None
+            raise
 
     def _excuse(self, refusal: Exception) -> None:
         """A library's user may have caught the same refusal, and gone on."""
@@ -253,3 +288,10 @@ class Replay(Session):
     def _drop_rest_of_step(self, runs: Runs) -> None:
         if runs.cut_short:
             self._next_step = None
+
+
+def _is_a_tools(error: BaseException) -> bool:
+    from traceback import walk_tb
+
+    modules = (frame.f_globals.get("__name__", "emu.") for frame, _ in walk_tb(error.__traceback__))
+    return any(name.startswith("emu.tools.") or not name.startswith("emu.") for name in modules)

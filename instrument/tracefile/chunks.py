@@ -36,6 +36,14 @@ def damaged(path: str, offset: int, why: str) -> InputError:
     return InputError(f"{path}: the trace is damaged in the chunk at byte {offset:,}: {why}")
 
 
+class Entrance(NamedTuple):
+    """A record's start, from which a trace can be read with no look at what comes before."""
+
+    offset: int
+    in_file: int  # which differs under zstd
+    checksum: int  # so far
+
+
 class Record(NamedTuple):
     """The value that a chunk holds, with the `part` chunks before it."""
 
@@ -44,6 +52,7 @@ class Record(NamedTuple):
     path: str
     offset: int
     size: int
+    entrance: Entrance | None = None  # the last, up to here
 
     def value(self) -> Any:
         try:
@@ -84,17 +93,16 @@ def check_header(path: str) -> None:
 
 
 def read_records(
-    path: str, wanted: Container[str], *, check_all: bool = True, start: int = 0
+    path: str, wanted: Container[str], *, check_all: bool = True, after: Record | None = None
 ) -> Iterator[Record]:
-    """Every record before the closing one.
+    """Every record before the closing one. Only `wanted` types come with their data.
 
-    Only `wanted` types from the offset `start` on come with their data. Without `check_all`,
-    it does not read the others that are large.
+    Without `check_all`, it does not read the others that are large.
     """
     with _open(path) as file:
-        parser = _Parser(path, file)
-        parser.header()
-        yield from parser.records(wanted, check_all, start)
+        parser, entrance = _Parser(path, file), after.entrance if after else None
+        records = parser.records(wanted, check_all, entrance)
+        yield from (record for record in records if not after or record.offset > after.offset)
 
 
 def _checksum(type: str, data: bytes | memoryview, previous: int) -> int:
@@ -113,7 +121,7 @@ def _open(path: str) -> IO[bytes]:
 
 class _Parser:
     def __init__(self, path: str, file: IO[bytes]) -> None:
-        self._path, self._buffer = path, bytearray()
+        self._path, self._file, self._buffer = path, file, bytearray()
         self._offset = self._start = 0  # of the next byte, and of the record that is being read
         self._compressed = file.read(4) == ZSTD_MAGIC
         file.seek(0)
@@ -141,16 +149,24 @@ class _Parser:
             )
         self._take(unpacker.tell())
 
-    def records(self, wanted: Container[str], check_all: bool, start: int) -> Iterator[Record]:
-        previous = 0
+    def records(
+        self, wanted: Container[str], check_all: bool, entrance: Entrance | None
+    ) -> Iterator[Record]:
+        if entrance:
+            self._offset, in_file, previous = entrance
+            self._file.seek(in_file)
+        else:
+            self.header()
+            previous = 0
         while True:
+            if not self._buffer and (place := self._source.tell()) is not None:
+                entrance = Entrance(self._offset, place, previous)
             self._start, type, parts, total = self._offset, "part", [], 0
             while type == "part":
                 type, size, crc = self._head()
                 if (total := total + size) > MAX_RECORD_BYTES:
                     raise self._damaged(f"it is past the limit of {MAX_RECORD_BYTES >> 20} MiB")
-                is_wanted = self._start >= start and (type == "part" or type in wanted)
-                if is_wanted or check_all or size < _WORTH_SKIPPING:
+                if check_all or size < _WORTH_SKIPPING or type == "part" or type in wanted:
                     parts.append(self._take(size))
                     if _checksum(type, parts[-1], previous) != crc:
                         raise self._damaged("its checksum does not match")
@@ -159,9 +175,9 @@ class _Parser:
                 previous = crc
             if type == "end":
                 break
-            data = b"".join(parts) if is_wanted else b""
+            data = b"".join(parts) if type in wanted else b""
             parts.clear()
-            yield Record(type, data, self._path, self._start, self._offset - self._start)
+            yield Record(type, data, self._path, self._start, self._offset - self._start, entrance)
         if self._peek(1):
             raise self._damaged("more data follows the closing record")
 

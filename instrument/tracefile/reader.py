@@ -15,7 +15,9 @@ from emu.instrument.tracefile.plain import count_values
 MAX_KEPT_BYTES = 640 << 20
 MAX_KEPT_VALUES = 16 << 20
 
-_DESCRIPTIONS = frozenset({"program", "start", "settings", "sites", "checks", "report"})
+_DESCRIPTIONS = frozenset(
+    {"program", "start", "settings", "sites", "checks", "report", "checkpoint"}
+)
 
 
 class SavedProgram(NamedTuple):
@@ -36,6 +38,15 @@ class Site(NamedTuple):
     new: bytes = b""
 
 
+class Checkpoint(NamedTuple):
+    """The next `changes` record stands for the invocations from `first` up to `end`."""
+
+    first: int
+    end: int
+    run: int
+    record: Record
+
+
 class SavedRun:
     """One session: for `emu run`, one program with its tools."""
 
@@ -43,6 +54,7 @@ class SavedRun:
         self.index, self.program, self.tools = index, program, tools
         self.settings: dict[str, Any] | None = None
         self.sites: list[Site] = []
+        self.checkpoints: list[Checkpoint] = []
         self.invocations = 0  # how many a replay can check
         self.report: dict[str, Any] | None = None  # what `emu run --json` printed
         self.rendered: dict[str, str] = {}
@@ -137,13 +149,13 @@ class TraceReader:
             raise
 
     def records(
-        self, type: str, *, check_all: bool = True, start: int = 0
+        self, type: str, *, check_all: bool = True, after: Checkpoint | None = None
     ) -> Iterator[tuple[int, Record]]:
-        """The records of one type from an offset on, each with the index of its run."""
-        run = -1
-        for record in read_records(self.path, (type,), check_all=check_all, start=start):
+        """The records of one type, each with the index of its run."""
+        run, start = (after.run, after.record) if after else (-1, None)
+        for record in read_records(self.path, (type,), check_all=check_all, after=start):
             run += record.type == "start"
-            if record.type == type and record.offset >= start:
+            if record.type == type:
                 if run < 0:
                     raise record.malformed()
                 yield run, record
@@ -224,6 +236,8 @@ class _Scan:
                 run.sites += (Site(*site) for site in sites)
             case "checks", [*_, [int(invocations), *_]] if run:
                 run.invocations = invocations
+            case "checkpoint", {"first": int(first), "end": int(end)} if run:
+                run.checkpoints.append(Checkpoint(first, end, run.index, record))
             case "report", {
                 "report": report,
                 "rendered": dict(rendered),

@@ -9,7 +9,7 @@ LOOKAHEAD = 64  # a reader may take this much of a chunk's data before it decide
 
 _BITE = 512  # zstd expands at most 32,768-fold, so one bite gives at most 16 MiB
 _LEVEL = 1
-_FIRST_FRAME_BYTES = 4 << 20  # a short trace is one frame
+_FIRST_FRAME_BYTES = 2 << 20  # a short trace is one frame
 _OWN_FRAME_SIZES = range(64 << 10, (16 << 20) + 1)
 _FRAME_HEAD_BYTES, _BLOCK_HEAD_BYTES, _CHECKSUM_BYTES = 18, 3, 4
 _REPEATED_BYTE = 1  # a type of block
@@ -28,6 +28,10 @@ class Plain:
         size = max(min(most, os.fstat(self._file.fileno()).st_size - self._file.tell()), 0)
         self._file.seek(size, os.SEEK_CUR)
         return size
+
+    def tell(self) -> int | None:
+        """The place in the file, if another reader could start there."""
+        return self._file.tell()
 
 
 class Expander(Plain):
@@ -49,7 +53,10 @@ class Expander(Plain):
 
     def skip(self, most: int) -> int:
         stored, size = self._whole_frame()
-        return size if size <= most and super().skip(stored) else 0
+        return size if 0 < size <= most and super().skip(stored) else 0
+
+    def tell(self) -> int | None:
+        return None if self._frame else self._file.tell()
 
     def _bite(self) -> bytes | None:
         """Unlike the stream readers, this gives all that an unfinished frame holds."""

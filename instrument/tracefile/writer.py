@@ -48,11 +48,12 @@ class TraceWriter:
         self._thread = threading.Thread(target=self._serve, name="emu trace writer", daemon=True)
         self._thread.start()
 
-    def add(self, stream: str, entry: Any) -> None:
-        """Append an entry to one of `STREAMS`."""
+    def add(self, stream: str, entry: Any) -> int:
+        """Append an entry to one of `STREAMS`, and give its size."""
         packed = self._pack(entry)
         if len(packed) > _LARGE_ENTRY_BYTES:
-            return self.write(stream, [entry])
+            self.write(stream, [entry])
+            return len(packed)
         if len(packed) >= MAX_NESTING:
             check_shape(packed, MAX_NESTING - 1)  # it goes into an array
         self._pending[stream].append(packed)
@@ -60,6 +61,7 @@ class TraceWriter:
         if self._pending_bytes > _FLUSH_BYTES or self.failure:
             self._wait()  # for the last flush, not this one: the guest runs on meanwhile
             self._request(None)
+        return len(packed)
 
     def write(self, type: str, value: Any) -> None:
         """Write a record now, after all the entries so far."""

@@ -8,7 +8,7 @@ from emu.ebpf.kernel.kernel import Kernel
 from emu.errors import UsageError
 from emu.instrument.snapshot import Snapshot
 
-_STATEFUL = tuple(
+STATEFUL = tuple(
     f"emu.ebpf.{folder}." for folder in ("runtime", "maps", "model", "contexts", "helpers", "api")
 )
 
@@ -32,7 +32,7 @@ class History:
     def save(self) -> Saved:
         kernel = self._kernel
         kernel.check_idle("take a snapshot")
-        state = Snapshot([*self._parts.values(), kernel.contexts], _STATEFUL)
+        state = Snapshot([*self._parts.values(), kernel.contexts], STATEFUL)
         return Saved(self, state, frozenset(self._parts), kernel.linking)
 
     def restore(self, saved: object) -> None:
@@ -50,4 +50,4 @@ class History:
 
     def _note(self, part: object) -> None:
         others = (other for other in self._parts.values() if other is not part)
-        self._as_made[type(part)] = Snapshot([part], _STATEFUL, stop_at=others)
+        self._as_made[type(part)] = Snapshot([part], STATEFUL, stop_at=others)

@@ -120,6 +120,13 @@ class Entries(Record):
             end, rows = start, 4 * rows
         return None
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether every search ends, for one that came from a file."""
+        slots = len(self._slots)
+        is_counted = self._slots.tolist().count(0) == slots - self.size
+        return is_counted and slots.bit_count() == 1 and self.size <= self.used <= slots // 2
+
     def __iter__(self) -> Iterator[tuple[int, bytes, bytes]]:
         """Of the rows as they are now."""
         layout = f"<Q{self._key_size}s{self._stride - 8 - self._key_size}s"

@@ -75,6 +75,10 @@ class _Lists(Record):
         self.newer[last] = self.older[home] = node
         self.sizes[home] += 1
 
+    @property
+    def is_sound(self) -> bool:
+        return sum(self.sizes) <= len(self.marks)
+
     def _enlarge(self) -> None:
         count = 4 * self.count
         self.newer, self.older = grown(self.newer, u32, count), grown(self.older, u32, count)

@@ -85,7 +85,7 @@ class Memory(Record):
         self.table = jit.array(u64, ROW * (SPACE_MASK + 1))
         self.spaces = [Space(0, lambda index: "NULL", 0, 0)]
         self.views = _Views(self.table)
-        self._charged, self._guards = 0, dict[int, Callable[[int, int], None]]()
+        self.charged, self._guards = 0, dict[int, Callable[[int, int], None]]()
 
     def allocate(
         self, name: str | Describer, size: int, count: int = 1, *, writable: bool = True
@@ -113,11 +113,16 @@ class Memory(Record):
     def release(self, address: int, overhead: int = 0) -> None:
         """Empty the space that is there for good. Each object had been charged `overhead` more."""
         space = self.spaces[address >> SPACE_SHIFT & SPACE_MASK]
-        self._charged -= (space.stride + overhead) * space.count
+        self.charged -= (space.stride + overhead) * space.count
         self.table[space.number * ROW + COUNT] = space.count = 0
         self.views.clear()
         self._guards.pop(space.number, None)
         space.storage, space.describe = jit.array(jit.u8, 1), self.spaces[0].describe
+
+    def windows(self, but: Space) -> list[bytes]:
+        """For each space, where its objects lie and how large they are."""
+        rows = (space.number * ROW * (space is not but) for space in self.spaces)
+        return [self.table[row : row + WRITABLE + 1].tobytes() for row in rows]
 
     def guard(self, address: int, check: Callable[[int, int], None]) -> None:
         """For a kernel struct of which only some is modelled. `check` gets an offset and a size."""
@@ -136,11 +141,11 @@ class Memory(Record):
 
     def charge(self, size: int, what: str) -> None:
         """Count `size` bytes, held on the guest's behalf, against its limit."""
-        if self._charged + size > MAX_GUEST_BYTES:
+        if self.charged + size > MAX_GUEST_BYTES:
             raise InputError(
                 f"{what}: past the limit of {MAX_GUEST_BYTES >> 30} GiB of guest memory"
             )
-        self._charged += size
+        self.charged += size
 
     @compiled
     def set_window(self, space: Space, start: int, size: int) -> None:

@@ -17,6 +17,8 @@ class Output(Record):
     """What nobody would see is only counted, with no call into Python."""
 
     keeps_events: bool
+    events_made: u64
+    padded: u64  # packets that a snap length had cut
     _lines_printed: u64
     _samples_sent: u64
 
@@ -33,6 +35,7 @@ class Output(Record):
 
     def event(self, kind: str, **fields: Any) -> None:
         """It joins the tools' events."""
+        self.events_made += 1
         if self.keeps_events:
             self._events.event("guest", kind, {"invocation": self._run.reported_index, **fields})
 
@@ -72,5 +75,6 @@ class Output(Record):
             "printk_not_shown": self._lines_printed - len(self.printed),
             "map_events": [{"invocation": index, **fields()} for index, fields in self._samples],
             "map_events_not_shown": self._samples_sent - len(self._samples),
+            "padded_packets": self.padded,
         }
         return {name: value for name, value in summary.items() if value}
