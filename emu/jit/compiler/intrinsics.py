@@ -153,9 +153,26 @@ def _call(out: Values, address: Value, *words: Value) -> Value:
     return out.number(code.part(ANSWER, answer, 0))
 
 
-def _call_c(out: Values, address: Value, *words: Value) -> None:
+def _call_c(out: Values, address: Value, *words: Value) -> Value:
     passed = ", ".join(f"i64 {out.word(word)}" for word in words)
-    out.code.value(f"call i64 {out.pointer(address)}({passed})")
+    return out.number(out.code.value(f"call i64 {out.pointer(address)}({passed})"))
+
+
+def _fails(out: Values, function: Value, *given: Value) -> Value:
+    code, outer, failed = out.code, out.on_failure, out.code.slot("i1")
+    out.on_failure, done = code.fresh("failed"), code.fresh("tried")
+    members.call_function(out, function.of, given, {})
+    code.do(f"store i1 0, ptr {failed}")
+    code.jump(done)
+    code.block(out.on_failure)
+    code.do(f"store i1 1, ptr {failed}")
+    code.block(done)
+    out.on_failure = outer
+    return Value(BOOL, code.value(f"load i1, ptr {failed}"))
+
+
+def _rarely(out: Values, condition: Value) -> Value:
+    return Value(BOOL, out.code.value(f"call i1 @llvm.expect.i1(i1 {out.truth(condition)}, i1 0)"))
 
 
 def _cast(out: Values, view: Value, format_: Value) -> Value:
@@ -232,6 +249,8 @@ FUNCTIONS: dict[Any, Callable[..., Value | None]] = {
     raw.record_at: _at,
     raw.call: _call,
     raw.call_c: _call_c,
+    raw.fails: _fails,
+    raw.rarely: _rarely,
     runtime.pending: lambda out: out.code.jump(out.on_failure),
 }
 # Of numbers, of views, and of the classes of structs.

@@ -41,9 +41,19 @@ def call(address: int, *words: int) -> int:
     return int(ctypes.PYFUNCTYPE(*[ctypes.c_uint64] * (1 + len(words)))(address)(*words))
 
 
-def call_c(address: int, *words: int) -> None:
-    """Run a C function that has no name, and so cannot be an `external`."""
-    call(address, *words)
+def call_c(address: int, *words: int) -> int:
+    """Run a C function that has no one name, and so cannot be an `external`."""
+    return call(address, *words)
+
+
+def fails(function: Callable[..., object], *arguments: object) -> bool:
+    """Whether the call raises. The exception is left pending, so this must be compiled."""
+    raise NotImplementedError
+
+
+def rarely(condition: object) -> bool:
+    """Its truth. The code for when it is false runs straight on, with no jump."""
+    return bool(condition)
 
 
 class External:

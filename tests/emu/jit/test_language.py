@@ -260,6 +260,27 @@ def test_a_c_function_is_called_by_its_address():
         assert data == b"\7\7\7\0"
 
 
+@compiled
+def _tenth(number: int) -> int:
+    return 10 // number
+
+
+@raw.external()
+def PyErr_Clear() -> None: ...
+
+
+@compiled
+def _survive(number: int) -> int:
+    if raw.rarely(raw.fails(_tenth, number)):
+        PyErr_Clear()
+        return -1
+    return number
+
+
+def test_a_failure_can_be_asked_about():
+    assert list(map(native(_survive), (0, 5))) == [-1, 5]
+
+
 class Node(raw.Struct):
     value: u32
     following: "Node | None"
