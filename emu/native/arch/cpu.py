@@ -23,7 +23,7 @@ _EVERY_PERMISSION, _VIRTUAL_TLB = 7, 1
 _USE_EXITS, _EXITS, _MODEL, _REMOVE_CACHE, _FLUSH_TLB, _TLB_TYPE = 4, 6, 7, 9, 11, 12
 _TARGETS = {2: "aarch64", 4: "x86_64"}
 _UNNUMBERED, _MARK = -1, 0x5A17C0DE0DDBA110
-_offsets: dict[tuple[int, str], int] = {}
+_offsets: dict[tuple[str, str], int] = {}
 _Register = c_uint64 * 8  # room for the widest
 
 
@@ -69,9 +69,10 @@ class Cpu:
         self, architecture: int, mode: int, model: int, registers: Mapping[str, int]
     ) -> None:
         self._unicorn, self._registers = library(), registers
-        self._architecture, self.handle, self._context = architecture, c_void_p(), c_void_p()
+        self.target, self.handle, self._context = _TARGETS[architecture], c_void_p(), c_void_p()
         # Each system call reads and writes several registers, so all that those need is at hand.
         self._read, self._write = self._unicorn.uc_reg_read, self._unicorn.uc_reg_write
+        self.before_flush: Callable[[], None] = lambda: None
         self._given, self._room = _Register(), _Register()
         self._words = memoryview(self._room).cast("B").cast("Q")
         self._check(self._unicorn.uc_open(architecture, mode, byref(self.handle)))
@@ -104,13 +105,17 @@ class Cpu:
         self._given[0] = value
         self._write(self.handle, self._registers[register], self._given)
 
+    def function(self, name: str) -> int:
+        """The address of one of unicorn's own, which it has for each instruction set."""
+        return ctypes.cast(self._unicorn[f"{name}_{self.target}"], c_void_p).value or 0
+
     def place_of(self, register: str) -> int:
         """The host address of a whole 64-bit register. It is up to date whenever a hook runs."""
-        find = self._unicorn[f"qemu_get_cpu_{_TARGETS[self._architecture]}"]
+        find = self._unicorn[f"qemu_get_cpu_{self.target}"]
         find.restype, kept = c_void_p, self.get(register)
         self.set(register, _MARK)
         start = find(self.handle, _UNNUMBERED)  # the registers are part of this structure
-        if (key := (self._architecture, register)) not in _offsets:
+        if (key := (self.target, register)) not in _offsets:
             # Word by word, so as not to read past its end.
             words = (c_uint64.from_address(start + at).value for at in count(0, 8))
             _offsets[key] = 8 * indexOf(words, _MARK)
@@ -149,6 +154,7 @@ class Cpu:
         self._control(_REMOVE_CACHE, c_uint64(start), c_uint64(end))
 
     def forget_permissions(self) -> None:
+        self.before_flush()
         self._control(_FLUSH_TLB)
 
     def close(self) -> None:

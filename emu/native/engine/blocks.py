@@ -120,6 +120,7 @@ class BlockBuilder:
             steps += ins.next_pc, program.finish()
         edges = self._edges(ins, probes, count, weights, skipped)
         kind |= layout.WATCHED | (layout.HAS_EDGE_PROBES if any(edges.values()) else 0)
+        kind |= layout.COUNTS_EDGES
         fields = {
             "pc": code[0][0].pc,
             "size": size,

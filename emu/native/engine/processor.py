@@ -10,7 +10,7 @@ from emu.jit.units import entry
 from emu.native.arch.cpu import Hook, Trap
 from emu.native.arch.isa import LONGEST_INSTRUCTION, Isa, NativeOperation, Value
 from emu.native.engine.hooks.base import on_instruction, on_interrupt, on_timer
-from emu.native.engine.hooks.layout import WATCHED, Block, State
+from emu.native.engine.hooks.layout import WATCHED, Block, State, new_state
 from emu.native.engine.images import Images
 from emu.native.engine.memory import Memory
 from emu.native.engine.programs import Arena, Cell
@@ -26,7 +26,7 @@ class Processor:
         self.arena, self.cpu = Arena(), isa.new_cpu()
         self.memory = Memory(self.cpu)
         self.strand: Strand | None = None
-        self.state = state = State(uc=self.cpu.handle.value, call_push=isa.call_push)
+        self.state = state = new_state(uc=self.cpu.handle.value, call_push=isa.call_push)
         state.idle = state.current = Block.at(self.arena.store([0] * len(Block._layout_)))
         state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.buffer)
         state.directory, state.address_mask = address_of(self.memory.directory), isa.address_mask

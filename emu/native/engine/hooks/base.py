@@ -53,6 +53,7 @@ class SystemRegister(Struct):
 def halt(state: State) -> None:
     """An exception stays pending while unicorn winds down, and comes out of `Cpu.start`."""
     state.halted = 1
+    state.granted, state.fuel = state.granted - state.fuel, 0  # so that no other block begins
     uc_emu_stop(state.uc)
 
 

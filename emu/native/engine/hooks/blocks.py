@@ -6,6 +6,7 @@ from emu.jit.language.raw import peek, poke
 from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, REPEATS, RETURNS
 from emu.native.engine.hooks.base import ask
 from emu.native.engine.hooks.layout import (
+    COUNTS_EDGES,
     HAS_EDGE_PROBES,
     LOADS_SP,
     MAX_ADDRESS,
@@ -24,7 +25,9 @@ _TURNS_BETWEEN_POLLS = 1 << 20
 @compiled
 def on_translation(uc: u64, translated: u64, previous: u64, state: State) -> None:
     """Whatever unicorn translates again may have changed, so Python looks at it again too."""
-    poke(state.table + 8 * (peek(translated) & SLOT_MASK), 0)
+    if not state.is_reworking:
+        poke(state.table + 8 * (peek(translated) & SLOT_MASK), 0)
+    state.is_reworking = 0
 
 
 @compiled
@@ -36,10 +39,10 @@ def on_code(uc: u64, pc: u64, size: u32, state: State) -> None:
         run(state, peek(step + 8))
 
 
-@compiled
+@compiled(inline=True)
 def on_block(uc: u64, pc: u64, size: u32, state: State) -> None:
     """Plain calls and returns are common enough for short cuts."""
-    kind = state.current.kind
+    kind = state.current.kind & ~COUNTS_EDGES
     if not kind:
         _begin(state, pc, size)
     elif kind == WATCHED:
@@ -49,7 +52,7 @@ def on_block(uc: u64, pc: u64, size: u32, state: State) -> None:
         _call_and_begin(state, pc, size)
     elif kind == WATCHED | RETURNS and not state.has_loaded_sp:
         _return_and_begin(state, pc, size)
-    elif kind == RETURNS and _returns_to(state.top, pc):
+    elif kind == RETURNS and not state.has_loaded_sp and _returns_to(state.top, pc):
         state.top = outer(state.top)
         _begin(state, pc, size)
     else:

@@ -17,9 +17,10 @@ MAX_CALL_DEPTH = 1 << 20  # deeper calls run, but are left out of the call stack
 # Bits of a page's byte. A GUARDED page is another view of code that unicorn has translated.
 READ, WRITE, EXECUTE, MAPPED, VETTED, GUARDED = (1 << n for n in range(6))
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
+_LEAST_MALLOC = 513  # bytes; Python keeps less in pools of its own
 
 # Bits of a block's kind, after those of its ending. One with none needs no work when it is left.
-WATCHED, WRITABLE, HAS_EDGE_PROBES, LOADS_SP = 16, 32, 64, 128
+WATCHED, WRITABLE, HAS_EDGE_PROBES, LOADS_SP, COUNTS_EDGES = (16 << n for n in range(5))
 
 
 class Block(Struct):
@@ -83,6 +84,11 @@ class State(Struct):
     pc_register: u64
     sp_place: u64  # where unicorn keeps the stack pointer
     call_push: u64  # bytes that a call puts on the stack
+    is_reworking: u64  # the next translation is of code that has not changed
+    hot: u64  # calls of the block hook after which a translation is reworked
+    heat: u64  # where they are counted
+    check_exit: u64  # this and the next are unicorn's functions
+    start_over: u64
     find_block: u64  # this and the rest are Python functions, for `ask`
     store_restarted: u64
     vet_page: u64
@@ -90,6 +96,15 @@ class State(Struct):
     unguard: u64
     poll: u64
     leap: u64
+    build_in: u64
+
+
+def new_state(**words: int | None) -> State:
+    """In the C heap, as unicorn's registers are, for its code to reach both from one address."""
+    room = bytearray(max(State.SIZE, _LEAST_MALLOC))
+    state: State = State.from_buffer(room)  # type: ignore[attr-defined]
+    State.__init__(state, **words)
+    return state
 
 
 def reserve(size: int) -> mmap.mmap:

@@ -8,19 +8,25 @@ has no Splicer, such as one of the user's own, is left alone.
 
 # mypy: disable-error-code="empty-body"
 
-import ctypes
-import mmap
-import struct
 from functools import cache
-from itertools import count, takewhile
-from typing import Any
 
-from emu.errors import Error
 from emu.jit import compiled, u32, u64
-from emu.jit.language.raw import Struct, address_of, call, call_c, external, peek, poke, view_at
+from emu.jit.language.raw import Struct, address_of, call, call_c, external, peek, poke
 from emu.jit.units import entry
 from emu.native.arch.cpu import library
 from emu.native.arch.isa import LONGEST_INSTRUCTION
+from emu.native.arch.translator import (
+    CALL,
+    CPU,
+    ENV,
+    LOAD,
+    STORE,
+    TCG,
+    Op,
+    before,
+    last_op,
+    redirect,
+)
 from emu.native.arch.x86_64.borrowing.layout import (
     PAGE,
     PROTECTION_FAULT,
@@ -29,24 +35,11 @@ from emu.native.arch.x86_64.borrowing.layout import (
 )
 
 # Places in unicorn's structures, and its numbers.
-_CPU, _TCG, _ENV, _CLASS, _ON_MISALIGNED = 0x1B8, 0x300, 0x128, 0x81B0, 0x18
-_NEXT_PC, _FLAGS_RULE, _LAST_OP, _TRANSLATE = 16, 116, 0x7390, 32
-_CALL, _LOAD, _STORE, _ALIGN_16 = 2, 0x87, 0x88, 0x400
-_LINK_MAP, _SLOTS, _SLOT_RELOCATIONS = 2, 3, 2
+_CLASS, _ON_MISALIGNED, _NEXT_PC, _FLAGS_RULE, _TRANSLATE = 0x81B0, 0x18, 16, 116, 32
+_ALIGN_16 = 0x400
 
 _PREFIXES = (0xF0, 0xF2, 0xF3, 0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67)
 _LOCK, _PADDING, _ESCAPE, _RDPMC = 0xF0, 0x2E, 0x0F, 0x33
-
-
-class Op(Struct):
-    """One of the translator's operations. Links point at the next one, and at the last's link."""
-
-    code: u64
-    following: u64
-    earlier: u64
-    first: u64
-    second: u64
-    third: u64
 
 
 class Splicer(Struct):
@@ -73,40 +66,25 @@ def cpu_ldub_code_x86_64(env: u64, address: u64) -> u32: ...
 def attach(uc: int) -> int:
     """Prepare a CPU, and give its `env`."""
     _redirect()
-    cpu = peek(uc + _CPU)
+    cpu = peek(uc + CPU)
     poke(peek(cpu + _CLASS) + _ON_MISALIGNED, entry(_on_misaligned))
-    return peek(cpu + _ENV)
+    return peek(cpu + ENV)
 
 
 @cache
 def _redirect() -> None:
-    link_map = ctypes.c_void_p()
-    ctypes.pythonapi.dlinfo(ctypes.c_void_p(library()._handle), _LINK_MAP, ctypes.byref(link_map))
-    rows = (
-        struct.unpack("<2Q", view_at(at, 16))
-        for at in count(peek(peek(address_of(link_map)) + 16), 16)
-    )
-    dynamic = dict(takewhile(lambda row: row[0], rows))
-    start = dynamic[_SLOTS]
-    slots = view_at(start, 8 * (3 + dynamic[_SLOT_RELOCATIONS] // 24)).cast("Q")
-    span = ctypes.c_void_p(start & -PAGE), ctypes.c_size_t(start % PAGE + slots.nbytes)
-    ctypes.pythonapi.mprotect(*span, mmap.PROT_READ | mmap.PROT_WRITE)
-    held = slots.tolist()
-    ways: Any = ((cpu_ldub_code_x86_64, _fetch), (translator_loop_x86_64, _translate_block))
-    for original, replacement in ways:
-        if original.address not in held:
-            raise Error("emu cannot use this build of unicorn; install its wheel from PyPI")
-        slots[held.index(original.address)] = entry(replacement)
+    redirect(cpu_ldub_code_x86_64.address, entry(_fetch))  # type: ignore[attr-defined]
+    redirect(translator_loop_x86_64.address, entry(_translate_block))  # type: ignore[attr-defined]
 
 
 @compiled
 def _on_misaligned(cpu: u64, address: u64, access: u32, tlb: u32, return_address: u64) -> None:
-    raise_exception_ra_x86_64(peek(cpu + _ENV), PROTECTION_FAULT, return_address)
+    raise_exception_ra_x86_64(peek(cpu + ENV), PROTECTION_FAULT, return_address)
 
 
 @compiled
 def _translate_block(steps: u64, context: u64, cpu: u64, block: u64, most: u32) -> None:
-    splicer = Splicer.at(peek(peek(cpu + _ENV) + SPLICER))
+    splicer = Splicer.at(peek(peek(cpu + ENV) + SPLICER))
     if splicer is not None:
         if not splicer.translate:
             splicer.translate = peek(steps + _TRANSLATE)
@@ -125,20 +103,20 @@ def new_steps() -> bytearray:
 
 @compiled
 def _translate_instruction(context: u64, cpu: u64) -> None:
-    splicer = Splicer.at(peek(peek(cpu + _ENV) + SPLICER))
-    last = peek(splicer.uc + _TCG) + _LAST_OP
-    op = Op.at(peek(last) - 8)
+    splicer = Splicer.at(peek(peek(cpu + ENV) + SPLICER))
+    tcg = peek(splicer.uc + TCG)
+    op = last_op(tcg)
     splicer.start, splicer.function, splicer.is_aligned = peek(context + _NEXT_PC), 0, 0
     call_c(splicer.translate, context, cpu)
     if splicer.function:
-        op = Op.at(peek(last) - 8)
-        while op.code & 0xFF != _CALL:
-            op = Op.at(op.earlier - 8)
+        op = last_op(tcg)
+        while op.code != CALL:
+            op = before(op)
         op.second, splicer.function = splicer.function, 0
         if splicer.touches_flags:
             poke(context + _FLAGS_RULE, 0, 4)  # it is known only at run time
     elif splicer.is_aligned:
-        while op is not None and op.code & 0xFF not in (_LOAD, _STORE):
+        while op is not None and op.code not in (LOAD, STORE):
             op = Op.at(op.following)
         if op is not None:
             op.third |= _ALIGN_16
