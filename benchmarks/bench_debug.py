@@ -6,7 +6,7 @@ import sys
 from harness import EMU, EXAMPLES, Figure, process, scratch, traffic
 
 PACKETS = 1_000_000
-JUMPS = """
+MOVES = """
 import json, random, sys, time, emu
 
 def seconds(move, *args, **options):
@@ -15,50 +15,95 @@ def seconds(move, *args, **options):
     cursor.registers
     return time.process_time() - start
 
-cursor, jumps, steps = emu.open_trace(sys.argv[1]).cursor(), [], []
-cursor.goto(cursor.saved.invocations - 1)
-for invocation in random.Random(0).sample(range(1, cursor.saved.invocations), 20):
-    jumps.append(seconds(cursor.goto, invocation))
+cursor, jumps, steps, draw = emu.open_trace(sys.argv[1]).cursor(), [], [], random.Random(0)
+if (invocations := cursor.saved.invocations) > 1:
+    cursor.goto(invocations - 1)
+    places = [(invocation, 0) for invocation in draw.sample(range(1, invocations), 20)]
+else:
+    cursor.resume()
+    places = [(0, count) for count in draw.sample(range(1, cursor.position.instructions), 20)]
+length = cursor.position.instructions
+for place in places:
+    jumps.append(seconds(cursor.goto, *place))
     steps.append(seconds(cursor.step, "instruction", reverse=True))
-whole = seconds(emu.Replay(sys.argv[1]).advance)
-print(json.dumps([sorted(jumps), sorted(steps), whole]))
+cursor.close()
+print(json.dumps([sorted(jumps), sorted(steps), length]))
 """
-BACK = """
-import json, sys, time, emu
-cursor = emu.open_trace(sys.argv[1]).cursor()
-cursor.resume(), cursor.registers
+WHOLE = """
+import sys, time, emu
 start = time.process_time()
-cursor.step("instruction", reverse=True), cursor.registers
-middle = time.process_time()
 emu.Replay(sys.argv[1]).advance()
-print(json.dumps([cursor.position.instructions, middle - start, time.process_time() - middle]))
+print(time.process_time() - start)
+"""
+PYTHON = """
+import json, re
+for n in range(5000):
+    json.loads(text := json.dumps({"n": n, "words": [str(n)] * 5})), re.findall("[a-z]+", text)
+"""
+THREADS = """
+#include <pthread.h>
+#include <stdlib.h>
+enum { THREADS = 4, WORDS = 1 << 22, BATCH = 4096 };
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static volatile long total;
+
+static void *work(void *seed) {
+    long *heap = malloc(8 * WORDS), sum = (long)seed;
+    for (long n = 0; n < 2 * WORDS + WORDS / 4; n++) {
+        sum = n < WORDS ? heap[n] = sum * 3 + n : sum + heap[n % WORDS];
+        if (n % BATCH == 0)
+            pthread_mutex_lock(&lock), total += sum, pthread_mutex_unlock(&lock);
+    }
+    return heap;
+}
+
+int main(void) {
+    pthread_t threads[THREADS];
+    for (long n = 0; n < THREADS; n++)
+        pthread_create(threads + n, 0, work, (void *)n);
+    for (long n = 0; n < THREADS; n++)
+        pthread_join(threads[n], 0);
+}
 """
 
 
-def bench_stepping_back_in_a_process():
-    """A process has no checkpoints, so this runs it again."""
-    trace = scratch("process.trace")
-    process(EMU, "run", "-o", trace, "--", "awk", "BEGIN { while (n++ < 2e6); }", runs=1)
-    count, step, whole = json.loads(process(sys.executable, "-c", BACK, trace, runs=1).output)
-    name = f"A step back after {count / 1e6:.0f} million instructions of a Linux program"
-    yield Figure(name, f"{step:.2f} s", f"{whole:.2f} s to replay them", step / whole)
-
-
-def bench_seeking():
+def moves(subject, *run):
+    """After one pass. `subject` may have a place for millions of instructions."""
     trace = scratch("long.trace")
-    inputs = ["--maps", EXAMPLES / "gateway.maps.json", "--pcap", traffic(PACKETS), "-o", trace]
-    process(EMU, "run", EXAMPLES / "gateway.bpf.o", "--prog", "gateway", *inputs, runs=1)
-    done = process(sys.executable, "-c", JUMPS, trace, runs=1)
+    process(EMU, "run", "-o", trace, *run, runs=1)
+    done = process(sys.executable, "-c", MOVES, trace, runs=1)
+    whole = float(process(sys.executable, "-c", WHOLE, trace, runs=1).output)
     trace.unlink()
-    jumps, steps, whole = json.loads(done.output)
+    jumps, steps, length = json.loads(done.output)
+    subject = subject.format(round(length / 1e6))
     for name, times in (("A jump", jumps), ("A step back", steps)):
-        seconds = times[len(times) // 2]
+        median, slowest = times[len(times) // 2], times[-1]
         yield Figure(
-            f"{name} in a million packets, the median of 20",
-            f"{seconds * 1e3:.0f} ms; the slowest {times[-1] * 1e3:.0f} ms",
+            f"{name} in {subject}, the slowest of 20",
+            f"{slowest * 1e3:.0f} ms; the median {median * 1e3:.0f} ms",
             f"{whole:.2f} s to replay them",
-            seconds / whole,
+            slowest / whole,
             at_most=0.05,
         )
     peak = done.peak_bytes
     yield Figure("Peak memory doing so", f"{peak / 1e6:.0f} MB", "500 MB", peak / 500e6, at_most=1)
+
+
+def bench_seeking():
+    inputs = ["--maps", EXAMPLES / "gateway.maps.json", "--pcap", traffic(PACKETS)]
+    yield from moves("a million packets", EXAMPLES / "gateway.bpf.o", "--prog", "gateway", *inputs)
+
+
+def bench_seeking_in_a_loop():
+    yield from moves("{} million instructions of awk", "--", "awk", "BEGIN { while (n++ < 2e6); }")
+
+
+def bench_seeking_in_much_code():
+    yield from moves("{} million instructions of python3", "--", "/usr/bin/python3", "-c", PYTHON)
+
+
+def bench_seeking_in_threads():
+    source, program = scratch("threads.c"), scratch("threads")
+    source.write_text(THREADS)
+    process("gcc", "-O1", "-pthread", source, "-o", program, runs=1)
+    yield from moves("{} million instructions of 4 threads with a 128 MiB heap", "--", program)

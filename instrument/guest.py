@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from emu.errors import UsageError, unknown_name
+from emu.instrument.footprint import Footprint
 from emu.instrument.image import Image, Routine
 from emu.instrument.inspector import Inspector
 from emu.instrument.instrumentation import Instrumentation
@@ -29,6 +30,22 @@ class Host(NamedTuple):
 
 
 Tracker = Callable[[], Any]  # gives the changes so far as plain data, or None if it cannot
+
+
+class Guide(Protocol):
+    """A debugger's say within invocations, for a guest whose own are long."""
+
+    most_bytes: int  # for snapshots
+    footprint: Footprint  # for the guest to add to, at the latest when it takes one
+
+    def watchers(self) -> tuple[Instrumentation, int]:
+        """Whose probes fire in this invocation, and how many instructions can run without them."""
+
+    def rest(self, instructions: int) -> int:
+        """So many have run. Says after about how many to call it again.
+
+        It may take a snapshot. Once that is restored, the same step goes on from here.
+        """
 
 
 class Frontend(Protocol):
@@ -178,6 +195,14 @@ class Machine(ABC):
 
     def apply(self, changes: Any) -> bool:
         """Do what a tracker gave, where it was started. False if the invocations must run."""
+        return False
+
+    def follow(self, guide: Guide) -> bool:
+        """Before a replay's first step. Says whether it will."""
+        return False
+
+    def is_over_limit(self) -> bool:
+        """Whether the snapshots that are still held take more than the guide allows."""
         return False
 
     def close(self) -> None:  # noqa: B027

@@ -72,3 +72,7 @@ class Inspector:
     def thread_registers(self, id: int) -> dict[str, int]:
         """All that a thread has, each in its full width."""
         return {}
+
+    def shares(self, thread: int, process: int, address: int) -> bool:
+        """Whether a thread has the same memory there as another process has."""
+        return False

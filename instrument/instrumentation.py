@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 from array import array
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from io import IOBase
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from emu.errors import ToolError, unknown_name
 from emu.instrument import placement
@@ -48,14 +50,15 @@ class Instrumentation:
     An engine reports each invocation in order: with `start` and `end`, or, unless
     `watches_each_run`, in bulk with `tally`. With `only` set, it fires probes in that invocation
     alone (see `watches`), but still reports them all; the others get `unwatched_probes`, which
-    are those of the `hidden` tools.
+    are those of the `hidden` tools, or where code is found as it runs, are shown to `unwatched`.
     """
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, answers: Answers | None = None) -> None:
+        self._wiring, self._others = wiring, WeakSet[Instrumentation]()
         self._unlimited, self.unwatched_probes = wiring.hidden, ProbeTable()
         self.tools, self.only, self._wrap = dict(wiring.tools), wiring.only, wiring.wrap
         self.events, self.probes = wiring.events, ProbeTable()
-        self.answers = Answers()
+        self.answers = answers or Answers()
         for name, tool in self.tools.items():
             _check_hooks(name, tool)
             tool._emu.answers = self.answers
@@ -89,10 +92,31 @@ class Instrumentation:
         }
         self._rank, self._name = 0, ""
 
+    def beside(self, tools: Mapping[str, Tool]) -> Instrumentation:
+        """One for these and the hidden tools, with probes of its own. It only shows them code."""
+        hidden = {name: self.tools[name] for name in self._unlimited}
+        other = Instrumentation(self._wiring._replace(tools=hidden | {**tools}), self.answers)
+        for image in self._tables:
+            other.add_image(image, whole=False)
+        self._others.add(other)
+        return other
+
+    @cached_property
+    def unwatched(self) -> Instrumentation | None:
+        return self.beside({}) if self._unlimited else None
+
+    @property
+    def places(self) -> list[set[int]] | None:
+        """Where each tool attaches probes, if they all know."""
+        known = [t._emu.places for t in self.tools.values() if t._emu.places is not None]
+        return known if known and len(known) == len(self.tools) else None
+
     def add_image(self, image: Image, *, whole: bool = True) -> None:
         """Show an image to the tools. Unless `whole`, its traces follow through `add_trace`."""
         if not whole:
             self._tables[image], self._seen[image] = ProbeTable(), {}
+            for other in self._others:
+                other.add_image(image, whole=False)
         self._visit("on_image", lambda: [image])
         self._visit("on_routine", lambda: image.routines)
         if whole:
@@ -136,6 +160,8 @@ class Instrumentation:
     def forget_image(self, image: Image) -> None:
         """Drop what was attached to code that is gone for good."""
         del self._tables[image], self._seen[image]
+        for other in self._others:
+            other.forget_image(image)
 
     def attach(self, target: Probeable, point: IPoint, probe: Probe) -> None:
         placement.check_probe(probe)

@@ -26,9 +26,8 @@ class Answers:
         self.return_names: Callable[[str], Mapping[int, str]] = _no_names
         self.is_debugged = False  # then even a run with no values gives a context
         self.is_stepping = False  # Python runs at every instruction, so compiling gains nothing
-        # These three are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
+        # These two are where `Architecture.counts_blocks`. The clock is that of `ArgKind.CLOCK`.
         self.clock: Callable[[], int] = int
-        self.alarm = 0  # a lone tool may set it, if it needs no probe until the clock is there
         # Instructions that run together, and where three words count their runs, falls and jumps.
         self.block_runs: list[tuple[Sequence[Instruction], Sequence[int], int]] = []
 
@@ -45,6 +44,7 @@ class Binding:
         self.events: EventSink | None = None
         self.buffers: list[Buffer] = []
         self.analyses: list[object] = []
+        self.places: set[int] | None = None  # if it knows: the only pcs where it attaches probes
         self.answers = Answers()
 
     def sink(self) -> tuple[EventSink, str]:

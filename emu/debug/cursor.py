@@ -72,7 +72,7 @@ class Cursor:
         self.close()
 
     def close(self) -> None:
-        for walk in filter(None, (self._stepper, self._scout)):
+        for walk in filter(None, (self._scout, self._stepper)):
             walk.close()
 
     # Moving
@@ -130,7 +130,7 @@ class Cursor:
         lengths = self._scout.replay.lengths
         last = max(n for n in range(len(lengths))[-2:] if lengths[n])  # a cut one may be empty
         end = Position(last, lengths[last] - 1)
-        return self._arrive(end, Stop("end", fault=self._scout.faults.get(Tick(*end))))
+        return self._arrive(end, Stop("end", fault=self._scout.replay.faults.get(end)))
 
     # Breakpoints and watchpoints
 
@@ -186,7 +186,7 @@ class Cursor:
         region = None if point.address is None else self.locate(point.address)
         lasts = point.entry or (region and region.kind not in _STARTS_AFRESH)
         is_fresh = not lasts or self.images[0].architecture.has_threads
-        with closing(Scout(*self._source, [point], minds_faults=False)) as scout:
+        with closing(Scout(*self._source, self._stepper, [point], minds_faults=False)) as scout:
             hit = scout.last(
                 Tick(self.position.invocation if is_fresh else 0), Tick(*self.position)
             )
@@ -314,7 +314,7 @@ class Cursor:
     def _search(self, reverse: bool, limit: Tick) -> Hit | None:
         points = tuple(self.points.values())
         if not self._scout or self._scout.points != points:
-            stale, self._scout = self._scout, Scout(*self._source, points)
+            stale, self._scout = self._scout, Scout(*self._source, self._stepper, points)
             if stale:
                 stale.close()
         here = Tick(*self.position)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 
 from emu.instrument.inspector import Inspector
+from emu.native.linux.state.futexes import key_of
 from emu.native.linux.state.tasks import Thread
 
 _X86 = "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"
@@ -38,6 +39,11 @@ class LinuxInspector(Inspector):
 
     def threads(self) -> dict[int, tuple[int, str]]:
         return {id: (t.process.id, os.fsdecode(t.name)) for id, t in self._threads().items()}
+
+    def shares(self, thread: int, process: int, address: int) -> bool:
+        threads = self._threads()
+        other = next((each for each in threads.values() if each.process.id == process), None)
+        return other is not None and key_of(other, address) == key_of(threads[thread], address)
 
     def gdb_layout(self, isa: str) -> tuple[str, list[tuple[str, int]]]:
         return _GDB_LAYOUTS[isa]

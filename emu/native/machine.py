@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath
-from emu.instrument.guest import Host, Machine
+from emu.instrument.guest import Guide, Host, Machine
 from emu.instrument.inspector import Inspector
 from emu.instrument.journal import INTERRUPTIONS
 from emu.instrument.runs import Run
@@ -16,6 +16,8 @@ from emu.instrument.steps import Step
 from emu.native.arch.x86_64.borrowing.host import host_can_lend
 from emu.native.engine.engine import Stopped
 from emu.native.engine.images import FileImage, Shelf
+from emu.native.engine.keeping import Keeper
+from emu.native.linux.checkpoints import Checkpoint
 from emu.native.linux.state.descriptors import Descriptors
 from emu.native.linux.state.layout import Layout
 from emu.native.linux.state.outside import Outside
@@ -44,6 +46,7 @@ class _Snapshot(NamedTuple):
     notes: list[str]
     unknown: Counter[str]
     outside: Any
+    resting: tuple[System, Checkpoint] | None  # if it was taken within a run
 
 
 class NativeMachine(Machine):
@@ -73,7 +76,10 @@ class NativeMachine(Machine):
         self._script, self._passes_all = script, False
         self._streams: list[int | None] = []
         self._unknown: Counter[str] = Counter()
-        self._system: System | None = None  # the latest
+        self._system: System | None = None  # that is running
+        self._resting: tuple[System, Checkpoint] | None = None  # what the next run goes on from
+        self._guide: Guide | None = None
+        self._keeper: Keeper | None = None
         self._outside = Outside(host.journal)
         self._shelf = Shelf(host.instrumentation)
         if not host.journal.replaying:  # a saved step says where the program goes
@@ -134,11 +140,16 @@ class NativeMachine(Machine):
         if step.borrows and image.file.isa == "x86-64" and not host_can_lend():
             raise InputError("this process ran on an x86-64-v3 machine; replay it on one")
         rules = _rules(step.revision)._replace(borrows=step.borrows)
-        self._system = system = System(self.host, self._shelf, self._outside, self._settings, rules)
-        with closing(system):
-            program = Loaded(os.fsencode(image.name), image.file)
-            table = Descriptors(self._streams, self._passes_all)
-            system.load(program, step.arguments, step.environment, table)
+        resting, self._resting = self._resting, None
+        parts = self.host, self._shelf, self._outside, self._settings
+        system = resting[0] if resting else System(*parts, rules, self._guide, self._keeper)
+        with self._running(system):
+            if resting:
+                system.restore(resting[1])
+            else:
+                program = Loaded(os.fsencode(image.name), image.file)
+                table = Descriptors(self._streams, self._passes_all)
+                system.load(program, step.arguments, step.environment, table)
             tools.start(run)
             try:
                 run.value = self.exit_status = system.run()
@@ -163,15 +174,38 @@ class NativeMachine(Machine):
 
         return LinuxInspector(lambda: self._system.threads if self._system else {})
 
+    def follow(self, guide: Guide) -> bool:
+        unwatched = self.host.instrumentation.unwatched
+        pins = unwatched is not None and unwatched.places is None
+        self._guide, self._keeper = guide, Keeper(guide.most_bytes, guide.footprint, pins)
+        return True
+
+    def is_over_limit(self) -> bool:
+        return self._keeper is not None and self._keeper.is_over_limit()
+
     def snapshot(self) -> _Snapshot:
         """No process outlives its run, and the host's files are not the machine's to put back."""
         saved = self._outside.snapshot()
-        return _Snapshot(self.exit_status, list(self.notes), self._unknown.copy(), saved)
+        resting = (self._system, self._system.checkpoint()) if self._system else None
+        return _Snapshot(self.exit_status, list(self.notes), self._unknown.copy(), saved, resting)
 
     def restore(self, snapshot: _Snapshot) -> None:
         self.exit_status, self.notes[:] = snapshot.exit_status, snapshot.notes
-        self._unknown = snapshot.unknown.copy()
+        self._unknown, self._resting = snapshot.unknown.copy(), snapshot.resting
         self._outside.restore(snapshot.outside)
+
+    def close(self) -> None:
+        if self._keeper:
+            self._keeper.close()
+
+    @contextmanager
+    def _running(self, system: System) -> Iterator[None]:
+        self._system = system
+        try:
+            yield
+        finally:
+            self._system = None
+            system.close()
 
     def _end(self, run: Run, system: System) -> None:
         system.end_threads()

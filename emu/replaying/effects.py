@@ -104,6 +104,9 @@ class _StandIn(Tool):
         self._sites: dict[int, list[Site]] = {}
         for site in sites:
             self._sites.setdefault(site.pc, []).append(site)
+        # Probes on routines, and after calls, need every call and return to be followed.
+        if all(site.place in ("before", "taken", "code") for site in sites):
+            self._emu.places = set(self._sites)
 
     def on_routine(self, routine: Routine) -> None:
         self._attach(routine, _ON_ROUTINES)

@@ -8,17 +8,23 @@ from array import array
 from collections.abc import Callable
 from typing import Any
 
-from emu.instrument.instrumentation import Wiring
+from emu.errors import Fault
+from emu.instrument.footprint import Footprint
+from emu.instrument.instrumentation import Instrumentation, Wiring
+from emu.instrument.journal import EndOfTrace
 from emu.instrument.runs import Runs
+from emu.instrument.steps import Step
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.journal import Stream
+from emu.replaying.rests import Moment, Rests
 from emu.replaying.session import Playback, Replay
 
 MOST_CHECKPOINTS = 64
 MAX_CHECKPOINT_BYTES = 300 << 20  # in all
 _LEAST_SPACING = 256
-_NO_INVOCATION = -1
+_NO_INVOCATION = _NOT_BEGUN = -1
+NEVER = sys.maxsize, sys.maxsize
 
 
 class _KeptStream(Stream):
@@ -54,27 +60,51 @@ class _KeptStream(Stream):
 
 
 class Seeker(Replay):
-    """Its tool watches only while it is `play`ing, and must change nothing."""
+    """Its tool watches only while it is `play`ing, and must change nothing.
 
-    def __init__(self, trace: TraceReader, tool: Tool, engine: str, run: int | str, **options: Any):
+    If it `has_rests`, it also takes checkpoints within invocations. Then the tool, or another that
+    is given to `watch_with`, may see nothing before the `alarm`, and it leaves after the `limit`.
+    """
+
+    alarm: Moment = 0, 0
+    limit: Moment = NEVER
+    is_leaving = False  # set from another thread
+
+    def __init__(self, trace: TraceReader, tool: Tool, engine: str, run: int | str) -> None:
         playback = Playback(trace, _KeptStream)
-        super().__init__(playback, [tool], engine, run=run, **options)
+        super().__init__(playback, [tool], engine, run=run, progress=self.check_leaving)
         streams = (playback.journal, playback.checks, playback.effects)
         self._streams = [stream for stream in streams if isinstance(stream, _KeptStream)]
         self.lengths = array("Q")  # in instructions, of each invocation that has ever ended
-        self._instrumentation.listeners.append(self._note_lengths)
+        self.faults: dict[Moment, Fault] = {}  # of those
+        self._instrumentation.listeners.append(self._note_runs)
         self._spacing = max(-(-self.saved.invocations // MOST_CHECKPOINTS), _LEAST_SPACING)
         self._checkpoints, self._bytes = {0: self._checkpoint()}, 0
         self._latest = dict[int, Callable[[], None]]()  # where it was last sent
+        self.rests, self._rested_at = Rests(self.machine.is_over_limit), _NOT_BEGUN
+        self._watchers = {tool: self._instrumentation}
+        self._tool, self.most_bytes, self.footprint = tool, MAX_CHECKPOINT_BYTES, Footprint()
+        self.has_rests = self.machine.follow(self)
 
-    def seek(self, invocation: int) -> None:
-        """To the start of an invocation, or as far as the run goes."""
-        known = self._checkpoints | self._latest
-        nearest = max(at for at in known if at <= invocation)
-        if self.ended or not nearest <= self.position <= invocation:
+    def watch_with(self, tool: Tool) -> None:
+        if tool not in self._watchers:
+            self._watchers[tool] = self._instrumentation.beside({"another": tool})
+        self._tool = tool
+
+    def forget(self, tool: Tool) -> None:
+        self._watchers.pop(tool, None)
+
+    def seek(self, invocation: int, instructions: int = 0) -> None:
+        """To the start of an invocation or a checkpoint in it, or as far as the run goes."""
+        known = {(at, _NOT_BEGUN): back for at, back in (self._checkpoints | self._latest).items()}
+        goal = invocation, instructions
+        if rest := self.rests.latest(goal):
+            known[rest.moment] = rest.rewind
+        nearest = max(at for at in known if at <= goal)
+        if self.ended or not nearest <= (self.position, self._rested_at) <= goal:
             known[nearest]()
         self._go(invocation, _NO_INVOCATION)
-        if not self.ended and invocation not in known:
+        if not self.ended and nearest[0] != invocation:
             self._latest = {invocation: self._checkpoint()}
 
     def play(self, invocation: int) -> None:
@@ -85,6 +115,29 @@ class Seeker(Replay):
         """The invocation that is running is about to be cut off, and so is not as saved."""
         self._journal.has_left = True
 
+    def check_leaving(self, share: float | None = None) -> None:
+        if self.is_leaving:
+            self.leave()
+            raise EndOfTrace
+
+    @property
+    def has_left(self) -> bool:
+        return self._journal.has_left
+
+    def watchers(self) -> tuple[Instrumentation, int]:
+        invocation, instructions = max(self.alarm, (self.position, 0))
+        return self._watchers[self._tool], instructions if invocation == self.position else NEVER[1]
+
+    def rest(self, instructions: int) -> int:
+        if (now := (self.position, instructions)) > self.limit:
+            self.leave()
+            raise EndOfTrace
+        if now > self.rests.last:
+            self._instrumentation.flush()
+            self.rests.add(now, self._checkpoint(instructions), self.footprint.take())
+        later = self.position, instructions + self.rests.gap(instructions)
+        return later[1] if later <= self.limit else self.limit[1] + 1
+
     def close(self) -> None:
         self.machine.close()
         for stream in self._streams:
@@ -93,10 +146,12 @@ class Seeker(Replay):
     def _wire(self, wiring: Wiring) -> Wiring:
         return super()._wire(wiring)._replace(wrap=None)
 
+    def _do(self, step: Step) -> None:
+        self._step, self._rested_at = step, _NOT_BEGUN
+        super()._do(step)
+
     def _go(self, goal: int, watched: int | None) -> None:
-        # A process that is not watched has no probes at all, not even for tools' saved changes.
-        needs_probes = self.saved.sites and self.image.architecture.has_threads
-        self._instrumentation.only = None if needs_probes else watched
+        self._instrumentation.only = watched
         while not self.ended:
             self.advance(min(goal, (self.position // self._spacing + 1) * self._spacing))
             is_due = not self.position % self._spacing and self.position not in self._checkpoints
@@ -107,9 +162,10 @@ class Seeker(Replay):
             if self.position >= goal:
                 return
 
-    def _checkpoint(self) -> Callable[[], None]:
+    def _checkpoint(self, instructions: int = _NOT_BEGUN) -> Callable[[], None]:
         """A function that comes back here."""
-        state, position, step = self.machine.snapshot(), self.position, self._next_step
+        state, position = self.machine.snapshot(), self.position
+        step = self._next_step if instructions == _NOT_BEGUN else self._step
         snapshots, entry_point = dict(self._snapshots), self._entry_point
         rewinds = [part.mark() for part in self._streams] + [self._journal.mark()]
 
@@ -120,14 +176,17 @@ class Seeker(Replay):
             self._instrumentation.invocations, self._next_step = position, step
             self._snapshots, self._entry_point = dict(snapshots), entry_point
             self.ended = self.interrupted = False
+            self._rested_at = instructions
             for each in rewinds:
                 each()
 
         return rewind
 
-    def _note_lengths(self, runs: Runs) -> None:
+    def _note_runs(self, runs: Runs) -> None:
         if not self._journal.has_left:
             self.lengths.extend(runs.instructions[len(self.lengths) - runs.first :])
+            if (run := runs.cut_short) and run.fault:
+                self.faults[run.index, max(run.instructions - 1, 0)] = run.fault
 
 
 def _peak_bytes() -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,16 +12,20 @@ from emu.debug.data.state import Position, State
 from emu.debug.data.values import Type, Value
 from emu.debug.moves.spots import Spot
 from emu.debug.moves.stepper import Stepper
-from emu.debug.moves.walk import END, Tick, Walk
+from emu.debug.moves.walk import END, Test, Tick, Walk
 from emu.errors import Error, Fault, UsageError
 from emu.instrument.args import Arg
 from emu.instrument.context import Context
+from emu.instrument.footprint import Footprint
 from emu.instrument.image import Image, Instruction
 from emu.instrument.probes import IPoint
-from emu.instrument.runs import Runs
 from emu.instrument.tracefile.reader import TraceReader
+from emu.replaying.rests import Moment
+from emu.replaying.seeking import NEVER
 
-_GROWTH = 8  # of the stretch of invocations that a backward search covers at a time
+_READING = ("read", "any")
+_GROWTH = 8  # of the stretch that a backward search covers at a time
+_FIRST_WINDOW = 1 << 10  # instructions
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +89,18 @@ class Scout(Walk):
         trace: TraceReader,
         run: int | str,
         engine: str,
+        beside: Walk,
         points: Iterable[Breakpoint | Watchpoint],
         minds_faults: bool = True,
     ) -> None:
         self.points, self._minds_faults = tuple(points), minds_faults
         self._breakpoints: dict[tuple[Image, int], list[Breakpoint]] = {}
         self._pending: dict[Watchpoint, dict[tuple[int, int], _Before]] = {}
-        self.faults: dict[Tick, Fault] = {}
         self._source = trace, run, engine
-        super().__init__(*self._source)
+        super().__init__(*self._source, beside)
+        breakpoints = [point for point in self.points if isinstance(point, Breakpoint)]
+        if len(breakpoints) == len(self.points):
+            self._emu.places = {p.spot.address for p in breakpoints if p.spot.address is not None}
 
     def close(self) -> None:
         super().close()
@@ -110,6 +117,8 @@ class Scout(Walk):
             for ins in point.spot.instructions(image) if isinstance(point, Breakpoint) else ():
                 assert isinstance(point, Breakpoint)
                 self._breakpoints.setdefault((image, ins.pc), []).append(point)
+                if self._emu.places is not None:
+                    self._emu.places.add(ins.pc)
 
     def on_ins(self, ins: Instruction) -> None:
         for point in self._breakpoints.get((ins.routine.image, ins.pc), ()):
@@ -118,10 +127,6 @@ class Scout(Walk):
             if isinstance(watched, Watchpoint):
                 self._watch(ins, watched)
 
-    def on_runs(self, runs: Runs) -> None:
-        if (run := runs.cut_short) and run.fault and self._minds_faults:
-            self.faults[Tick(run.index, max(run.instructions - 1, 0))] = run.fault
-
     def first(self, start: Tick, end: Tick = END) -> Hit | None:
         hits: list[Hit] = []
 
@@ -129,7 +134,12 @@ class Scout(Walk):
             hits.append(hit)
             return True
 
-        self.find(start, end, keep)
+        since = start
+        while since < end and not (hits or self._faults_in(start, since)):
+            rest = None if self._footprint is None else self.replay.rests.following(since[:2])
+            until = min(Tick(*rest.moment), end) if rest else end
+            self._search(since, until, keep)
+            since = until
         return min(hits + self._faults_in(start, end), key=_when, default=None)
 
     def last(self, start: Tick, end: Tick) -> Hit | None:
@@ -139,22 +149,55 @@ class Scout(Walk):
             hits[:] = [hit]
             return False
 
-        span = 0
-        while start < end and not hits:
-            since = max(start, Tick(end.invocation - span))
-            self.find(since, end, keep)
-            hits += self._faults_in(since, end)
-            end, span = since, span * _GROWTH or 1
+        for since, until in self._windows(start, end):
+            self._search(since, until, keep)
+            if hits := hits + self._faults_in(since, until):
+                break
         return max(hits, key=_when, default=None)
 
+    def _search(self, start: Tick, end: Tick, test: Test) -> None:
+        """Unless the stretch has been run, and left the memory of all its points alone."""
+        rest, own = self.replay.rests.following(start[:2]), self._footprint
+        if own is None or rest is None or Tick(*rest.moment) < end or rest.footprint & own:
+            self.find(start, end, test)
+
+    @cached_property
+    def _footprint(self) -> int | None:
+        """None if a point can stop where nothing is written."""
+        footprint = Footprint()
+        for point in self.points:
+            if isinstance(point, Breakpoint) or point.address is None or point.accesses in _READING:
+                return None
+            footprint.add(point.address, point.address + point.type.size)
+        return footprint.take()
+
+    def _windows(self, start: Tick, end: Tick) -> Iterator[tuple[Tick, Tick]]:
+        """Stretches that grow, the latest first."""
+        size = _FIRST_WINDOW if self.replay.has_rests else 0
+        while start < end:
+            since = self._back(end, size) if self.replay.has_rests else Tick(end.invocation - size)
+            yield (since := max(since, start)), end
+            end, size = since, size * _GROWTH or 1
+
+    def _back(self, end: Tick, instructions: int) -> Tick:
+        """By so many, but not past a checkpoint or the start of an invocation."""
+        invocation, count, _ = end
+        if not count:
+            invocation, count = invocation - 1, self.replay.lengths[invocation - 1]
+        rest = self.replay.rests.latest((invocation, count - 1))
+        since = Tick(invocation, max(count - instructions, 0))
+        return max(since, Tick(*rest.moment)) if rest else since
+
     def _faults_in(self, start: Tick, end: Tick) -> list[Hit]:
-        return [
-            Hit(tick, fault=fault) for tick, fault in self.faults.items() if start <= tick < end
-        ]
+        faults = self.replay.faults.items() if self._minds_faults else ()
+        return [Hit(Tick(*at), fault=fault) for at, fault in faults if start <= Tick(*at) < end]
+
+    def _alarm(self, start: Tick) -> Moment:
+        return super()._alarm(start) if self.points else NEVER
 
     def _watch(self, ins: Instruction, point: Watchpoint) -> None:
         when: Any = None
-        is_read = ins.is_load and point.accesses in ("read", "any")
+        is_read = ins.is_load and point.accesses in _READING
         if point.register:
             if point.register not in (*ins.writes, *ins.clobbers):
                 return
@@ -170,7 +213,8 @@ class Scout(Walk):
             number = Arg.SYSCALL_NUMBER if ins.is_syscall else Arg.reg(ins.reads[0])
         self.attach(ins, IPoint.BEFORE, self._before, point, number, when=when)
         transfers = [Arg.TRANSFERS] * (ins.may_be_syscall and point.accesses != "change")
-        self.attach(ins, IPoint.AFTER, self._after, point, *transfers, when=when)
+        if not (ins.is_call and ins.routine.image.architecture.finds_code):  # TAKEN is its end
+            self.attach(ins, IPoint.AFTER, self._after, point, *transfers, when=when)
         if ins.can_be_taken:
             self.attach(ins, IPoint.TAKEN_BRANCH, self._after, point, when=when)
 
@@ -188,7 +232,9 @@ class Scout(Walk):
             )
             if (a, b) != point.strand or (is_saved and state.depth != point.depth):
                 return
-        elif architecture.has_threads and a != point.strand[0]:
+        elif architecture.has_threads and not (
+            a == point.strand[0] or self.inspector.shares(b, point.strand[0], point.address or 0)
+        ):
             return
         is_host = ins.is_syscall or (ins.may_be_syscall and architecture.syscalls(number))
         call = architecture.host_call(ins, number)[0] if is_host else None

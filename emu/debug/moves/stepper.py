@@ -11,8 +11,7 @@ from emu.instrument.context import Context
 from emu.instrument.image import Image, Instruction, Routine
 from emu.instrument.probes import IPoint
 
-_RESTART = 10_000  # what starting a process again costs, in instructions that are watched
-_SLOWDOWN = 1000  # of those
+_RESTART = 256  # what going back to a checkpoint costs, in instructions that are watched
 
 
 class Stepper(Walk):
@@ -36,9 +35,6 @@ class Stepper(Walk):
         elif architecture.frame_size and ins.may_be_syscall:
             ins.insert_call(IPoint.AFTER, self._called, ins.pc, Arg.TRANSFERS)
 
-    def on_runs(self, runs: object) -> None:
-        self._expect(self.replay.position)
-
     def visit(self, position: Position) -> State:
         start = Tick(*position)
         if state := self.find(start, start.next, lambda *_: True):
@@ -59,14 +55,9 @@ class Stepper(Walk):
         return self._writes
 
     def _is_near(self, held: Tick, start: Tick) -> bool:
-        if not self.images[0].architecture.counts_blocks:
+        if not self.replay.has_rests:
             return super()._is_near(held, start)
-        reach = held.instructions + _RESTART + start.instructions // _SLOWDOWN
-        return start.invocation == held.invocation and start.instructions < reach
-
-    def _expect(self, invocation: int) -> None:
-        start = self._start
-        self._emu.answers.alarm = start.instructions * (invocation <= start.invocation)
+        return start < Tick(held.invocation, held.instructions + _RESTART)
 
     def _before(self, context: Context, ins: Instruction, outer: int, inner: int) -> None:
         self.offer(self.state(context, ins, (outer, inner)))

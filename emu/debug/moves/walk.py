@@ -13,10 +13,10 @@ from emu.debug.data.state import Position, State
 from emu.instrument.args import Arg
 from emu.instrument.context import Context
 from emu.instrument.image import Image, Instruction
-from emu.instrument.journal import EndOfTrace
 from emu.instrument.probes import IPoint
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.reader import TraceReader
+from emu.replaying.rests import Moment
 from emu.replaying.seeking import Seeker
 
 
@@ -37,9 +37,14 @@ Test = Callable[[State, Any], bool]  # also given what the probe found
 
 
 class Walk(Tool):
-    """A subclass attaches the probes, each of which calls `offer`."""
+    """A subclass attaches the probes, each of which calls `offer`.
 
-    def __init__(self, trace: TraceReader, run: int | str, engine: str) -> None:
+    Where a replay has checkpoints within invocations, a walk shares that of the one `beside` it.
+    """
+
+    def __init__(
+        self, trace: TraceReader, run: int | str, engine: str, beside: "Walk | None" = None
+    ) -> None:
         self.images: list[Image] = []
         self._start, self._end = Tick(0), END
         self._clear_from = END  # no probe fires between there and where the replay is
@@ -48,8 +53,12 @@ class Walk(Tool):
         self._thread: threading.Thread | None = None
         self._turns = threading.Semaphore(0), threading.Semaphore(0)  # the caller's, the replay's
         self._error: BaseException | None = None
-        self._is_leaving = self._is_found = False
-        self.replay = Seeker(trace, self, engine, run, progress=self._check_leaving)
+        self._is_found = False
+        self._sharers: list[Walk] = beside._sharers if beside and beside.replay.has_rests else []
+        self.replay: Seeker = (
+            self._sharers[0].replay if self._sharers else Seeker(trace, self, engine, run)
+        )
+        self._sharers.append(self)
         self._emu.answers.is_debugged = True
         self.inspector = self.replay.machine.inspector()
 
@@ -73,7 +82,7 @@ class Walk(Tool):
         return State(position, ins, strand, context, self.inspector)
 
     def offer(self, state: State, finding: Any = None, is_after: bool = False) -> None:
-        self._check_leaving()
+        self.replay.check_leaving()
         tick = Tick(*state.position, is_after)
         while tick >= self._start:
             self._is_found = tick < self._end and self._test(state, finding)
@@ -84,25 +93,30 @@ class Walk(Tool):
             self._turns[0].release()
             self._turns[1].acquire()
             self._held = None
-            self._check_leaving()
+            self.replay.check_leaving()
 
     def find(self, start: Tick, end: Tick, test: Test) -> State | None:
         """Go to the first tick from `start`, and before `end`, that passes the test."""
+        for other in self._sharers:
+            if other is not self:
+                other._leave()
         is_ahead = self._clear_from <= start
         if self._held and not (is_ahead and self._is_near(self._held[0], start)):
             self._leave()
             is_ahead = False
         self._start, self._end, self._test, self._clear_from = start, end, test, start
+        self.replay.watch_with(self)
+        self.replay.alarm, self.replay.limit = self._alarm(start), end[:2]
         if self._held:
-            self._expect(self._held[0].invocation)
             self._wait(self._turns[1].release)
         first = max(start.invocation, self.replay.position * is_ahead)
         goal = end.invocation + (end > Tick(end.invocation))
         if not self._held and first < goal and not (is_ahead and self.replay.ended):
-            self._expect(first)
             self._thread = threading.Thread(target=self._play, args=(first, goal), daemon=True)
             self._wait(self._thread.start)
         elif not is_ahead:
+            self._clear_from = END
+        if self.replay.has_left:
             self._clear_from = END
         return self._held[1] if self._held and self._is_found else None
 
@@ -114,18 +128,25 @@ class Walk(Tool):
 
     def close(self) -> None:
         self._leave()
-        self.replay.close()
+        self.replay.forget(self)
+        self._sharers.remove(self)
+        if not self._sharers:
+            self.replay.close()
 
     def _is_near(self, held: Tick, start: Tick) -> bool:
         """Whether going on is quicker than starting again."""
-        return start.invocation <= held.invocation + 1
+        rest = self.replay.rests.latest(start[:2])
+        return start.invocation <= held.invocation + 1 and not (
+            rest and Tick(*rest.moment) > held.next
+        )
 
-    def _expect(self, invocation: int) -> None:
-        """That one runs next."""
+    def _alarm(self, start: Tick) -> Moment:
+        """When it needs its probes."""
+        return start[:2]
 
     def _play(self, first: int, goal: int) -> None:
         try:
-            self.replay.seek(first)
+            self.replay.seek(*max(self._start[:2], (first, 0)))
             self.replay.play(goal)
         except BaseException as error:
             self._error = error
@@ -147,13 +168,8 @@ class Walk(Tool):
 
     def _leave(self) -> None:
         if thread := self._thread:
-            self._is_leaving = True
+            self.replay.is_leaving = True
             self._turns[1].release()
             thread.join()
         self._turns = threading.Semaphore(0), threading.Semaphore(0)
-        self._is_leaving, self._error, self._clear_from = False, None, END
-
-    def _check_leaving(self, share: float | None = None) -> None:
-        if self._is_leaving:
-            self.replay.leave()
-            raise EndOfTrace
+        self.replay.is_leaving, self._error, self._clear_from = False, None, END

@@ -5,17 +5,18 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from emu.instrument.image import Image
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import DELETED, ProbeTable
 from emu.jit.language.raw import address_of
+from emu.native.arch.isa import Isa
 from emu.native.engine.context import NativeContext
 from emu.native.engine.discovery import Discovery, Found
 from emu.native.engine.hooks import layout
-from emu.native.engine.hooks.layout import PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
+from emu.native.engine.hooks.layout import LOADS_SP, PAGE_BITS, SLOT_MASK, WRITABLE, WRITE
 from emu.native.engine.processor import Processor
 from emu.native.engine.stepping import Stepping
 
@@ -27,6 +28,11 @@ _SHORTENED, _SKIPPED = -1, -2  # the other variants are kinds
 _REST = (0,) * (len(layout.BLOCK_INDEX) - layout.BLOCK_INDEX["runs"])
 
 
+class _Table(NamedTuple):
+    slots: memoryview
+    scanned: dict[int, array[int]]  # records by slot, to keep them alive
+
+
 class NeedsPatch(Exception):
     """Code cannot run until these bytes are written at this address."""
 
@@ -35,46 +41,48 @@ class Catalogue:
     """While nothing is watched, a block is only scanned and counted, which is far quicker."""
 
     def __init__(
-        self, processor: Processor, tools: Instrumentation | None, context: NativeContext
+        self,
+        processor: Processor,
+        tools: Instrumentation | None,
+        context: NativeContext,
+        is_debugged: bool,
     ) -> None:
+        self._is_debugged = is_debugged  # then it follows coroutines though nothing is watched
         self._processor, self._memory, self._scan = processor, processor.memory, processor.isa.scan
-        self._sleeper = tools if tools and tools.answers.alarm and len(tools.tools) == 1 else None
-        self._show_to(None if self._sleeper else tools)
         self._context, self.stepping = context, Stepping(processor)
-        self._block_runs = tools.answers.block_runs if tools else []
-        self._scanned: dict[int, array[int]] = {}  # by slot, to keep them alive
         self._built: dict[_Key, Built] = {}
         self._keys: dict[int, list[_Key]] = defaultdict(list)  # of those, by the page of each end
         self._held: set[int] = set()  # the pc of each of their instructions
+        self._unwatched: tuple[_Table, int] | None = None  # and the version of the code in it
+        self._show_to(tools)
         self._new_table()
 
-    @property
-    def alarm(self) -> int | None:
-        """The count of instructions up to which it runs as if there were no tool."""
-        return self._sleeper.answers.alarm if self._sleeper else None
-
-    def wake(self) -> None:
-        self._show_to(self._sleeper)
-        self._sleeper = None
-        self._built.clear()
-        self._held.clear()
-        self._new_table()
+    def show_to(self, tools: Instrumentation | None) -> None:
+        """From now on. The table of unwatched blocks is kept, for when there are no tools again."""
+        version, kept = self._memory.code_version, self._unwatched
+        self._unwatched = kept if self.tools else (self._table, version)
+        for known in (self._built, self._keys, self._held):
+            known.clear()
+        self._show_to(tools)
+        self._new_table(kept[0] if kept and kept[1] == version and not tools else None)
 
     def find(self, pc: int, size: int, most: int) -> tuple[int, int]:
         """The address of a block's record, and its instruction count, which is at most `most`."""
         (code, rights), slot = self._memory.fetch(pc, size), pc & SLOT_MASK
         kind = WRITABLE if rights & WRITE else 0
-        scanned = None if self.watching else self._scan(code, pc)
+        scanned = None if self.watching and self._is_wanted(pc, size) else self._scan(code, pc)
         if scanned and scanned[0] <= most:
             count, ending, last_pc = scanned
+            if self._is_debugged and _loads_stack_pointer(self._processor.isa, code):
+                kind |= LOADS_SP
             record = array("Q", (pc, size, count, kind | ending, last_pc, pc + size, *_REST))
-            self._scanned[slot] = record
+            self._table.scanned[slot] = record
             address = record.buffer_info()[0]
         else:
             address, count, *_ = self._find_built((pc, code, kind, None))
             if count > most:
                 return self._find_built((pc, code, kind, most)).address, most
-        self._table[slot] = address
+        self._table.slots[slot] = address
         return address, count
 
     def shortened(self, pc: int, size: int, count: int, skipped: bool) -> int:
@@ -96,6 +104,8 @@ class Catalogue:
 
     def note_probe(self, pc: int) -> None:
         """A tool attached a probe, perhaps to code that has already run."""
+        if not self.tools:
+            return
         self._start_watching()
         if pc in self._held:
             self._drop(range(pc, pc + 1))
@@ -109,10 +119,16 @@ class Catalogue:
         shown_to = tools if wants_traces else None
         self.discovery = Discovery(self._memory, self._processor.images, shown_to)
         self.watching = wants_traces or (tools is not None and tools.has_probes)
-        self._tools = tools
+        self.tools, self._block_runs = tools, tools.answers.block_runs if tools else []
+        self._places = tools.places if tools else None
+
+    def _is_wanted(self, pc: int, size: int) -> bool:
+        if self._places is None or self.stepping.touches(addresses := range(pc, pc + size)):
+            return True
+        return any(not places.isdisjoint(addresses) for places in self._places)
 
     def _probes_in(self, image: Image) -> ProbeTable:
-        return self._tools.probes_in(image) if self._tools else ProbeTable()
+        return self.tools.probes_in(image) if self.tools else ProbeTable()
 
     def _start_watching(self) -> None:
         if not self.watching:
@@ -126,7 +142,7 @@ class Catalogue:
             for key in [k for k in self._keys[page] if k[0] < stop and start < k[0] + len(k[1])]:
                 self._keys[page].remove(key)
                 self._built.pop(key, None)
-                self._table[key[0] & SLOT_MASK] = 0
+                self._table.slots[key[0] & SLOT_MASK] = 0
 
     def _find_built(self, key: _Key) -> Built:
         if key not in self._built:
@@ -149,9 +165,7 @@ class Catalogue:
 
     def _follow_edits(self, code: Sequence[Found]) -> int:
         """Which is the first deleted instruction, from 1; 0 if none is."""
-        for position, (ins, _) in enumerate(
-            code if self._tools and self._tools.has_edits else (), 1
-        ):
+        for position, (ins, _) in enumerate(code if self.tools and self.tools.has_edits else (), 1):
             new = self._probes_in(ins.routine.image).edits.get((ins.pc, ins.raw))
             if new == DELETED:
                 return position
@@ -173,7 +187,11 @@ class Catalogue:
 
         return BlockBuilder(self._processor, self._probes_in, self._context, self.note_probe)
 
-    def _new_table(self) -> None:
-        table = layout.reserve(8 * (SLOT_MASK + 1))
-        self._processor.state.table = address_of(table)
-        self._table = memoryview(table).cast("Q")
+    def _new_table(self, kept: _Table | None = None) -> None:
+        self._table = kept or _Table(memoryview(layout.reserve(8 * (SLOT_MASK + 1))).cast("Q"), {})
+        self._processor.state.table = address_of(self._table.slots)
+
+
+@lru_cache(1 << 17)
+def _loads_stack_pointer(isa: Isa, code: bytes) -> bool:
+    return any(operation.loads_stack_pointer for _, _, operation in isa.decode(code, 0))

@@ -134,9 +134,12 @@ class NativeContext(Context):
         return tuple(dict.fromkeys(self._processor.strand.transfers))
 
     def obey(self) -> None:
+        self._obey(self._site, self.take_request())
+
+    def take_request(self) -> Request:
         request, self._asked = self._asked, Request()
         self._words[self._index + 1] = 0
-        self._obey(self._site, request)
+        return request
 
     @property
     def _processor(self) -> Processor:

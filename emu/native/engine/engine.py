@@ -7,7 +7,7 @@ instruction. Whatever leaves unicorn, be it a fault, an exit or a tool's jump, i
 
 from collections.abc import Callable
 from itertools import islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from emu.errors import Fault
 from emu.instrument.args import WORD_MASK
@@ -16,12 +16,14 @@ from emu.instrument.probes import Place
 from emu.native.arch.cpu import READING, WRITING
 from emu.native.engine.catalogue import Catalogue, NeedsPatch
 from emu.native.engine.context import NativeContext, Request, Site
-from emu.native.engine.coroutines import Coroutines
+from emu.native.engine.coroutines import Coroutines, Suspended
 from emu.native.engine.following import follow_blocks
 from emu.native.engine.hooks.blocks import leave, return_to
-from emu.native.engine.hooks.layout import EXECUTE, Block
-from emu.native.engine.hooks.programs import push, unwind
+from emu.native.engine.hooks.layout import EXECUTE, WATCHED, Block
+from emu.native.engine.hooks.programs import push, run, unwind
+from emu.native.engine.images import SavedImages
 from emu.native.engine.processor import Processor
+from emu.native.engine.stack import Strand
 from emu.native.engine.stepping import NeedsStepping
 from emu.native.engine.stops import Stops
 
@@ -36,9 +38,20 @@ class Pace(Protocol):
     budget: int
     turn_end: int  # the thread pauses after exactly so many
     next_tick: int  # `tick` is called at the first jump after so many
+    # These are a debugger's, and the guest never notices them.
+    is_guided: bool
+    next_rest: int  # `rest` is called between two blocks, soon after so many
+    alarm: int  # `wake` is called before the block that passes so many
+    watchers: Instrumentation | None  # whose probes fire
 
     def tick(self) -> bool:
         """Move `next_tick` on, and say whether the thread must pause."""
+
+    def rest(self, pc: int) -> None:
+        """Move `next_rest` on. The thread is outside unicorn, and goes on at `pc`."""
+
+    def wake(self) -> None:
+        """Change the `watchers`, and move `alarm` on."""
 
 
 class Stopped(Exception):
@@ -59,25 +72,33 @@ class Pause(Exception):
         self.pc = pc
 
 
+class _Rest(Exception):
+    """Leave unicorn, for the pace's `rest`."""
+
+
+class SavedEngine(NamedTuple):
+    strand: Strand | None
+    words: dict[str, int]  # of the State
+    images: SavedImages
+    coroutines: dict[int, Suspended]
+
+
 class Engine:
     def __init__(
-        self,
-        processor: Processor,
-        tools: Instrumentation | None,
-        pace: Pace,
-        progress: Callable[[float | None], object],
+        self, processor: Processor, pace: Pace, progress: Callable[[float | None], object]
     ) -> None:
         self._processor, self._state = processor, processor.state
         self._pace, self._progress = pace, progress
         self._has_ended, self._ticks = False, 0
         self._falls_to: int | None = None  # the end of the latest block that Python was asked for
-        self._catalogue = Catalogue(processor, tools, NativeContext(processor, self._obey))
+        self._context = NativeContext(processor, self._obey)
+        self._catalogue = Catalogue(processor, pace.watchers, self._context, pace.is_guided)
         self.note_probe = self._catalogue.note_probe
         self._stops = Stops(processor)
         state, keep = processor.state, processor.arena.keep
         state.find_block, state.poll = keep(self._find_block), keep(self._poll)
         state.store_restarted = keep(self._store_restarted)
-        self._coroutines = Coroutines(processor, tools)
+        self._coroutines = Coroutines(processor, pace.watchers)
         state.leap = keep(self._coroutines.leap)
         state.vet_page = keep(self._stops.vet_page)
         follow_blocks(processor)
@@ -89,6 +110,7 @@ class Engine:
         After any exception, `state.left_pc` is the instruction that it was at.
         """
         self._has_ended, self._falls_to, until = False, None, None
+        self._heed_watchers()
         try:
             while True:
                 try:
@@ -103,6 +125,10 @@ class Engine:
                     pc, until = self._stops.explain(status), None
                 except Resume as resume:
                     pc, until = resume.pc, resume.until
+                except _Rest as rest:
+                    (pc,), until = rest.args, None
+                    self.heed_pace()
+                    self._pace.rest(pc)
                 except NeedsStepping as needed:
                     pc, until = self._processor.pc, None
                     self._catalogue.start_stepping(needed.addresses)
@@ -119,6 +145,51 @@ class Engine:
         """Give back the fuel, since a count of the pace has come nearer."""
         self._state.granted -= self._state.fuel
         self._state.fuel = 0
+
+    def save(self, keep: Callable[[bytes], bytes]) -> SavedEngine:
+        """All but its memory and its strands, which it brings up to date."""
+        processor, state = self._processor, self._state
+        processor.update_strand()
+        if (strand := processor.strand) and strand.registers:
+            strand.registers = keep(strand.registers)
+        words = {"granted": processor.instructions, "fuel": 0, "halted": 0}
+        words |= {"thread_id": state.thread_id, "process_id": state.process_id}
+        suspended = dict(self._coroutines.suspended)
+        return SavedEngine(strand, words, processor.images.save(), suspended)
+
+    def restore(self, saved: SavedEngine) -> None:
+        """After its strands, and before its memory."""
+        processor, state = self._processor, self._state
+        processor.strand, state.current = None, state.idle
+        for name, word in saved.words.items():
+            setattr(state, name, word)
+        self._context.take_request()
+        if self._catalogue.tools is not self._pace.watchers:
+            self._catalogue.stepping.stop()
+        self._heed_watchers()
+        processor.images.restore(saved.images)
+        self._coroutines.suspended = dict(saved.coroutines)
+        if saved.strand:
+            processor.switch_to(saved.strand)
+
+    def rejoin_call(self) -> None:
+        """The thread is about to go on with a system call. If that began before a debugger was
+        watching, its probes fire now as they would have then, so that those after it can too."""
+        processor, state, strand = self._processor, self._state, self._processor.strand
+        assert strand
+        began, watchers = strand.call_began
+        self._heed_watchers()
+        is_known = watchers is self._catalogue.tools and state.current.kind & WATCHED
+        if is_known or not self._catalogue.watching:
+            return
+        self.heed_pace()
+        size, now, transfers = processor.isa.syscall_size, state.granted, strand.transfers
+        block = Block.at(self._catalogue.shortened(strand.pc - size, size, 1, skipped=False))
+        state.current, state.granted, state.halted = block, began, 0
+        strand.call_began = began, self._catalogue.tools
+        if block.on_entry:
+            processor.call_hook(run, state, block.on_entry)
+        state.granted, strand.transfers, strand.awaited_transfers = now, transfers, None
 
     def finish_block(self, pc: int) -> int:
         """Fire the probes after a system call that paused. They may choose another pc."""
@@ -164,6 +235,10 @@ class Engine:
         fault.registers = {name: processor.cpu.get(name) for name in names}
         if processor.memory.permissions(pc) & EXECUTE:
             fault.instruction = processor.operation_at(pc).text
+
+    def _heed_watchers(self) -> None:
+        if self._catalogue.tools is not self._pace.watchers:
+            self._catalogue.show_to(self._pace.watchers)
 
     def _fire(self, hook: Callable[..., object], argument: int, pc: int) -> int:
         self._state.halted = 0
@@ -236,13 +311,16 @@ class Engine:
             if pace.tick():
                 raise Pause(pc)
         address, count = self._catalogue.find(pc, size, pace.budget - done)
-        if (alarm := self._catalogue.alarm) is not None and done + count > alarm:
-            self._catalogue.wake()
+        if pace.next_rest <= done <= pace.next_tick:  # since a tick that is due needs `_falls_to`
+            raise _Rest(pc)
+        if done + count > pace.alarm:
+            pace.wake()
+            self._heed_watchers()
             address, count = self._catalogue.find(pc, size, pace.budget - done)
         if count > (left := pace.turn_end - done):
             raise Resume(pc, next(islice(processor.decode(pc, pc + size), left, None))[0])
         self._falls_to = Block.at(address).end
-        next_count = min(pace.budget, pace.turn_end, pace.next_tick, self._catalogue.alarm or NEVER)
+        next_count = min(pace.budget, pace.turn_end, pace.next_tick, pace.next_rest, pace.alarm)
         self._state.fuel = max(next_count - done, count)
         self._state.granted = done + self._state.fuel
         return address

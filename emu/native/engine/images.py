@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from emu.instrument.context import Frame
 from emu.instrument.image import Image, Inlined, Routine, Section, SourceLine
@@ -146,6 +146,10 @@ class FileImage(NativeImage):
         )
 
 
+def _copied(implemented: dict[int, list[Routine]]) -> dict[int, list[Routine]]:
+    return {pc: [*served] for pc, served in implemented.items()}
+
+
 def _page_name(pc: int) -> str:
     return f"sub_{pc & -PAGE:x}"
 
@@ -167,12 +171,20 @@ class Shelf:
         return image
 
     def unload(self, image: FileImage) -> None:
-        """One that no process has any more is shown again if it comes back."""
+        """One that no process has any more is shown again if it comes back.
+
+        A debugger may go back to when one had it.
+        """
         self.holders[image] -= 1
-        if not self.holders[image]:
+        if not (self.holders[image] or self.instrumentation.answers.is_debugged):
             del self.holders[image]
             self._images[image.base].remove(image)
             self.instrumentation.forget_image(image)
+
+
+class SavedImages(NamedTuple):
+    files: list[FileImage]
+    implemented: dict[int, list[Routine]]
 
 
 class Images:
@@ -183,13 +195,22 @@ class Images:
         self._files: list[FileImage] = []
         self._pages: dict[int, NativeImage] = {}  # of code that no file's sections hold
         self.implemented: dict[int, list[Routine]] = {}  # IFUNCs, by the code that they chose
-        self.on_removal: Callable[[range], object] | None = None
+        self.on_removal: Callable[[range], object] = lambda addresses: None
 
     def inherit(self, parent: Images) -> None:
         """After a fork. Each side may rewrite its generated code, so that is shown again."""
-        self._files += parent._files
+        self.restore(parent.save())
         self._shelf.holders.update(self._files)
-        self.implemented.update((pc, [*served]) for pc, served in parent.implemented.items())
+
+    def save(self) -> SavedImages:
+        return SavedImages([*self._files], _copied(self.implemented))
+
+    def restore(self, saved: SavedImages) -> None:
+        for image in {*self._files} ^ {*saved.files}:
+            self.on_removal(image.addresses)
+        self._files = [*saved.files]
+        self.implemented.clear()
+        self.implemented.update(_copied(saved.implemented))
 
     def add_file(self, name: str, file: Executable, base: int, is_main: bool = False) -> None:
         image = self._shelf.image(name, self._isa, file, base, is_main)
@@ -204,8 +225,8 @@ class Images:
 
     def close(self) -> None:
         self._shelf.holders.subtract(self._files)
-        for image in self._pages.values():
-            self._instrumentation.forget_image(image)
+        while self._pages:
+            self._instrumentation.forget_image(self._pages.popitem()[1])
 
     def locate(self, address: int) -> Region | None:
         return next((f.locate(address) for f in self._files if address in f.addresses), None)
@@ -254,5 +275,4 @@ class Images:
         else:
             del self._pages[image.addresses.start]
             self._instrumentation.forget_image(image)
-        if self.on_removal:
-            self.on_removal(image.addresses)
+        self.on_removal(image.addresses)

@@ -14,6 +14,7 @@ from typing import Any
 from emu.errors import Error, Fault, ToolError
 from emu.jit.language.raw import address_of
 from emu.native.arch.cpu import Cpu
+from emu.native.engine.hooks.base import MARKS
 from emu.native.engine.hooks.layout import (
     CHUNK,
     CHUNK_BITS,
@@ -47,11 +48,12 @@ class Memory:
         self.regions = Regions()
         self.reads: list[tuple[int, bytes]] | None = None  # while a system call is being made
         self.buffer = reserve(MAX_TOUCHED_BYTES)
-        self.pages = reserve(MAX_TOUCHED_BYTES >> PAGE_BITS)
+        self.pages = reserve(2 * MARKS)
         self.directory = memoryview(reserve(2 * (MAX_ADDRESS >> CHUNK_BITS))).cast("H")
         self._slots: dict[int, int] = {}  # by chunk, as in the directory
         self._free_slots = list(range(MAX_TOUCHED_BYTES // CHUNK - 1, 0, -1))
         self._code_pages: set[int] = set()  # those that unicorn may hold translations of
+        self.code_version = 0  # it goes up when one of those changes
         self._guarded: dict[int, set[int]] = {}  # for each such page, the code that it shows
         cpu.attach_memory(address_of(self.buffer), MAX_TOUCHED_BYTES)
 
@@ -162,8 +164,7 @@ class Memory:
             self._hide(region)
         for start, _, _ in list(self._touched(address, address + size)):
             if self.is_free(start & -CHUNK, CHUNK):
-                self._free_slots.append(self._slots.pop(start >> CHUNK_BITS))
-                self.directory[start >> CHUNK_BITS] = 0
+                self._free_slot(start >> CHUNK_BITS)
         self._cpu.forget_permissions()
 
     def protect(self, address: int, size: int, access: int) -> None:
@@ -214,6 +215,7 @@ class Memory:
         for page in stale:
             self._cpu.forget_code(page << PAGE_BITS, (page + 1) << PAGE_BITS)
         self._code_pages -= stale
+        self.code_version += bool(stale)
 
     def unguard(self, page: int, _: int = 0) -> int:
         """It is about to be written, or to change."""
@@ -235,6 +237,10 @@ class Memory:
         for region in regions:
             self._show(region)
         return slot
+
+    def _free_slot(self, chunk: int) -> None:
+        self._free_slots.append(self._slots.pop(chunk))
+        self.directory[chunk] = 0
 
     def _guard_views(self, page: int) -> None:
         """A compiler may write its code through one mapping, and run it through another."""
@@ -261,9 +267,10 @@ class Memory:
             if low < high and chunk in slots:
                 yield low, self._place(low), high - low
 
-    def _paint(self, start: int, end: int, bits: int) -> None:
+    def _paint(self, start: int, end: int, bits: int, table: int = 0) -> None:
         for _, at, size in self._touched(start, end):
-            self.pages[at >> PAGE_BITS : at + size >> PAGE_BITS] = bytes([bits]) * (size // PAGE)
+            first, count = table + (at >> PAGE_BITS), size >> PAGE_BITS
+            self.pages[first : first + count] = bytes([bits]) * count
 
     def _show(self, region: Region) -> None:
         self._paint(region.start, region.usable_end, MAPPED | region.access)

@@ -7,7 +7,7 @@ from emu.instrument.args import OPERATORS, WORD_MASK, Arg, Binary
 from emu.instrument.context import Frame
 from emu.jit.language.raw import address_of, call
 from emu.jit.units import entry
-from emu.native.arch.cpu import Hook, Trap
+from emu.native.arch.cpu import Cpu, Hook, Trap
 from emu.native.arch.isa import LONGEST_INSTRUCTION, Isa, NativeOperation, Value
 from emu.native.engine.hooks.base import on_instruction, on_interrupt, on_timer
 from emu.native.engine.hooks.layout import WATCHED, Block, State, new_state
@@ -20,11 +20,11 @@ from emu.native.engine.stack import THREAD_WORDS, Strand
 class Processor:
     """It holds the registers and the call stack of the thread that is running."""
 
-    def __init__(self, isa: Isa, images: Images) -> None:
+    def __init__(self, isa: Isa, images: Images, memory: Callable[[Cpu], Memory] = Memory) -> None:
         self.isa, self.images = isa, images
         self.is_closed = False
         self.arena, self.cpu = Arena(), isa.new_cpu()
-        self.memory = Memory(self.cpu)
+        self.memory = memory(self.cpu)
         self.strand: Strand | None = None
         self.state = state = new_state(uc=self.cpu.handle.value, call_push=isa.call_push)
         state.idle = state.current = Block.at(self.arena.store([0] * len(Block._layout_)))
@@ -44,10 +44,7 @@ class Processor:
         if strand is self.strand:
             return
         state = self.state
-        if old := self.strand:
-            old.registers, old.call_stack.top = self.cpu.save(), state.top
-            old.unfinished = state.current if state.current.kind & WATCHED else None
-            old.words = [getattr(state, name) for name in THREAD_WORDS]
+        self.update_strand()
         if strand.registers:
             self.cpu.restore(strand.registers)
         self.strand, stack = strand, strand.call_stack
@@ -55,6 +52,14 @@ class Processor:
         state.current = strand.unfinished or state.idle
         for name, word in zip(THREAD_WORDS, strand.words, strict=True):
             setattr(state, name, word)
+
+    def update_strand(self) -> None:
+        """Give it all that the processor holds for it."""
+        if strand := self.strand:
+            state = self.state
+            strand.registers, strand.call_stack.top = self.cpu.save(), state.top
+            strand.unfinished = state.current if state.current.kind & WATCHED else None
+            strand.words = [getattr(state, name) for name in THREAD_WORDS]
 
     def release(self) -> None:
         """Its thread has no more use for it."""

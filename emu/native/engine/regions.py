@@ -1,7 +1,7 @@
 """Which ranges of an address space are mapped, with what rights, and from what."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -28,6 +28,9 @@ class Backing:
     shared_host: int | None = None  # a descriptor whose own pages the guest sees
     store: object = None  # the same for all that show those pages
     may_write = True
+
+    def note_writes(self, pages: Iterable[int]) -> None:
+        """For checkpoints: the guest has written to these, which are shared."""
 
 
 class Region(NamedTuple):

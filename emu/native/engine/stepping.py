@@ -6,7 +6,7 @@ that costs less than one hook for all code would.
 
 from emu.native.arch.cpu import Hook
 from emu.native.engine.hooks.blocks import on_code
-from emu.native.engine.hooks.layout import MAX_ADDRESS
+from emu.native.engine.hooks.layout import EXECUTE, MAX_ADDRESS
 from emu.native.engine.processor import Processor
 
 _MOST_HOOKS = 256
@@ -24,6 +24,7 @@ class NeedsStepping(Exception):
 class Stepping:
     def __init__(self, processor: Processor) -> None:
         self._processor, self._hooks, self._hooked = processor, list[int](), set[int]()
+        self._ranges: list[range] = []
         self.is_everywhere = False
 
     def touches(self, addresses: range) -> bool:
@@ -36,7 +37,7 @@ class Stepping:
     def check_cost(self) -> None:
         state = self._processor.state
         allowed = _FREE_LOOKS + _LOOKS_A_STEP * (state.granted + state.turns)
-        if state.steps_taken * len(self._hooks) > allowed:
+        if not self.is_everywhere and state.steps_taken * len(self._hooks) > allowed:
             raise NeedsStepping
 
     def start(self, addresses: range | None) -> None:
@@ -44,10 +45,25 @@ class Stepping:
         if addresses:
             self._hooks.append(processor.add_hook(Hook.CODE, on_code, addresses))
             self._hooked.update(addresses)
+            self._ranges.append(addresses)
             processor.cpu.forget_code(addresses.start, addresses.stop)
         else:
-            while self._hooks:
-                processor.cpu.remove_hook(self._hooks.pop())
-            processor.add_hook(Hook.CODE, on_code)
+            self._remove_hooks()
+            self._hooks.append(processor.add_hook(Hook.CODE, on_code))
             processor.memory.forget_code(0, MAX_ADDRESS)
             self.is_everywhere = True
+
+    def stop(self) -> None:
+        processor = self._processor
+        self._remove_hooks()
+        if self.is_everywhere:
+            processor.memory.forget_code(0, MAX_ADDRESS)
+        for addresses in self._ranges:
+            if processor.memory.permissions(addresses.start) & EXECUTE:
+                processor.cpu.forget_code(addresses.start, addresses.stop)
+        self._hooked, self._ranges, self.is_everywhere = set(), [], False
+        processor.state.steps_taken = 0
+
+    def _remove_hooks(self) -> None:
+        while self._hooks:
+            self._processor.cpu.remove_hook(self._hooks.pop())

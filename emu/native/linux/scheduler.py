@@ -8,6 +8,8 @@ import errno
 from collections.abc import Callable
 
 from emu.instrument.args import WORD_MASK
+from emu.instrument.guest import Guide
+from emu.instrument.instrumentation import Instrumentation
 from emu.native.arch.faults import Trapped
 from emu.native.engine.engine import NEVER, Pause
 from emu.native.linux.calls.dispatch import Dispatcher
@@ -24,14 +26,26 @@ _TICK = 1 << 21  # instructions between looks at the host
 _CALLS_IN_A_TICK = 64
 _SHORT_TURNS, _LONG_TURNS = 1 << 12, 1 << 22  # the most instructions, for new threads and old
 
+_CALL_COST = 1 << 12  # instructions that take as long as a system call
+
 
 class Pace:
     """When the running thread must pause."""
 
     tick: Callable[[], bool]
+    rest: Callable[[int], None]
+    transient = ("alarm", "next_rest", "watchers", "_sleepers")  # to a Snapshot
 
-    def __init__(self, budget: int | None) -> None:
+    def __init__(self, budget: int | None, is_guided: bool) -> None:
         self.budget, self.turn_end, self.next_tick = budget or NEVER, NEVER, _TICK
+        self.is_guided = is_guided
+
+    def watch(self, before: Instrumentation | None, alarm: int, after: Instrumentation) -> None:
+        self.watchers, self.alarm, self._sleepers = before, alarm, after
+        self.next_rest = 0 if self.is_guided else NEVER
+
+    def wake(self) -> None:
+        self.watchers, self.alarm = self._sleepers, NEVER
 
 
 class Scheduler:
@@ -44,15 +58,19 @@ class Scheduler:
         events: Events,
         pace: Pace,
         seed: int,
+        guide: Guide | None,
     ) -> None:
         self._table, self._lifecycle, self._dispatcher = table, lifecycle, dispatcher
         self._delivery, self._events, self._pace, self._chance = delivery, events, pace, seed
-        self._calls = 0
-        pace.tick = self._tick
+        self._calls, self._guide = 0, guide
+        pace.tick, pace.rest = self._tick, self._rest
 
     def run(self) -> None:
-        """Until every thread has ended."""
+        """Until every thread has ended. After a checkpoint, one is in the middle of its turn."""
         ready, waiting = self._table.ready, list[Thread]()
+        if thread := self._lifecycle.running:
+            self._execute(thread)
+            waiting = [thread] if self._take_turn(thread) else []
         while self._table.threads:
             if not ready and not waiting:
                 self._events.wait()
@@ -67,6 +85,8 @@ class Scheduler:
         """From within the processor. Most calls end at once, and the thread runs on."""
         thread = self._lifecycle.running
         assert thread
+        if self._guide:  # it may begin to watch while the call waits
+            thread.strand.transfers = thread.strand.awaited_transfers = []
         processor, call = thread.space.processor, self._dispatcher.begin(thread)
         result = call()
         self._calls += 1
@@ -75,6 +95,7 @@ class Scheduler:
             self._tick()
         if result is None or thread.saved_mask is not None or self._must_pause(thread):
             thread.call = call if result is None else lambda: result
+            thread.strand.call_began = processor.instructions, self._pace.watchers
             raise Pause(processor.state.current.end)
         processor.cpu.set(processor.isa.result, result & WORD_MASK)
         self._plan_turn(thread)
@@ -87,6 +108,8 @@ class Scheduler:
             if thread.block:
                 return False
             if thread.call:
+                if self._guide:
+                    self._rejoin_call(thread, self._guide)
                 if (result := thread.call()) is not None:
                     self._finish_call(thread, result)
                 continue
@@ -101,16 +124,23 @@ class Scheduler:
             if thread.yields:
                 return True
             if not thread.next_signal():
+                self._plan_turn(thread)
                 self._execute(thread)
         self._lifecycle.end(thread)
         return False
 
     def _execute(self, thread: Thread) -> None:
-        self._plan_turn(thread)
         try:
             thread.strand.pc = thread.space.engine.run(thread.strand.pc)
         except Trapped as fault:
             self._delivery.trap(thread, fault)
+
+    def _rejoin_call(self, thread: Thread, guide: Guide) -> None:
+        """To a debugger, all that it has written so far is written when it ends."""
+        thread.space.engine.rejoin_call()
+        for each in thread.strand.transfers:
+            if each.is_write:
+                guide.footprint.add(each.address, each.address + each.size)
 
     def _finish_call(self, thread: Thread, result: int) -> None:
         processor, engine, thread.call = thread.space.processor, thread.space.engine, None
@@ -134,12 +164,21 @@ class Scheduler:
     def _tick(self) -> bool:
         thread = self._lifecycle.running
         assert thread
+        if self._guide:
+            self._pace.next_rest -= self._calls * _CALL_COST
+            if self._pace.next_rest <= self._lifecycle.instructions:
+                thread.space.engine.heed_pace()
         self._calls, self._pace.next_tick = 0, self._lifecycle.instructions + _TICK
         self._events.look()
         if self._table.ready:
             self._plan_turn(thread)
             thread.yields |= self._pace.turn_end == NEVER
         return self._must_pause(thread)
+
+    def _rest(self, pc: int) -> None:
+        assert self._guide and self._lifecycle.running
+        self._lifecycle.running.strand.pc = pc
+        self._pace.next_rest = self._guide.rest(self._lifecycle.instructions)
 
     def _plan_turn(self, thread: Thread) -> None:
         """Where another thread could see it, a turn may end between any two instructions. Turns are

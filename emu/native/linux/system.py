@@ -9,12 +9,15 @@ from functools import partial
 from typing import NamedTuple
 
 from emu.errors import Fault, InputError, UsageError
-from emu.instrument.guest import Host
+from emu.instrument.guest import Guide, Host
 from emu.instrument.journal import Strayed
+from emu.native.engine.engine import NEVER
 from emu.native.engine.images import Shelf
+from emu.native.engine.keeping import Keeper
 from emu.native.linux.calls.base import Model
 from emu.native.linux.calls.catalogue import find_model
 from emu.native.linux.calls.dispatch import Dispatcher
+from emu.native.linux.checkpoints import Checkpoint
 from emu.native.linux.delivery import Delivery, killed_by
 from emu.native.linux.events import Events, own_identity
 from emu.native.linux.scheduler import Pace, Scheduler
@@ -55,12 +58,22 @@ class Rules(NamedTuple):
 
 class System:
     def __init__(
-        self, host: Host, shelf: Shelf, outside: Outside, settings: Settings, rules: Rules
+        self,
+        host: Host,
+        shelf: Shelf,
+        outside: Outside,
+        settings: Settings,
+        rules: Rules,
+        guide: Guide | None,
+        keeper: Keeper | None,
     ) -> None:
+        """One with a `guide` has a `keeper` too."""
         self._outside, self._settings, self._rules = outside, settings, rules
         self.notes: list[str] = []
         self._entropy = Entropy(settings.seed, outside)
-        tools, pace, mirrors = host.instrumentation, Pace(settings.max_instructions), Mirrors()
+        tools, mirrors = host.instrumentation, Mirrors()
+        pace = Pace(settings.max_instructions, guide is not None)
+        self._tools, self._pace, self._guide, self._keeper = tools, pace, guide, keeper
         self._table = table = Table(outside)
         clock = partial(outside.ask, "clock", time.monotonic_ns, int)
         self._spaces = spaces = Spaces(
@@ -72,6 +85,7 @@ class System:
             pace,
             lambda: self._scheduler.system_call(),
             clock,
+            keeper,
         )
         waiters = Futexes(table)
         self._lifecycle = lifecycle = Lifecycle(table, spaces, waiters, tools, self._note_crash)
@@ -83,7 +97,7 @@ class System:
         self._events = events = rules.events(table, outside, spaces.shared, mirrors)
         delivery, seed = rules.delivery(table, tools), settings.seed or 0
         self._scheduler: Scheduler = Scheduler(
-            table, lifecycle, dispatcher, delivery, events, pace, seed
+            table, lifecycle, dispatcher, delivery, events, pace, seed, guide
         )
         outside.handle("mask", self._borrow_mask, int)
         outside.handle("taken", self._take_signal, int)
@@ -99,6 +113,7 @@ class System:
         """Make the first process ready to start."""
         if not startup.fits(arguments, environment):
             raise UsageError(f"the arguments and environment pass {MAX_ARGUMENT_BYTES >> 20} MiB")
+        self._attach()
         outside, size = self._outside, self._rules.identity_size
         self._first = first = self._lifecycle.new_process(
             0, None, descriptors, Folders(self._settings.sysroot)
@@ -109,12 +124,23 @@ class System:
         space, strand = self._lifecycle.load(first, launch, random)
         self._thread = Thread(first.id, first, space, strand, os.path.basename(program.path)[:15])
 
+    def checkpoint(self) -> Checkpoint:
+        assert self._keeper
+        return Checkpoint(self, self.instructions, self._table, self._spaces, self._keeper)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """In place of `load`."""
+        self._attach(checkpoint.instructions)
+        checkpoint.restore()
+        self._lifecycle.attach()
+
     def run(self) -> int:
         """The first process's status, once all have ended. If a signal killed it, a Fault."""
         for stream in filter(None, (sys.stdout, sys.stderr)):
             with suppress(OSError, ValueError):
                 stream.flush()  # what Python has printed comes before the guest's output
-        self._lifecycle.start(self._thread, None)
+        if not self._lifecycle.running:
+            self._lifecycle.start(self._thread, None)
         try:
             with self._events.listening() if self._outside.is_live else nullcontext():
                 self._scheduler.run()
@@ -156,6 +182,17 @@ class System:
             process.descriptors.release()
             process.paths.folders.release()
         self._spaces.close()
+
+    def _attach(self, instructions: int = 0) -> None:
+        """To the tools, with so many already run."""
+        tools, pace = self._tools, self._pace
+        self._spaces.attach()
+        self._lifecycle.attach()
+        watchers, alarm = self._guide.watchers() if self._guide else (tools, 0)
+        is_watched = tools.watches(tools.invocations)
+        pace.watch(tools.unwatched, alarm if is_watched else NEVER, watchers)
+        if pace.alarm <= instructions:
+            pace.wake()
 
     def _interpreter(self, program: Loaded) -> Loaded | None:
         try:

@@ -12,12 +12,18 @@ from emu.native.engine.hooks.layout import (
     EXECUTE,
     GUARDED,
     MAX_ADDRESS,
+    MAX_TOUCHED_BYTES,
+    PAGE,
     PAGE_BITS,
     READ,
     VETTED,
     WRITE,
     State,
 )
+
+# After each page's byte, by this much, comes its mark. Only memory with checkpoints has any but 0.
+MARKS = MAX_TOUCHED_BYTES >> PAGE_BITS
+WRITTEN, UNWRITTEN, STALE = range(3)
 
 _TWO_NUMBERS = b"\1\1"
 _TIMERS = 14
@@ -85,7 +91,8 @@ def place(state: State, address: u64) -> u64:
     if address >= MAX_ADDRESS:
         return 0
     slot = peek(state.directory + 2 * (address >> CHUNK_BITS), 2)
-    if not slot:
+    page = (slot << CHUNK_BITS | address & CHUNK - 1) >> PAGE_BITS
+    if not slot or peek(state.pages + MARKS + page, 1) == STALE:
         slot = ask(state, state.give_slot, address, 0)
     return slot << CHUNK_BITS | address & CHUNK - 1
 
@@ -94,7 +101,7 @@ def place(state: State, address: u64) -> u64:
 def load_word(state: State, address: u64) -> u64:
     """Unmapped memory holds zeros."""
     address &= state.address_mask
-    if address & CHUNK - 1 <= CHUNK - 8:
+    if address & PAGE - 1 <= PAGE - 8:
         return peek(state.memory + place(state, address))
     word = 0
     for n in range(8):
@@ -129,10 +136,11 @@ def on_tlb_fill(uc: u64, page: u64, access: u32, entry: TlbEntry, state: State) 
         ask(state, state.vet_page, page, 0)
     if access == WRITING and peek(at, 1) & GUARDED:
         ask(state, state.unguard, page & state.address_mask, 0)
+    if access == WRITING and peek(at + MARKS, 1) == UNWRITTEN:
+        poke(at + MARKS, WRITTEN, 1)
     bits = peek(at, 1)
-    permissions = bits & (
-        READ | (0 if bits & GUARDED else WRITE) | (EXECUTE if bits & VETTED else 0)
-    )
+    may_write = not bits & GUARDED and peek(at + MARKS, 1) == WRITTEN
+    permissions = bits & (READ | (WRITE if may_write else 0) | (EXECUTE if bits & VETTED else 0))
     if permissions >> (access - READING & 3) & 1:
         entry.page, entry.permissions = found, permissions
         return True

@@ -36,6 +36,8 @@ _PARTS_OF_THREAD: dict[str, Callable[[Thread], object]] = {
 class Dispatcher:
     """Families get the system's `parts` by name. It counts what has no model in `unknown`."""
 
+    transient = ("_known",)  # to a Snapshot
+
     def __init__(
         self,
         models: Callable[[str], Model | None],

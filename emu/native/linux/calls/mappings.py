@@ -166,6 +166,7 @@ class MappingCalls(NamedTuple):
                 require(isinstance(backing, Shared) and backing.may_write, errno.EACCES)
                 assert isinstance(backing, Shared)
                 host_call("fallocate", backing.file.number, _PUNCH_HOLE, region.offset, length)
+                backing.store.note_erasing(region.offset, region.offset + length)
         self._mapped(address, size)  # a hole is an error, after the rest has been advised
 
     @inside()

@@ -31,7 +31,6 @@ class Lifecycle:
     ) -> None:
         self._table, self.spaces, self._futexes, self._tools = table, spaces, futexes, tools
         self._threads_started = 0
-        tools.answers.clock = lambda: self.instructions
         self.running: Thread | None = None
         self._processor_free_at = self._turn_start = 0
         self.latest_start = 0  # of a thread, in instructions
@@ -43,6 +42,12 @@ class Lifecycle:
         if self.running:
             return self.running.space.processor.instructions
         return self._processor_free_at
+
+    def attach(self) -> None:
+        """Answer tools' questions."""
+        self._tools.answers.clock = lambda: self.instructions
+        if self.running:
+            self._tools.answers.locate = self.running.space.mappings.locate
 
     def switch_to(self, thread: Thread) -> None:
         if thread is not self.running:

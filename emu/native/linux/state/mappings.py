@@ -43,6 +43,8 @@ class Copied(Backing):
 
 
 class Mappings:
+    transient = ("memory",)  # to a Snapshot
+
     def __init__(
         self, memory: Memory, images: Images, outside: Outside, shared: SharedFiles, layout: Layout
     ) -> None:

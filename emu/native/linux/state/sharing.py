@@ -5,16 +5,19 @@ mapped, what the program's calls then wrote to it, and what others wrote while t
 A change that it missed shows in a checksum, and stops the replay.
 """
 
+import mmap
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from emu.errors import Error
+from emu.jit.language.raw import address_of, view_at
 from emu.native.engine.hooks.layout import PAGE, WRITE
 from emu.native.engine.memory import Memory
-from emu.native.engine.regions import Backing
+from emu.native.engine.pages import UNKNOWN, ZEROS, Contents, changes
+from emu.native.engine.regions import Backing, page_up
 from emu.native.linux.state.host import HostFile
 from emu.native.linux.state.outside import Outside, check
 
@@ -25,9 +28,49 @@ _PIECE = 1 << 20
 class Store:
     """A file that is mapped, or with no path, anonymous memory."""
 
+    transient = ("_held", "written")  # to a Snapshot
+
     def __init__(self, path: bytes, size: int, file: HostFile) -> None:
         self.path, self.size, self.file = path, size, file
         self.ranges: set[tuple[int, int]] = set()  # that have been mapped
+        self._held = Contents()  # at the latest checkpoint, or where one was restored
+        self.written: set[int] = set()  # pages since then
+
+    def write(self, data: bytes, offset: int) -> None:
+        """To a stand-in."""
+        os.pwrite(self.file.number, data, offset)
+        self.written.update(range(offset // PAGE, -(-(offset + len(data)) // PAGE)))
+
+    def note_erasing(self, start: int, end: int) -> None:
+        self.written.update(self._held.pages_in(start, end))
+
+    def save(self, keep: Callable[[bytes], bytes]) -> Contents:
+        with self._mapped() as view:
+            pages = ((n, bytes(view[n * PAGE : (n + 1) * PAGE])) for n in sorted(self.written))
+            self._held.put((n, keep(page or ZEROS)) for n, page in pages)
+        self.written.clear()
+        return Contents(self._held)
+
+    def restore(self, contents: Contents) -> None:
+        """Once it has its old `size` again."""
+        os.ftruncate(self.file.number, self.size)
+        self.written.add(self.size // PAGE)  # whose end has just been cleared
+        held, self._held = self._held, Contents(contents)
+        held.put((n, UNKNOWN) for n in sorted(self.written))
+        self.written.clear()
+        with self._mapped() as view:
+            for span in held.spans_unlike(contents):
+                for at, page in changes(span, held[span], contents[span]):
+                    if at < len(view):
+                        view[at : at + PAGE] = page
+
+    @contextmanager
+    def _mapped(self) -> Iterator[memoryview]:
+        """With all of its last page, which holds what a program writes just past the end."""
+        with (
+            mmap.mmap(self.file.number, self.size) if self.size else nullcontext(bytearray(1)) as m
+        ):
+            yield view_at(address_of(m), page_up(self.size))
 
     def pieces(self, start: int = 0, end: int = 1 << 63) -> Iterator[tuple[int, bytes]]:
         """What those ranges hold, with each piece's offset."""
@@ -55,6 +98,9 @@ class Shared(Backing):
     @property
     def size(self) -> int:  # type: ignore[override]
         return self.store.size
+
+    def note_writes(self, pages: Iterable[int]) -> None:
+        self.store.written.update(pages)
 
 
 class SharedFiles:
@@ -88,7 +134,7 @@ class SharedFiles:
             at, read = wanted.start, partial(os.pread, store.file.number)
             for piece in self._outside.file_contents(read, at, min(wanted.stop, store.size) - at):
                 if not self._outside.is_live:
-                    os.pwrite(store.file.number, piece, at)
+                    store.write(piece, at)
                 at += len(piece)
 
     def note_change(self, file: HostFile | None = None, start: int = 0, size: int = 0) -> None:
@@ -120,12 +166,15 @@ class SharedFiles:
                         self._outside.cause("contents", number, at + n, data[n : n + PAGE])
         self.note_change()
 
+    def in_use(self) -> set[Store]:
+        backings = (region.backing for memory in self._memories() for region in memory.regions)
+        return {backing.store for backing in backings if isinstance(backing, Shared)}
+
     def collect(self) -> None:
         """Let go of the files that nothing maps any more."""
         if not self._stores:
             return
-        backings = (region.backing for memory in self._memories() for region in memory.regions)
-        in_use = {backing.store for backing in backings if isinstance(backing, Shared)}
+        in_use = self.in_use()
         for number in [number for number, store in self._stores.items() if store not in in_use]:
             if self._outside.is_journaled:
                 pieces = self._stores[number].pieces()
@@ -171,6 +220,7 @@ class SharedFiles:
         check(0 <= size < 1 << 62, "shared file")
         if not self._outside.is_live:
             os.ftruncate(store.file.number, size)
+            store.note_erasing(size, store.size)
         store.size = size
         for memory in self._memories():
             for region in memory.regions:
@@ -181,7 +231,7 @@ class SharedFiles:
         if not self._outside.is_live:
             store = self._saved_store(number)
             check(0 <= offset <= store.size, "shared file")
-            os.pwrite(store.file.number, data[: store.size - offset], offset)
+            store.write(data[: store.size - offset], offset)
 
     def _compare(self, number: int, saved: int) -> None:
         store = self._saved_store(number)

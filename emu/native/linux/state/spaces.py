@@ -6,6 +6,7 @@ from emu.instrument.guest import Host
 from emu.native.arch.isa import Isa
 from emu.native.engine.engine import Engine, Pace
 from emu.native.engine.images import Images, Shelf
+from emu.native.engine.keeping import Keeper
 from emu.native.engine.memory import Memory
 from emu.native.engine.processor import Processor
 from emu.native.linux.state.layout import Layout
@@ -16,6 +17,8 @@ from emu.native.linux.state.user import UserMemory
 
 
 class Space:
+    transient = ("processor", "engine")  # to a Snapshot
+
     def __init__(self, processor: Processor, engine: Engine, mappings: Mappings) -> None:
         self.processor, self.engine, self.mappings = processor, engine, mappings
         self.user = UserMemory(processor.memory)
@@ -34,25 +37,33 @@ class Spaces:
         pace: Pace,
         system_call: Callable[[], None],
         clock: Callable[[], int],
+        keeper: Keeper | None,
     ) -> None:
         self._host, self._shelf, self._outside, self.layout = host, shelf, outside, layout
         self._pace, self._answers, self.borrows = pace, (system_call, clock), borrows
         self._users: dict[Space, int] = {}
         self.shared = SharedFiles(outside, self._memories)
-        host.instrumentation.on_attach = self._note_probe
+        self._keeper = keeper
+
+    def __iter__(self) -> Iterator[Space]:
+        return iter(self._users)
+
+    def attach(self) -> None:
+        """Notice the probes that tools attach, until it is closed."""
+        self._host.instrumentation.on_attach = self._note_probe
 
     def new(self, isa: Isa) -> Space:
-        processor = Processor(isa, Images(isa, self._shelf))
-        tools = self._host.instrumentation
-        watchers = tools if tools.watches(tools.invocations) else None
-        engine = Engine(processor, watchers, self._pace, self._host.progress)
-        for trap in isa.traps(processor.cpu, *self._answers):
-            processor.add_trap(trap)
-        memory, images = processor.memory, processor.images
-        mappings = Mappings(memory, images, self._outside, self.shared, self.layout)
+        processor, engine = self._equipment(isa, images := Images(isa, self._shelf))
+        mappings = Mappings(processor.memory, images, self._outside, self.shared, self.layout)
         space = Space(processor, engine, mappings)
         self._users[space] = 0
         return space
+
+    def reopen(self, space: Space) -> None:
+        """For a checkpoint to be restored in."""
+        if (old := space.processor).is_closed:
+            space.processor, space.engine = self._equipment(old.isa, old.images)
+            space.mappings.memory = space.user.memory = space.processor.memory
 
     def enter(self, space: Space) -> None:
         self._users[space] += 1
@@ -64,13 +75,23 @@ class Spaces:
         self._users[space] -= 1
         if not self._users[space]:
             del self._users[space]
-            space.processor.close()
+            self._release(space.processor)
 
     def close(self) -> None:
         self._host.instrumentation.on_attach = None
         while self._users:
-            self._users.popitem()[0].processor.close()
+            self._release(self._users.popitem()[0].processor)
         self.shared.close()
+
+    def _equipment(self, isa: Isa, images: Images) -> tuple[Processor, Engine]:
+        processor = Processor(isa, images, self._keeper.new_memory if self._keeper else Memory)
+        engine = Engine(processor, self._pace, self._host.progress)
+        for trap in isa.traps(processor.cpu, *self._answers):
+            processor.add_trap(trap)
+        return processor, engine
+
+    def _release(self, processor: Processor) -> None:
+        self._keeper.release(processor) if self._keeper else processor.close()
 
     def _memories(self) -> Iterator[Memory]:
         return (space.processor.memory for space in self._users)

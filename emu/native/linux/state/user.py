@@ -14,6 +14,8 @@ LARGEST_TRANSFER = 0x7FFFF000
 
 
 class UserMemory:
+    transient = ("memory", "written")  # to a Snapshot
+
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.written: list[Span] = []  # by the call that is under way, for a trace to hold

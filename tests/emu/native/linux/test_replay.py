@@ -121,6 +121,17 @@ def test_a_tools_changes_replay_without_the_tool(tmp_path):
     assert again["returns"] == {"129": 1}
 
 
+def test_they_are_made_in_the_runs_that_no_tool_watches_too(tmp_path):
+    def on_image(image):
+        image.find_routine("fibonacci").insert_call(IPoint.BEFORE, lambda c: c.skip(3), Arg.CONTEXT)
+
+    with emu.Session(X86, [tool(on_image=on_image)], trace=tmp_path / "trace") as session:
+        runs = [session.run(args=["work"]) for _ in range(2)]
+    (again,) = emu.replay(tmp_path / "trace", ["inscount"], only=1)
+    assert again.report()["returns"] == {"129": 2}
+    assert again.report()["tools"]["inscount"]["instructions"] == runs[1].instructions
+
+
 class Forged(Journal):
     active = replaying = True
 

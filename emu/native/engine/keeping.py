@@ -1,0 +1,65 @@
+"""The memory and the processors that a machine's checkpoints hold."""
+
+from collections.abc import Collection
+from functools import partial
+from itertools import chain
+
+from emu.instrument.footprint import Footprint
+from emu.native.engine.hooks.layout import PAGE
+from emu.native.engine.kept_memory import KeptMemory
+from emu.native.engine.pages import SPAN, Pool
+from emu.native.engine.processor import Processor
+
+_MOST_IDLE = 6  # processors with no process, which stay open for what they have translated
+_LEAST_RESIDENT_BYTES = 48 << 20
+
+
+class Keeper:
+    """Checkpoints and live memory share `most_bytes`, or a little more than the guest's own size.
+
+    If it `pins`, no processor is made again, since call stacks point to its probes.
+    """
+
+    def __init__(self, most_bytes: int, footprint: Footprint, pins: bool) -> None:
+        self.pool, self._most_bytes, self._pins = Pool(), most_bytes, pins
+        self.new_memory = partial(KeptMemory, pool=self.pool, footprint=footprint)
+        self._processors: dict[Processor, None] = {}  # the least recently used first
+        self._live: list[KeptMemory] = []
+        self._largest = 0  # of the guest's memory, as far as the limit has had to know
+
+    def hold(self, live: Collection[Processor]) -> None:
+        """They have just been saved or restored."""
+        for processor in live:
+            self._processors.pop(processor, None)
+        self._processors |= dict.fromkeys(live)
+        while len(self._processors) > len(live) + _MOST_IDLE and not self._pins:
+            del self._processors[oldest := next(iter(self._processors))]
+            oldest.close()
+        self._live = list(map(kept_memory, live))
+        room = max(self._most_bytes - self.pool.size, _LEAST_RESIDENT_BYTES)
+        for processor in reversed(self._processors):
+            room = kept_memory(processor).shed(room)
+
+    def release(self, processor: Processor) -> None:
+        """No thread uses it any more."""
+        kept_memory(processor).flush()
+        if processor not in self._processors:
+            processor.close()
+
+    def is_over_limit(self) -> bool:
+        """The guest's own memory must fit beside the pool, or failing that, in it."""
+        spans = [span for memory in self._live for span in memory.contents.values()]
+        limit = max(self._most_bytes - len(spans) * SPAN, self._most_bytes // 2)
+        if self.pool.size > max(limit, self._largest * 5 // 4):
+            self.pool.sweep()
+            self._largest = max(self._largest, len({*map(id, chain(*spans))}) * PAGE)
+        return self.pool.size > max(limit, self._largest * 5 // 4)
+
+    def close(self) -> None:
+        while self._processors:
+            self._processors.popitem()[0].close()
+
+
+def kept_memory(processor: Processor) -> KeptMemory:
+    assert isinstance(processor.memory, KeptMemory)
+    return processor.memory
