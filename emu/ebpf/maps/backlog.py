@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from emu.ebpf.runtime.memory import Bytes, Memory
-from emu.jit import Record, compiled, grown, load, store, u8, u64
+from emu.jit import Record, array, compiled, load, store, u8, u64
 
 # Each starts with its position, its source, and the lengths of its data and of its packet.
 _SOURCE, _DATA_LENGTH, _PACKET_LENGTH, _HEADER_BYTES = 8, 16, 20, 24
@@ -70,7 +70,8 @@ class Backlog(Record):
         if (wanted := 2 * (len(kept) + size)) > len(self._bytes):
             wanted = max(wanted, 2 * len(self._bytes))
             self._memory.charge(wanted - len(self._bytes), self._owner)
-            self._bytes = grown(kept, u8, wanted)
-        else:
-            self._bytes[: len(kept)] = kept
+            # Pages that are only reserved cost nothing, whereas a copy touches new ones.
+            whole = memoryview(self._bytes.obj)
+            self._bytes = (whole if wanted <= len(whole) else array(u8, 8 * wanted))[:wanted]
+        self._bytes[: len(kept)] = kept
         self._start, self._end = 0, len(kept)

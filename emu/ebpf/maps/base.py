@@ -16,7 +16,7 @@ from emu.ebpf.maps.slab import Slab
 from emu.ebpf.runtime.code import Code
 from emu.ebpf.runtime.memory import OFFSET_MASK, Bytes, Memory
 from emu.errors import Fault
-from emu.jit import Array, Record, array, compiled, store, u8, u32, u64, virtual, when_hot
+from emu.jit import Array, Record, array, compiled, native, store, u8, u32, u64, virtual, when_hot
 from emu.loaders.bpf.specs import MapSpec
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ ABSENT = -1  # from `find`
 
 _BYTES_TO_TRACK_AN_ENTRY = 256
 _RUN = 256  # entries at a time, so that long work soon turns to native code
+_MANY = 1 << 17  # entries, which Python would take longer over than the compiler does
 
 
 class MapKind(NamedTuple):
@@ -175,18 +176,20 @@ class KeyedMap(Map):
         """The values of keys that are laid end to end, up to the first that has none."""
         k, v = self.key_size, self.value_size
         values = memoryview(bytearray((count := len(keys) // k) * v))
+        read = native(self.copy_values) if count > _MANY else self.read_some
         for n in range(0, count, _RUN):
             into = values[n * v : (n + _RUN) * v]
-            if (found := self.read_some(keys[n * k : (n + _RUN) * k], into)) * v < len(into):
+            if (found := read(keys[n * k : (n + _RUN) * k], into)) * v < len(into):
                 return values[: (n + found) * v].tobytes()
         return values.tobytes()
 
     def update_all(self, keys: bytes, values: bytes, flags: int) -> tuple[int, int] | None:
         """The index and the error of the first refusal. Nothing after it is tried."""
         k, v = self.key_size, self.value_size
+        update = native(self._update_some) if len(keys) // k > _MANY else self.update_some
         for n in range(0, len(keys) // k, _RUN):
             some = keys[n * k : (n + _RUN) * k], values[n * v : (n + _RUN) * v]
-            index, error = self.update_some(*some, flags)
+            index, error = update(*some, flags)
             if error:
                 return n + index, error
         return None

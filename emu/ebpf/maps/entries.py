@@ -58,6 +58,11 @@ class Entries(Record):
         slot = self._slots[self._place(key, _tag_of(key))]
         return self.row((slot & U32) - 1) if slot else self._rows[:0]
 
+    def expect(self, count: int) -> None:
+        """So many keys are about to be added. An empty table can take them with no rehashing."""
+        if not self.used and 2 * count > len(self._slots):
+            self._enlarge(1 << (count - 1).bit_length())
+
     def number_of(self, key: Bytes) -> int:
         """Of its row, or -1."""
         return (self._slots[self._place(key, _tag_of(key))] & U32) - 1

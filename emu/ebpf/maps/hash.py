@@ -70,6 +70,10 @@ class Hash(KeyedMap):
     def copy_keys(self) -> Callable[[int, memoryview], tuple[int, int]]:
         return when_hot(self._entries.copy_keys)
 
+    def update_all(self, keys: bytes, values: bytes, flags: int) -> tuple[int, int] | None:
+        self._entries.expect(min(len(keys) // self.key_size, self.max_entries))
+        return super().update_all(keys, values, flags)
+
     def keys(self) -> list[bytes]:
         return [key for _, key, _ in self._entries]
 

@@ -7,6 +7,8 @@ from emu.ebpf.runtime.errno import EINVAL, ENOSPC
 from emu.ebpf.runtime.memory import Bytes, Memory
 from emu.jit import Array, array, compiled, load, store, u8, u32, u64
 
+_IPV4_KEY_BYTES = 8
+
 
 class LpmTrie(Hash):
     """A lookup tries each prefix length in use, so it does not slow as entries are added.
@@ -72,6 +74,10 @@ class LpmTrie(Hash):
     @compiled
     def _prefix(self, key: Bytes, length: int) -> memoryview:
         cleared, end = self._cleared, 4 + (length >> 3)
+        if len(key) == _IPV4_KEY_BYTES:  # as one word, with no call of memcpy
+            kept = (0xFF00 >> (length & 7) & 0xFF) << (length & ~7) | (1 << (length & ~7)) - 1
+            store(cleared, 0, 8, length | (load(key, 4, 4) & kept) << 32)
+            return cleared
         cleared[:] = key
         store(cleared, 0, 4, length)
         if end < len(cleared):
