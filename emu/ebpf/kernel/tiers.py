@@ -9,7 +9,7 @@ from zlib import crc32
 
 from emu.ebpf.engine.executor import Executor, Guest
 from emu.ebpf.engine.plan import Plan
-from emu.ebpf.engine.python.tier import LONG_ROUTINE, PythonTier
+from emu.ebpf.engine.python.tier import COLD_CALLS, LONG_ROUTINE, PythonTier
 from emu.instrument.guest import Host
 from emu.instrument.image import Routine
 from emu.jit.machine import cache
@@ -122,7 +122,7 @@ class Tiers:
 
     def _consider(self, saving: float, expected: int) -> None:
         account = self._account
-        if account.level == PYTHON and account.invocations < 4 <= account.invocations + expected:
+        if account.level == PYTHON and 0 <= COLD_CALLS - account.invocations < expected:
             saving += account.size * _TRANSLATING[PYTHON]  # which it has yet to spend
         if saving + account.past.wasted < _WORTH_A_THOUGHT:
             return
@@ -156,6 +156,8 @@ class Tiers:
             cache.write(key, True)
 
     def _open(self, routine: Routine, is_watched: bool) -> _Account:
+        if self._engine == "python":  # there is nothing to choose, or to remember
+            return _Account(PYTHON, 0, _Past("", 0))
         guest, probes = self._guest, self._plans[is_watched].probes
         code = crc32(b"".join(part.data for part in guest.programs.at(routine.pc).code.source.code))
         watched = [len(table) for table in probes.by_place.values()]

@@ -22,7 +22,7 @@ from emu.instrument.image import Routine
 Function = Callable[..., tuple[int, ...]]
 
 # A longer routine is compiled only once it has proved to be called more often than this.
-LONG_ROUTINE, _COLD_CALLS = 100, 3
+LONG_ROUTINE, COLD_CALLS = 100, 3
 _SLOWNESS_OF_ACTING = 0.97  # the share of its time that compiled Python would not take
 _FIRST_OFFER = 1 << 15  # instructions into an invocation
 
@@ -65,7 +65,7 @@ class PythonTier(Executor):
             self._calls[pc] += 1
             is_long = len(routine.instructions) > LONG_ROUTINE
             function: Any
-            if is_long and self._calls[pc] <= _COLD_CALLS and not loops(routine):
+            if is_long and self._calls[pc] <= COLD_CALLS and not loops(routine):
                 function = partial(self._act_out, routine)
                 function.pc = pc
                 return function  # type: ignore[no-any-return]
