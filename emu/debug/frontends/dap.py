@@ -45,6 +45,7 @@ class Adapter:
         self._sources: dict[str, SourceFile] = {}
         self._watchable: dict[str, Value] = {}  # by dataId
         self._stops_on_entry, self._has_ended = True, False
+        self._keeps_names = False  # of threads, so that a position in one would go stale
 
     def serve(self) -> None:
         try:
@@ -101,6 +102,7 @@ class Adapter:
     def _on_initialize(self, given: Data) -> Data:
         self._first_line = int(given.get("linesStartAt1") is not False)
         self._first_column = int(given.get("columnsStartAt1") is not False)
+        self._keeps_names = given.get("clientID") == "neovim"
         return {f"supports{name}": True for name in _SUPPORTED.split()}
 
     def _on_launch(self, given: Data) -> None:
@@ -119,7 +121,8 @@ class Adapter:
         self._has_ended = True
 
     def _on_threads(self, given: Data) -> Data:
-        name = wording.position(self._cursor.position) if self._commands else "emu"
+        is_told = self._commands and not self._keeps_names
+        name = wording.position(self._cursor.position) if is_told else "emu"
         return {"threads": [{"id": _THREAD, "name": name}]}
 
     # Moving

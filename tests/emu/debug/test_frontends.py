@@ -13,6 +13,7 @@ from debugged import SOURCE, line_of, packet
 from needs import module, program, shared
 
 import emu
+from emu.debug.frontends.dap import Adapter
 
 EMU = [sys.executable, "-m", "emu"]
 
@@ -128,6 +129,19 @@ def test_an_editor_goes_back_to_a_breakpoint_and_watches_a_map(gateway):
         name = message.get("event") or (message["command"] if message["success"] else "error")
         schema = {"$ref": f"#/definitions/{name[0].upper()}{name[1:]}{message['type'].title()}"}
         schemas.Draft4Validator({**schema, "definitions": definitions}).validate(message)
+
+
+@pytest.mark.parametrize(("client", "name"), [("vscode", "invocation 0"), ("neovim", "emu")])
+def test_an_editor_that_asks_for_threads_once_gets_no_position_there(gateway, client, name):
+    asked = {"initialize": {"clientID": client}, "launch": {}, "threads": {}}
+    bodies = [json.dumps({"seq": 1, "command": c, "arguments": a}) for c, a in asked.items()]
+    requests = "".join(f"Content-Length: {len(body)}\r\n\r\n{body}" for body in bodies)
+    replies = io.BytesIO()
+    Adapter(
+        lambda *_: emu.open_trace(gateway).cursor(), io.BytesIO(requests.encode()), replies
+    ).serve()
+    last = json.loads(replies.getvalue().rpartition(b"\r\n")[2])
+    assert last["body"]["threads"][0]["name"].startswith(name)
 
 
 def test_malformed_messages_get_errors(gateway):
