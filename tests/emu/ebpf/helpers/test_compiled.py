@@ -1,5 +1,6 @@
 """The flat structures behind compiled helpers, against plain Python's."""
 
+import heapq
 import zlib
 from collections import deque
 from random import Random
@@ -13,6 +14,7 @@ import emu
 from emu.ebpf.contexts.flows import crc32
 from emu.ebpf.kernel.catalogue import all_models
 from emu.ebpf.maps.backlog import Backlog, Event
+from emu.ebpf.maps.timers import _Starts
 from emu.ebpf.runtime.memory import Memory
 from emu.jit.compiler.unit import Unit
 from emu.jit.language import runtime
@@ -56,3 +58,15 @@ def test_a_backlog_is_a_queue_of_events(steps):
             backlog.drop_oldest()
             wanted.popleft()
     assert backlog.take_all() == list(wanted)
+
+
+@given(st.lists(st.none() | st.sampled_from([0, 1, 5, 2**64 - 1]), max_size=60))
+def test_timers_come_out_by_expiry_and_then_by_age(steps):
+    starts, wanted = _Starts(), []
+    for serial, expiry in enumerate(steps):
+        if expiry is not None:
+            starts.push(expiry, serial, serial + 7)
+            heapq.heappush(wanted, (expiry, serial, serial + 7))
+        elif wanted:
+            assert starts.pop() == heapq.heappop(wanted)
+    assert [starts.pop() for _ in wanted] == sorted(wanted)
