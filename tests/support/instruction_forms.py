@@ -45,14 +45,14 @@ class Form(NamedTuple):
 
 
 def forms(rng):
-    """Those that go on or branch on a condition, each on registers and memory."""
+    """All but those that call the kernel, each on registers and memory."""
     for code, name in _NAMES.items():
         op = iced.OpCodeInfo(code)
         ins = iced.Instruction()
         ins.code = code
-        goes_on = ins.flow_control in (FlowControl.NEXT, FlowControl.CONDITIONAL_BRANCH)
         is_users = op.is_instruction and op.mode64 and op.cpl3 and not op.decoder_option
-        if goes_on and is_users and _FEATURES.issuperset(ins.cpuid_features()) and not op.fwait:
+        is_users &= code != Code.INT_IMM8
+        if is_users and _FEATURES.issuperset(ins.cpuid_features()) and not op.fwait:
             for in_memory in (False, True):
                 tries = (_encoding(rng, op, in_memory) for _ in range(60))
                 if found := next(filter(None, tries), None):
@@ -84,7 +84,7 @@ def _encoding(rng, op, in_memory):
     if ins.code != op.code or has_memory != in_memory:
         return None
     places = decoder.get_constant_offsets(ins)
-    if ins.flow_control != FlowControl.NEXT:  # over the `not` that follows it
+    if ins.near_branch_target:  # over the `not` that follows it
         raw[places.immediate_offset :] = b"\3" + bytes(8)
     elif ins.mnemonic == Mnemonic.ENTER:  # within the memory
         raw[places.immediate_offset :] = struct.pack("<HB", rng.randrange(32), rng.randrange(4))
@@ -92,6 +92,9 @@ def _encoding(rng, op, in_memory):
         raw[places.displacement_offset :] = struct.pack("<Q", MEMORY + 64)
     elif has_memory and ins.memory_base in (Register.NONE, Register.RIP, ins.memory_index):
         return None
+    addressing = ins.op0_register, ins.memory_base, ins.memory_index
+    if ins.flow_control == FlowControl.INDIRECT_CALL and Register.RSP in addressing:
+        return None  # its push needs that register
     return bytes(raw[: ins.len]), iced.Decoder(64, bytes(raw)).decode()
 
 
@@ -153,16 +156,17 @@ class Cases:
         state += bytes(96) + b"".join(rng.choices(self._vectors, k=16))
         memory = bytearray(b"".join(rng.choices(self._vectors, k=MEMORY_BYTES // 16)))
         registers = rng.choices(self._integers, k=16)
-        self._aim(ins, registers, state, memory)
+        self._aim(ins, registers, state, memory, goal=slot + ins.len + 3)
         flags = 0x202 | rng.getrandbits(12) & 0xCD5
         return state + struct.pack("<18Q16x", *registers, flags, slot) + memory
 
-    def _aim(self, ins, registers, state, memory):
-        """Point its accesses at the memory, mostly aligned."""
+    def _aim(self, ins, registers, state, memory, goal):
+        """Point its accesses at the memory, mostly aligned, and any jump at the goal."""
         rng, number = self.rng, lambda register: RegisterExt.number(register)
         if ins.has_rep_prefix and ins.is_string_instruction:
             registers[1] = rng.randrange(5)
         is_bit_test = ins.mnemonic in (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
+        is_indirect = ins.flow_control in _INDIRECT
         for used in _info(ins).used_memory():
             size, index = iced.MemorySizeExt.size(used.memory_size), 0
             offset = 64 if size > 64 else rng.choice((64, 128, 288, 320, 320 - rng.randrange(32)))
@@ -178,7 +182,9 @@ class Cases:
             if used.base:
                 base = MEMORY + offset - used.displacement - index * used.scale
                 registers[number(used.base)] = base & _WORD
-            if ins.mnemonic in (Mnemonic.POPF, Mnemonic.POPFQ):  # with no traps
+            if is_indirect and used.access == iced.OpAccess.READ:
+                memory[offset : offset + 8] = struct.pack("<Q", goal)
+            elif ins.mnemonic in (Mnemonic.POPF, Mnemonic.POPFQ):  # with no traps
                 memory[offset : offset + 8] = struct.pack("<Q", rng.getrandbits(12) & 0xCD5)
             elif ins.mnemonic in (Mnemonic.FXRSTOR, Mnemonic.FXRSTOR64):
                 memory[offset : offset + 32] = state[:32]
@@ -188,8 +194,11 @@ class Cases:
                 memory[offset : offset + size] = held[:size]
             elif ins.mnemonic in (Mnemonic.LDMXCSR, Mnemonic.VLDMXCSR):
                 memory[offset : offset + 4] = struct.pack("<I", rng.getrandbits(17))
+        if is_indirect and ins.op_count and ins.op0_kind == OpKind.REGISTER:
+            registers[number(ins.op0_register)] = goal
 
 
+_INDIRECT = (FlowControl.INDIRECT_BRANCH, FlowControl.INDIRECT_CALL, FlowControl.RETURN)
 _ROTATIONS = (Mnemonic.RCL, Mnemonic.RCR, Mnemonic.ROL, Mnemonic.ROR)
 _COMPARING = (Mnemonic.CMPXCHG, Mnemonic.CMPXCHG8B, Mnemonic.CMPXCHG16B)
 

@@ -178,6 +178,7 @@ def _unicorns_form(ins: iced.Instruction) -> _Form:
         flow = Flow.HALT
     wide_exchange = ins.mnemonic in (Mnemonic.CMPXCHG8B, Mnemonic.CMPXCHG16B)
     early, is_wrong = ins.mnemonic in _SAVES_FLAGS_EARLY, ins.mnemonic in _WRONG_FOR_SOME
+    is_wrong |= ins.code == iced.Code.RETNQ_IMM16
     return _Form(flow, kind, _refusal(ins), wide_exchange, early, is_wrong)
 
 
@@ -220,6 +221,10 @@ class X86Operation(NativeOperation):
 
     def _refuse_wrong_cases(self) -> None:
         ins = self._ins
+        if ins.mnemonic == Mnemonic.RET:
+            if ins.immediate16 >= 0x8000:  # unicorn takes it as negative
+                self.refusal = partial(faults.unsupported, "a return that pops 32 KiB or more")
+            return
         if ins.mnemonic in _HORIZONTAL:
             if ins.op1_kind == OpKind.REGISTER and ins.op0_register == ins.op1_register:
                 self.refusal = partial(faults.unsupported, "a horizontal sum of one register")

@@ -19,6 +19,11 @@ _OTHERS = re.compile(r"PH(ADD|SUB)|PCMP[EI]STR|LDMXCSR|[LS]AHF|NEG")
 _MMX = re.compile(r"(?!MASKMOV).*_MM(_|M|$)")
 _LEFT_TO_UNICORN = ("FNSTCW", "FNSTSW")
 _EVERYDAY_X87 = re.compile(r"FI?(LD[1Z]?|STT?P?|(ADD|MUL|SUBR?|DIVR?)P?)|F(XCH|CHS|ABS)")
+_SCALAR = (
+    r"V?(ADD|SUB|MUL|DIV|MIN|MAX|(?P<compares>U?COMI|CMP)|(?P<fused>FN?M(ADD|SUB)\d+)"
+    r"|(?P<unary>SQRT|CVT(?P<of>S[SDI])2))(?P<to>S[SD])"
+)
+_SIZES = {"SS": 4, "SD": 8}
 _ALIGNED = re.compile(r"VMOV(AP|DQA|NT)")
 _UNALIGNED = re.compile(r"V|MOVUP|MOVDQU|LDDQU|PCMP[EI]STR|MASKMOV")
 
@@ -42,15 +47,18 @@ def is_x87(ins: iced.Instruction) -> bool:
     return not _X87.isdisjoint(ins.cpuid_features())
 
 
-def x87_depth(ins: iced.Instruction) -> int | None:
-    """How many registers an everyday x87 instruction reaches. It sets no condition but C1."""
+def x87_reach(ins: iced.Instruction) -> tuple[int, int] | None:
+    """How many registers an everyday x87 instruction uses: st0, and then the one that it names,
+    whose number is given too. It sets no condition but C1."""
     if not _EVERYDAY_X87.fullmatch(name_of(ins)):
         return None
     registers = map(ins.op_register, range(ins.op_count))
-    named = [RegisterExt.number(r) + 1 for r in registers if RegisterExt.is_st(r)]
-    if named == [1, 1]:  # it may write the register that it pops
+    named = [RegisterExt.number(r) for r in registers if RegisterExt.is_st(r)]
+    if named == [0, 0]:  # it may write the register that it pops
         return None
-    return max([*named, int(ins.fpu_stack_increment_info().increment >= 0)])
+    if any(named):
+        return 2, max(named)
+    return int(bool(named) or ins.fpu_stack_increment_info().increment >= 0), 1
 
 
 def is_mmx(ins: iced.Instruction) -> bool:
@@ -59,6 +67,20 @@ def is_mmx(ins: iced.Instruction) -> bool:
 
 def uses_mxcsr(ins: iced.Instruction) -> bool:
     return bool(_FLOATING.match(name_of(ins))) and not ins.is_string_instruction
+
+
+def scalar_sizes(ins: iced.Instruction) -> list[tuple[int, int, bool]]:
+    """For everyday arithmetic on one floating-point number: each operand that is such a number,
+    its size, and whether it is the result."""
+    if not (match := re.fullmatch(_SCALAR, name_of(ins))):
+        return []
+    size, last = _SIZES[match["to"]], ins.op_count - 1
+    result = [] if match["compares"] else [(0, size, True)]
+    if match["of"] == "SI":
+        return result
+    count = 1 if match["unary"] else 3 if match["fused"] else 2
+    given = _SIZES.get(match["of"], size)
+    return result + [(last - (match["compares"] == "CMP") - n, given, False) for n in range(count)]
 
 
 def alignment(ins: iced.Instruction) -> int:

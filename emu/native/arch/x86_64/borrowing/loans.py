@@ -47,8 +47,9 @@ def _function(ins: iced.Instruction) -> int:
         plan.kind |= operands.USES_X87 | operands.WAITS * waits
     if not plan.kind & operands.GATHERS:
         plan.stub = _stub(ins)
-    if (depth := choice.x87_depth(ins)) is not None:
-        plan.short_stub, plan.depth = _stub(ins, depth), depth
+    if reach := choice.x87_reach(ins):
+        plan.depth, plan.other = reach
+        plan.short_stub = _stub(ins, plan.depth)
         plan.popped = ins.fpu_stack_increment_info().increment
     if not (plan.kind or plan.size):
         return plan.stub

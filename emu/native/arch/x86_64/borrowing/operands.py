@@ -37,8 +37,9 @@ _TOP_BITS, _PENDING_BITS, _C1 = 0x3800, 0x8080, 0x200
 
 class Plan(Struct):
     stub: u64
-    short_stub: u64  # for an everyday x87 instruction, with the next two
+    short_stub: u64  # for an everyday x87 instruction, with the next three
     depth: u64
+    other: u64  # the register that is st1 to it
     popped: i64
     kind: u64
     size: u64  # of the operand in memory, or 0
@@ -86,11 +87,17 @@ def _perform_any(env: u64, plan: Plan) -> None:
     if kind & NEEDS_FLAGS:
         poke(env + FLAGS, cpu_cc_compute_all_x86_64(env, peek(env + FLAGS_RULE, 4)) & STATUS_FLAGS)
         poke(env + FLAGS_RULE, PLAIN_FLAGS, 4)
-    call_c(plan.short_stub if is_short else plan.stub, env, operand)
+    if is_short:
+        call_c(plan.short_stub, env, operand)
+        if peek(env + X87_IMAGE + 10, 2) & ~peek(env + X87_STATUS, 2) & EXCEPTIONS:
+            is_short = False  # the new flag may be the host's own
+            _pack_x87(env, False)
     if is_short:
         _unpack_top(env, plan)
-    elif kind & USES_X87:
-        _unpack_x87(env)
+    else:
+        call_c(plan.stub, env, operand)
+        if kind & USES_X87:
+            _unpack_x87(env)
     if kind & WRITES:
         _each_part(env, plan, address, True, True)
 
@@ -190,9 +197,10 @@ def _pack_top(env: u64, plan: Plan) -> bool:
     if plan.popped < 0 and not peek(env + X87_EMPTY + (top - 1 & 7), 1):
         return False
     for n in range(plan.depth):
-        if peek(env + X87_EMPTY + (top + n & 7), 1):
+        register = top + n * plan.other & 7
+        if peek(env + X87_EMPTY + register, 1):
             return False
-        _copy_extended(env + X87_IMAGE + 16 * n, env + X87_REGISTERS + 16 * (top + n & 7))
+        _copy_extended(env + X87_IMAGE + 16 * n, env + X87_REGISTERS + 16 * register)
     return peek(env + X87_CONTROL, 2) & EXCEPTIONS == EXCEPTIONS
 
 
@@ -204,9 +212,10 @@ def _unpack_top(env: u64, plan: Plan) -> None:
     if plan.popped:
         poke(env + X87_EMPTY + (old if plan.popped > 0 else top), int(plan.popped > 0), 1)
     for n in range(plan.depth - plan.popped):
-        _copy_extended(env + X87_REGISTERS + 16 * (top + n & 7), env + X87_IMAGE + 16 * n)
-    raised = peek(env + X87_IMAGE + 10, 2) & (EXCEPTIONS | _C1)
-    poke(env + X87_STATUS, peek(env + X87_STATUS, 2) & ~(_C1 | _PENDING_BITS) | raised, 2)
+        register = old + plan.other if n + plan.popped == 1 else top + n
+        _copy_extended(env + X87_REGISTERS + 16 * (register & 7), env + X87_IMAGE + 16 * n)
+    kept = peek(env + X87_STATUS, 2) & ~(_C1 | _PENDING_BITS)
+    poke(env + X87_STATUS, kept | peek(env + X87_IMAGE + 10, 2) & _C1, 2)
 
 
 @compiled(inline=True)

@@ -16,11 +16,13 @@ _R: Any = Register
 _SPARE = (_R.RDI, _R.RSI, _R.RAX, _R.RCX, _R.RDX, _R.R8, _R.R9, _R.R10, _R.R11)
 _ALL_FLAGS = 0x3F  # as iced numbers them
 _MODES, _MASKS, _UNDERFLOW_MASK, _FLUSH_TO_ZERO = 0xFFC0, 0x1F80, 0x800, 0x8000  # of MXCSR
+_ROUNDING, _INEXACT_AND_MASKED = 0x6000, 0x1020
 _OF_OPERANDS = 7  # exceptions that, if unmasked, come before there is a result
 _SCRATCH, _HOST_MXCSR, _RAISED, _UNMASKED = (
     (_R.RSP, -8 * n) for n in range(2, 6)
 )  # in the red zone
-_IF_EQUAL, _IF_UNEQUAL = b"\x0f\x84", b"\x0f\x85"
+_IF_NOT_BELOW, _IF_EQUAL, _IF_UNEQUAL = b"\x0f\x83", b"\x0f\x84", b"\x0f\x85"
+_EXPONENT_BITS = {4: 8, 8: 11}  # by a number's size
 WRITING = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
 info_of = iced.InstructionInfoFactory().info
 
@@ -51,6 +53,9 @@ class Stub:
         ins.memory_base = ins.memory_index = ins.segment_prefix = _R.NONE
         ins.memory_displacement, ins.memory_displ_size, ins.memory_index_scale = 0, 0, 1
         ins.has_lock_prefix = ins.has_rep_prefix = ins.has_repne_prefix = False
+        for n in range(ins.op_count if depth else 0):
+            if _R.ST1 < ins.op_register(n) <= _R.ST7:
+                ins.set_op_register(n, _R.ST1)
         self._used = [(each.register, each.access) for each in info_of(ins).used_registers()]
         general = {RegisterExt.full_register(r) for r, _ in self._used if RegisterExt.is_gpr(r)}
         spare = [register for register in _SPARE if register not in general]
@@ -100,17 +105,23 @@ class Stub:
         return b"".join(lines)
 
     def _on_short_stack(self, depth: int) -> list[bytes]:
+        """The status that it stores also has the host's old flags, which are slow to clear."""
         slots = [(self._env, layout.X87_IMAGE + 16 * n) for n in range(8)]
         left = depth - self._ins.fpu_stack_increment_info().increment
+        guest, word = (self._env, layout.X87_CONTROL), self._temporary - _R.RAX + _R.AX
+
+        def load_if_they_differ(control: object) -> bytes:
+            compare = _op("MOV_R16_RM16", word, guest) + _op("CMP_RM16_R16", _SCRATCH, word)
+            return compare + _skipping(_IF_EQUAL, _op("FLDCW_M2BYTE", control))
+
         return [
             _op("FNSTCW_M2BYTE", _SCRATCH),
-            _op("FNCLEX"),
-            _op("FLDCW_M2BYTE", (self._env, layout.X87_CONTROL)),
+            load_if_they_differ(guest),
             *(_op("FLD_M80FP", slot) for slot in reversed(slots[:depth])),
             _encoded(self._ins),
             _op("FNSTSW_M2BYTE", (self._env, layout.X87_IMAGE + 10)),
             *(_op("FSTP_M80FP", slot) for slot in slots[:left]),
-            _op("FLDCW_M2BYTE", _SCRATCH),
+            load_if_they_differ(_SCRATCH),
         ]
 
     def _under_mxcsr(self, run: bytes) -> bytes:
@@ -151,7 +162,41 @@ class Stub:
         )
         check = _op("STMXCSR_M32", _HOST_MXCSR), _op("MOV_R32_RM32", word, _HOST_MXCSR)
         compare = _op("CMP_R32_RM32", word, guest)
-        return b"".join((run, *check, compare, _skipping(_IF_EQUAL, b"".join(again))))
+        checked = b"".join((*check, compare, _skipping(_IF_EQUAL, b"".join(again))))
+        return run + self._unless_ordinary(checked)
+
+    def _unless_ordinary(self, code: bytes) -> bytes:
+        """Even reading MXCSR is slow. With ordinary numbers in and out, the only flag that can be
+        raised is the inexact one, which most programs have raised already."""
+        if not (sizes := choice.scalar_sizes(ins := self._ins)):
+            return code
+        word, tests = _low_half(self._temporary), b"\xe9" + len(code).to_bytes(4, "little")
+        for n, size, is_result in sizes:
+            if is_result:
+                move = "VEX_VMOVQ_RM64_XMM" if size == 8 else "VEX_VMOVD_RM32_XMM"
+                source: object = ins.op_register(n)
+            else:
+                move = f"MOV_R{8 * size}_RM{8 * size}"
+                is_memory = ins.op_kind(n) == OpKind.MEMORY
+                number = RegisterExt.number(ins.op_register(n))
+                source = (self._operand, 0) if is_memory else self._halves(number)[0]
+            value, bits = self._temporary if size == 8 else word, _EXPONENT_BITS[size]
+            least = 1 + is_result  # the least normal number may be one that was rounded up
+            in_range = (
+                _op(f"SHR_RM{8 * size}_IMM8", value, (8 * size - bits,)),
+                _op("SUB_RM32_IMM32", word, (least,)),
+                _op("CMP_RM32_IMM32", word, ((1 << bits) - 1 - least,)),
+                _IF_NOT_BELOW + len(tests).to_bytes(4, "little"),
+            )
+            test = b"".join(in_range) if is_result else _skipping(_IF_EQUAL, b"".join(in_range))
+            unsigned = _op(f"ADD_R{8 * size}_RM{8 * size}", value, value)
+            tests = _op(move, value, source) + unsigned + test + tests
+        modes = (
+            _op("MOV_R32_RM32", word, (self._env, layout.MXCSR)),
+            _op("AND_RM32_IMM32", word, (_ROUNDING | _INEXACT_AND_MASKED,)),
+            _op("CMP_RM32_IMM32", word, (_INEXACT_AND_MASKED,)),
+        )
+        return b"".join((*modes, _skipping(_IF_UNEQUAL, tests), code))
 
     def _move_mxcsr(self) -> bytes:
         guest, copy = (self._env, layout.MXCSR), (self._operand, 0)

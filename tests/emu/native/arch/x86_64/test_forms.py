@@ -5,11 +5,13 @@ import re
 import signal
 import subprocess
 
+import iced_x86
 import instruction_forms
 import pytest
 from instruction_forms import STATE_BYTES, Cases, differences
 from processes import EachInstruction, built, run
 
+from emu.native.arch.x86_64.borrowing import choice
 from emu.native.arch.x86_64.borrowing.host import host_can_lend
 from emu.native.linux.state.isas import isa_named
 
@@ -49,6 +51,28 @@ def test_each_form_gives_the_real_results():
     assert mismatches(cases, chosen, EACH) == {}
 
 
+def test_everyday_floating_point_on_many_more_operands():
+    """These have short cuts, which only some operands and modes take."""
+    cases = Cases(SEED + 2)
+    everyday = [
+        form
+        for form in instruction_forms.forms(cases.rng)
+        if (choice.uses_mxcsr(form.ins) and choice.scalar_sizes(form.ins))
+        or choice.x87_reach(form.ins)
+    ]
+    assert len(everyday) > 200
+    assert mismatches(cases, everyday, 10 * EACH) == {}
+
+
+def test_a_return_that_pops():
+    def form(popped):
+        raw = b"\xc2" + popped.to_bytes(2, "little")
+        return instruction_forms.Form(str(popped), raw, iced_x86.Decoder(64, raw).decode())
+
+    assert mismatches(Cases(SEED), [form(n) for n in (0, 8, 0x7FFF)], 2) == {}
+    assert "32 KiB" in refusal(form(0x8000))("ret").reason
+
+
 def test_a_hook_on_each_instruction_changes_nothing():
     cases = Cases(SEED + 1)
     chosen = [form for form in instruction_forms.forms(cases.rng) if not refusal(form)]
@@ -59,6 +83,7 @@ def test_the_other_forms_fault_by_name():
     refused = [form for form in instruction_forms.forms(Cases(SEED).rng) if refusal(form)]
     assert all(str(form.ins) in refusal(form)(str(form.ins)).reason for form in refused)
     names = """CLI STI IN INSB INSW INSD OUT OUTSB OUTSW OUTSD LAR LSL VERR VERW SGDT SIDT SLDT SMSW
-    STR LFS LGS LSS MOV_SREG POP[WQ]_[FG]S ENTERW VEX_VMASKMOVDQU XGETBV XSAVE(64)? XRSTOR(64)?"""
+    STR LFS LGS LSS MOV_SREG POP[WQ]_[FG]S ENTERW VEX_VMASKMOVDQU XGETBV XSAVE(64)? XRSTOR(64)?
+    RETF[WDQ] IRET[WDQ] (CALL|JMP)_M16.. INT[13] UD[012] RETNQ_IMM16"""
     expected = re.compile(f"({'|'.join(names.split())})(_|$)")
     assert [form.name for form in refused if not expected.match(form.name)] == []
