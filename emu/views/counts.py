@@ -1,11 +1,11 @@
 """How often each block and edge of a control-flow graph ran."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from emu.instrument.flow.graph import FALL_THROUGH, TAKEN, Edge, Graph
+from emu.instrument.flow.graph import FALL_THROUGH, TAKEN, Edge
 from emu.instrument.image import Block, Image, Instruction
 from emu.instrument.paths.counts import InstructionCounts
 from emu.instrument.probes import IPoint
@@ -18,19 +18,21 @@ class Counts(NamedTuple):
     executed: Mapping[int, int]
     taken: Mapping[int, int]
 
-    def of_edges(self, cfg: Graph[Block, Instruction]) -> dict[Edge[Block], int]:
-        counts, jumped_to = {}, Counter[int]()
-        for edge in cfg.edges:
-            if edge.kind == TAKEN:
-                counts[edge] = self.taken.get(edge.source.instructions[-1].pc, 0)
-                jumped_to[edge.target.pc] += counts[edge]
-        for edge in cfg.edges:
-            if edge.kind != TAKEN:
-                last, target = edge.source.instructions[-1].pc, edge.target.pc
-                left = self.executed.get(last, 0)
-                left -= self.taken.get(last, 0) if edge.kind == FALL_THROUGH else 0
+    def of_edges(self, edges: Sequence[Edge[Block]]) -> list[int]:
+        """They must include each jump to any of their targets that was taken."""
+        executed, taken, jumped_to = self.executed.get, self.taken.get, defaultdict[int, int](int)
+        for source, target, kind, _ in edges:
+            if kind == TAKEN:
+                jumped_to[target.pc] += taken(source.instructions[-1].pc, 0)
+        counts = []
+        for source, target, kind, _ in edges:
+            last = source.instructions[-1].pc
+            if kind == TAKEN:
+                counts.append(taken(last, 0))
+            else:
+                left = executed(last, 0) - (taken(last, 0) if kind == FALL_THROUGH else 0)
                 # A call may not come back, so count what arrived.
-                counts[edge] = min(left, self.executed.get(target, 0) - jumped_to[target])
+                counts.append(min(left, executed(target.pc, 0) - jumped_to[target.pc]))
         return counts
 
 
@@ -46,9 +48,9 @@ class FlowCounter(Tool):
         self.images.append(image)
 
 
-def by_pc(counts: Mapping[Instruction, int]) -> Counter[int]:
+def by_pc(counts: Mapping[Instruction, int]) -> dict[int, int]:
     """Those of all images, where they were loaded."""
-    found = Counter[int]()
+    found: dict[int, int] = {}
     for ins, count in counts.items():
         found[ins.pc] = found.get(ins.pc, 0) + count
     return found

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
-from emu.instrument.flow.cfg import ControlFlowGraph
 from emu.instrument.flow.graph import Edge
-from emu.instrument.image import Block, Instruction, Routine
+from emu.instrument.flow.loops import Loop
+from emu.instrument.image import Block, Routine
 from emu.views import analysis
 from emu.views.counts import Counts
 from emu.views.labels import find_labels, readable_text, with_sources
@@ -52,26 +53,26 @@ def picture(
     cfg, labels = routine.cfg, find_labels([routine])
     positions = {block: n for n, block in enumerate(cfg.blocks if blocks is None else blocks)}
     ran = {block: counts.executed.get(block.pc, 0) for block in positions} if counts else {}
-    most = max(ran.values(), default=0)
+    scale = math.log(max([2, *ran.values()]))
     boxes = []
     for block in positions:
         loop, count = cfg.loop_of(block), ran.get(block)
-        lines = [Line("heading", _heading(cfg, block, labels, count))]
-        lines += [] if compact else _shortened(list(_code(block, labels)))
-        heat = count and 1 + int((HEAT_LEVELS - 1) * math.log(count) / math.log(max(most, 2)))
+        lines = [Line("heading", _heading(block, loop, labels, count))]
+        if not compact:
+            lines += _shortened(list(_code(block, labels)))
+        heat = count and 1 + int((HEAT_LEVELS - 1) * math.log(count) / scale)
         boxes.append(Box(block.pc, lines, loop.depth if loop else 0, heat))
-    crossed = counts.of_edges(cfg) if counts else {}
+    edges = [edge for edge in cfg.edges if edge.target in positions]
     arrows = [
-        Arrow(positions[edge.source], positions[edge.target], _kind(edge), crossed.get(edge))
-        for edge in cfg.edges
-        if edge.source in positions and edge.target in positions
+        Arrow(positions[source], positions[target], "back" if is_back else kind, crossings)
+        for (source, target, kind, is_back), crossings in _crossed(edges, counts)
+        if source in positions
     ]
     return Picture(one_line(routine.name), boxes, arrows)
 
 
 def as_data(routine: Routine, counts: Counts | None = None) -> Data:
     cfg = routine.cfg
-    crossed = counts.of_edges(cfg) if counts else {}
     return {
         "name": routine.name,
         "pc": routine.pc,
@@ -90,27 +91,27 @@ def as_data(routine: Routine, counts: Counts | None = None) -> Data:
                 "target": edge.target.pc,
                 "kind": edge.kind,
                 "back": edge.is_back,
-                "count": crossed.get(edge),
+                "count": crossings,
             }
-            for edge in cfg.edges
+            for edge, crossings in _crossed(cfg.edges, counts)
         ],
         "loops": list(analysis.loops(cfg)),
     }
 
 
-def _kind(edge: Edge[Block]) -> str:
-    return "back" if edge.is_back else edge.kind
+def _crossed(
+    edges: Sequence[Edge[Block]], counts: Counts | None
+) -> Iterator[tuple[Edge[Block], int | None]]:
+    return zip(edges, counts.of_edges(edges) if counts else repeat(None), strict=False)
 
 
 def _heading(
-    cfg: ControlFlowGraph[Block, Instruction], block: Block, labels: dict[int, str], ran: int | None
+    block: Block, loop: Loop[Block] | None, labels: dict[int, str], ran: int | None
 ) -> str:
-    parts = [labels.get(block.pc, hex(block.pc))[:MAX_LINE_LENGTH]]
-    if (loop := cfg.loop_of(block)) and loop.header is block:
-        parts.append(f"loop, depth {loop.depth}")
-    if ran is not None:
-        parts.append(f"ran {ran:,}x" if ran else "never ran")
-    return "   ".join(parts)
+    text = (labels.get(block.pc) or hex(block.pc))[:MAX_LINE_LENGTH]
+    if loop and loop.header is block:
+        text += f"   loop, depth {loop.depth}"
+    return text if ran is None else f"{text}   ran {ran:,}x" if ran else f"{text}   never ran"
 
 
 def _code(block: Block, labels: dict[int, str]) -> Iterator[Line]:

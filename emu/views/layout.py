@@ -4,8 +4,10 @@ Edges leave boxes at the bottom and enter at the top. Long edges of one kind to 
 trunk, which keeps a function with many early exits narrow and its layout linear.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, pairwise
+from operator import add, sub
 from typing import NamedTuple
 
 from emu.instrument.flow import digraph
@@ -17,26 +19,15 @@ MAX_TRUNK_LAYERS, MAX_TRUNK_LAYERS_A_NODE = 20_000, 16
 
 MARGIN = 16
 _LAYER_GAP, _BOX_GAP, _TRUNK_GAP, _PORT_GAP = 44, 24, 14, 72
+_PULL = 0.6 * _LAYER_GAP  # from a curve's end to its control point
 
 Point = tuple[float, float]
-
-
-class Link(NamedTuple):
-    source: int
-    target: int
-    kind: Hashable = None
-
-
-class Step(NamedTuple):
-    """To a point: straight there, or by a curve with these two control points."""
-
-    to: Point
-    controls: tuple[Point, ...] = ()
+Link = tuple[int, int, Hashable]  # its source, target and kind
 
 
 class Route(NamedTuple):
-    start: Point
-    steps: list[Step]  # none if there was no room for it
+    moves: str  # as in SVG: M, and then each L or C; only the M if there was no room for it
+    numbers: list[float]  # an x and a y for each move, after those of a C's two control points
     reaches_target: bool  # else it ends where it joins a trunk
 
 
@@ -47,7 +38,7 @@ class Layout(NamedTuple):
     routes: list[Route]  # one for each link
 
 
-def lay_out(sizes: Sequence[tuple[float, float]], links: Sequence[Link]) -> Layout:
+def lay_out(sizes: Sequence[tuple[int, int]], links: Sequence[Link]) -> Layout:
     """`sizes` has each box's width and height."""
     if not sizes:
         return Layout(2 * MARGIN, 2 * MARGIN, [], [])
@@ -72,7 +63,7 @@ class _Layered:
                 trunks.setdefault(key, []).append(index)
 
         def span(index: int) -> int:
-            return abs(self.rank[links[index].source] - self.rank[links[index].target])
+            return abs(self.rank[links[index][0]] - self.rank[links[index][1]])
 
         room = MAX_TRUNK_LAYERS + MAX_TRUNK_LAYERS_A_NODE * count
         for members in sorted(trunks.values(), key=lambda members: max(map(span, members))):
@@ -81,10 +72,9 @@ class _Layered:
             if room >= 0:
                 self._add_trunk({index: links[index] for index in members})
 
-        self.layers: placement.Layers = [[] for _ in range(max(self.rank) + 1)]
+        self.layers: list[list[int]] = [[] for _ in range(max(self.rank) + 1)]
         for node in reversed(digraph.postorder([b[::-1] for b in self.below], self._tops())):
             self.layers[self.rank[node]].append(node)
-        placement.reduce_crossings(self.layers, self.below)
 
     def _tops(self) -> list[int]:
         return sorted(range(len(self.rank)), key=self.rank.__getitem__)
@@ -126,63 +116,63 @@ class _Layered:
 def _ranks(count: int, links: Sequence[Link]) -> list[int]:
     """The longest path from the top, without the edges that close cycles. Layer 0 is for turns."""
     successors: list[list[int]] = [[] for _ in range(count)]
-    for link in links:
-        successors[link.source].append(link.target)
+    for source, target, _ in links:
+        successors[source].append(target)
     ranks, done = [1] * count, [False] * count
     for node in reversed(digraph.postorder(successors, range(count))):
         done[node] = True
         for target in successors[node]:
-            if not done[target]:
-                ranks[target] = max(ranks[target], ranks[node] + 1)
+            if not done[target] and ranks[target] <= ranks[node]:
+                ranks[target] = ranks[node] + 1
     # A node that nothing leads to, such as padding, goes just above where it leads.
-    for node in set(range(1, count)) - {link.target for link in links}:
+    for node in set(range(1, count)) - {target for _, target, _ in links}:
         ranks[node] = min((ranks[target] - 1 for target in successors[node]), default=1) or 1
     return ranks
 
 
 class _Router:
     def __init__(
-        self, graph: _Layered, sizes: Sequence[tuple[float, float]], links: Sequence[Link]
+        self, graph: _Layered, sizes: Sequence[tuple[int, int]], links: Sequence[Link]
     ) -> None:
         self._graph, self._sizes, self._links = graph, sizes, links
         widths = [width + _BOX_GAP for width, _ in sizes]
         widths += [_TRUNK_GAP] * (len(graph.rank) - len(sizes))
         xs = placement.centres(graph.layers, graph.below, widths, len(sizes))
-        left = min(x - width / 2 for x, width in zip(xs, widths, strict=True))
+        halves = [width / 2 for width in widths]
+        left = min(map(sub, xs, halves))
         self._xs = [x - left + MARGIN for x in xs]
-        self._width = max(x + w / 2 for x, w in zip(self._xs, widths, strict=True)) + MARGIN
+        self._width = max(map(add, self._xs, halves)) + MARGIN
 
-        self._heights = [0.0] * len(graph.layers)
+        heights = [0] * len(graph.layers)
         for rank, (_, height) in zip(graph.rank, sizes, strict=False):
-            self._heights[rank] = max(self._heights[rank], height)
-        self._tops = list(accumulate((h + _LAYER_GAP for h in self._heights), initial=0.0))
+            if height > heights[rank]:
+                heights[rank] = height
+        tops = list(accumulate([height + _LAYER_GAP for height in heights], initial=0))
+        self._height = tops[max(graph.rank[: len(sizes)]) + 1]
+        self._tops = [tops[rank] for rank in graph.rank]  # these two are by node
+        self._floors = [tops[rank] + heights[rank] for rank in graph.rank]
 
     def layout(self) -> Layout:
-        leaving: dict[int, list[tuple[float, int]]] = {}
-        arriving: dict[int, list[tuple[float, int]]] = {}
+        leaving, arriving, xs = defaultdict(list), defaultdict(list), self._xs
         for index, (source, target, _) in enumerate(self._links):
-            dummies, reaches = self._graph.paths.get(index, ([], False))
-            stops = [source, *dummies, target]
-            leaving.setdefault(source, []).append((self._xs[stops[1]], index))
+            dummies, reaches = self._graph.paths.get(index, ((), False))
+            leaving[source].append((xs[dummies[0] if dummies else target], index))
             if reaches:
-                arriving.setdefault(target, []).append((self._xs[stops[-2]], index))
+                arriving[target].append((xs[dummies[-1] if dummies else source], index))
         starts, ends = self._ports(leaving), self._ports(arriving)
         routes = [self._route(n, starts[n], ends.get(n)) for n in range(len(self._links))]
-        corners = [(self._xs[n] - w / 2, self._top(n)) for n, (w, _) in enumerate(self._sizes)]
-        return Layout(
-            self._width, self._tops[max(self._graph.rank[: len(corners)]) + 1], corners, routes
-        )
-
-    def _top(self, node: int) -> float:
-        return self._tops[self._graph.rank[node]]
-
-    def _floor(self, node: int) -> float:
-        return self._top(node) + self._heights[self._graph.rank[node]]
+        corners: list[Point] = [
+            (xs[n] - w / 2, self._tops[n]) for n, (w, _) in enumerate(self._sizes)
+        ]
+        return Layout(self._width, self._height, corners, routes)
 
     def _ports(self, by_box: dict[int, list[tuple[float, int]]]) -> dict[int, float]:
         """Spread links along a box's side, in the order of where they lead."""
         ports = {}
         for box, found in by_box.items():
+            if len(found) == 1:
+                ports[found[0][1]] = self._xs[box]
+                continue
             gap = min(_PORT_GAP, self._sizes[box][0] / len(found))
             for place, (_, index) in enumerate(sorted(found)):
                 ports[index] = self._xs[box] + gap * (place - (len(found) - 1) / 2)
@@ -190,27 +180,26 @@ class _Router:
 
     def _route(self, index: int, start_x: float, end_x: float | None) -> Route:
         source, target, _ = self._links[index]
-        start = start_x, self._top(source) + self._sizes[source][1]
+        tops, floors = self._tops, self._floors
+        numbers = [start_x, tops[source] + self._sizes[source][1]]
         if index not in self._graph.paths:
-            return Route(start, [], False)
-        goes_down = self._graph.rank[target] > self._graph.rank[source]
-        steps, heading = [Step((start_x, self._floor(source)))], 1
-
-        def curve(x: float, y: float, new_heading: int) -> None:
-            (old_x, old_y), pull = steps[-1].to, _LAYER_GAP * 0.6
-            controls = (old_x, old_y + heading * pull), (x, y - new_heading * pull)
-            steps.append(Step((x, y), controls))
-
+            return Route("M", numbers, False)
+        x, y, moves, pull = start_x, floors[source], ["ML"], _PULL
+        numbers += x, y
+        goes_down = tops[target] > tops[source]
+        nears, fars, new_pull = (tops, floors, _PULL) if goes_down else (floors, tops, -_PULL)
         for number, dummy in enumerate(self._graph.paths[index][0]):
-            x, (near, far) = self._xs[dummy], (self._top(dummy), self._floor(dummy))
-            near, far = (near, far) if goes_down else (far, near)
-            if number and x == steps[-1].to[0]:
-                steps.pop()
-            else:
-                curve(x, near, 1 if goes_down else -1)
-            heading = 1 if goes_down else -1
+            if number and self._xs[dummy] == x:
+                y = numbers[-1] = fars[dummy]
+                continue
+            numbers += x, y + pull
+            x, y, pull = self._xs[dummy], nears[dummy], new_pull
+            numbers += x, y - pull, x, y
+            moves.append("C")
             if end_x is not None:
-                steps.append(Step((x, far)))
+                numbers += x, (y := fars[dummy])
+                moves.append("L")
         if end_x is not None:
-            curve(end_x, self._top(target), 1)
-        return Route(start, steps, end_x is not None)
+            numbers += x, y + pull, end_x, tops[target] - _PULL, end_x, tops[target]
+            moves.append("C")
+        return Route("".join(moves), numbers, end_x is not None)

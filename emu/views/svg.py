@@ -1,16 +1,18 @@
 """Pictures as SVG, with no other program's help. Every colour comes from a class in STYLE."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 from html import escape
 from unicodedata import east_asian_width
 
 from emu.views.colours import DARK, LIGHT, Theme
 from emu.views.graphs import Arrow, Box, Picture
-from emu.views.layout import MARGIN, Link, Point, Route, lay_out
+from emu.views.layout import MARGIN, Point, Route, lay_out
 
 _CHARACTER, _LINE, _PADDING = 7.25, 15, 8  # pixels, for a 12-pixel monospace font
 _STUB = 14
+_BLANKS = {ord("M"): "M%d,%d", ord("L"): "L%d,%d", ord("C"): "C%d,%d %d,%d %d,%d"}
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 
 
@@ -52,15 +54,13 @@ def render(pictures: Iterable[Picture], standalone: bool = True) -> str:
     parts, width, height = [], 0.0, 0.0
     for picture in pictures:
         sizes = [_size(box) for box in picture.boxes]
-        layout = lay_out(sizes, [Link(a.source, a.target, a.kind) for a in picture.arrows])
+        layout = lay_out(sizes, [arrow[:3] for arrow in picture.arrows])
         parts.append(f'<g transform="translate(0 {height:.0f})">')
         if standalone:
-            parts.append(_text((MARGIN, 18), picture.title, "title"))
+            parts.append(_text(MARGIN, 18, picture.title, "title"))
             width = max(width, 2 * MARGIN + _columns(picture.title) * _CHARACTER * 14 / 12)
-        for arrow, route in zip(picture.arrows, layout.routes, strict=True):
-            parts += _arrow(arrow, route, picture.boxes[arrow.target])
-        for box, corner, size in zip(picture.boxes, layout.corners, sizes, strict=True):
-            parts += _box(box, corner, size)
+        parts += map(partial(_arrow, picture.boxes), picture.arrows, layout.routes)
+        parts += map(_box, picture.boxes, layout.corners, sizes)
         parts.append("</g>")
         width, height = max(width, layout.width), height + layout.height
     if standalone:
@@ -76,46 +76,45 @@ def _columns(text: str) -> int:
     return len(text) + (0 if text.isascii() else sum(east_asian_width(c) in "WF" for c in text))
 
 
-def _size(box: Box) -> tuple[float, float]:
-    columns = max(_columns(line.text) for line in box.lines)
+def _size(box: Box) -> tuple[int, int]:
+    columns = max([_columns(text) for _, text in box.lines])
     return round(columns * _CHARACTER) + 2 * _PADDING, len(box.lines) * _LINE + _PADDING
 
 
-def _point(point: Point) -> str:
-    return f"{round(point[0])},{round(point[1])}"
-
-
-def _text(at: Point, text: str, role: str) -> str:
+def _text(x: int, y: int, text: str, role: str) -> str:
     content = escape(text if text.isascii() else _NOT_IN_XML.sub("\ufffd", text), quote=False)
-    return f'<text class="{role}" x="{round(at[0])}" y="{round(at[1])}">{content}</text>'
+    return f'<text class="{role}" x="{x}" y="{y}">{content}</text>'
 
 
-def _box(box: Box, corner: Point, size: tuple[float, float]) -> Iterator[str]:
-    classes = "block" + " in-loop" * bool(box.loop_depth)
-    classes += "" if box.heat is None else f" heat-{box.heat}"
-    yield f'<g class="{classes}" data-pc="{box.pc}" transform="translate({_point(corner)})">'
-    yield f'<rect width="{size[0]}" height="{size[1]}" rx="4"/>'
-    for number, line in enumerate(box.lines, 1):
-        yield _text((_PADDING, number * _LINE), line.text, line.role)
-    yield "</g>"
-
-
-def _arrow(arrow: Arrow, route: Route, target: Box) -> Iterator[str]:
-    """One that has no route is a stub that names its target."""
-    (x, y), label = route.start, "" if arrow.crossings is None else f"{arrow.crossings:,}"
-    path = "".join(
-        ("C" if step.controls else "L") + " ".join(map(_point, (*step.controls, step.to)))
-        for step in route.steps
+def _box(box: Box, corner: Point, size: tuple[int, int]) -> str:
+    pc, lines, loop_depth, heat = box
+    classes = ("block in-loop" if loop_depth else "block") + (
+        "" if heat is None else f" heat-{heat}"
     )
-    if not route.steps:
-        path, label = f"v{_STUB}", f"to {target.pc:#x} {label}"
-    yield f'<g class="edge {arrow.kind}"><path d="M{_point(route.start)}{path}"/>'
-    if route.reaches_target:
-        tip = tip_x, tip_y = route.steps[-1].to
-        corners = (tip, (tip_x - 4, tip_y - 8), (tip_x + 4, tip_y - 8))
-        yield f'<polygon points="{" ".join(map(_point, corners))}"/>'
+    markup = (
+        f'<g class="{classes}" data-pc="{pc}" '
+        f'transform="translate({round(corner[0])},{round(corner[1])})">\n'
+        f'<rect width="{size[0]}" height="{size[1]}" rx="4"/>\n'
+    )
+    for number, (role, text) in enumerate(lines, 1):
+        markup += _text(_PADDING, number * _LINE, text, role) + "\n"
+    return markup + "</g>"
+
+
+def _arrow(boxes: list[Box], arrow: Arrow, route: Route) -> str:
+    """One that has no route is a stub that names its target."""
+    (_, target, kind, crossings), (moves, numbers, reaches_target) = arrow, route
+    label = "" if crossings is None else f"{crossings:,}"
+    rounded = tuple(map(round, numbers))
+    path = moves.translate(_BLANKS) % rounded
+    if moves == "M":
+        path, label = f"{path}v{_STUB}", f"to {boxes[target].pc:#x} {label}"
+    markup = f'<g class="edge {kind}"><path d="{path}"/>\n'
+    if reaches_target:
+        x, y = rounded[-2:]
+        markup += f'<polygon points="{x},{y} {x - 4},{y - 8} {x + 4},{y - 8}"/>\n'
     if label:
-        turns_right = len(route.steps) > 1 and route.steps[1].to[0] > x
+        turns_right = len(moves) > 2 and numbers[8] > numbers[0]  # where its first curve ends
         role, offset = ("count left", -4) if turns_right else ("count", 4)
-        yield _text((x + offset, y + 11), label, role)
-    yield "</g>"
+        markup += _text(rounded[0] + offset, rounded[1] + 11, label, role) + "\n"
+    return markup + "</g>"

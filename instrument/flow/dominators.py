@@ -27,6 +27,9 @@ class DominatorTree(Mapping[Block, Block | None]):
     def __getitem__(self, block: Block) -> Block | None:
         return self._parents[block]
 
+    def __contains__(self, block: object) -> bool:
+        return block in self._parents
+
     def __iter__(self) -> Iterator[Block]:
         return iter(self._parents)
 

@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Generic, NamedTuple
+from itertools import count
+from typing import Any, Generic, NamedTuple
 
 from emu.instrument.flow import digraph
 from emu.instrument.flow.code import Block, Ins, Instruction
@@ -28,7 +29,7 @@ class Graph(Generic[Block, Ins]):
         self._positions = {block.pc: index for index, block in enumerate(self.blocks)}
         # Blocks that can go on in code that the graph lacks, other than by returning.
         self.departures: set[Block] = set()
-        self._links = [dict(self._direct_links(block)) for block in self.blocks]
+        self._links = list(map(self._direct_links, self.blocks))
         self.adjacency = [list(dict.fromkeys(links.values())) for links in self._links]
         self._guessed = list(self._indirect_links())
         for source, target in self._guessed:
@@ -49,13 +50,19 @@ class Graph(Generic[Block, Ins]):
     @cached_property
     def edges(self) -> Sequence[Edge[Block]]:
         """A conditional jump to the next instruction has two."""
-        blocks, dominates = self.blocks, self.dominators.dominates
+        blocks = self.blocks
         links = [(n, to, kind) for n, found in enumerate(self._links) for kind, to in found.items()]
         links += [(source, target, INDIRECT) for source, target in self._guessed]
-        return [
-            Edge(blocks[source], blocks[target], kind, dominates(blocks[target], blocks[source]))
-            for source, target, kind in links
-        ]
+        # A search finishes a block before any that dominates it, so few edges need the tree.
+        finished = dict(zip(digraph.postorder(self.adjacency, [0][: len(blocks)]), count()))
+        back = {
+            (n, to)
+            for n, to, _ in links
+            if n in finished
+            and finished[to] >= finished[n]
+            and self.dominators.dominates(blocks[to], blocks[n])
+        }
+        return [Edge(blocks[n], blocks[to], kind, (n, to) in back) for n, to, kind in links]
 
     @cached_property
     def exits(self) -> Sequence[Block]:
@@ -84,14 +91,17 @@ class Graph(Generic[Block, Ins]):
     def _sources(self) -> list[list[int]]:
         return digraph.reverse(self.adjacency)
 
-    def _direct_links(self, block: Block) -> Iterator[tuple[str, int]]:
+    def _direct_links(self, block: Block) -> dict[str, int]:
         last = self.code[block][-1]
-        ways = ((FALL_THROUGH, last.next_pc, last.continues), (TAKEN, last.target, last.is_branch))
-        for kind, pc, possible in ways:
-            if possible and pc is not None and pc in self._positions:
-                yield kind, self._positions[pc]
-            elif possible:
-                self.departures.add(block)
+        ways: dict[str, Any] = {}
+        if last.continues:
+            ways[FALL_THROUGH] = self._positions.get(last.next_pc)
+        if last.is_branch:
+            ways[TAKEN] = None if last.target is None else self._positions.get(last.target)
+        if None not in ways.values():
+            return ways
+        self.departures.add(block)
+        return {kind: position for kind, position in ways.items() if position is not None}
 
     def _indirect_links(self) -> Iterator[tuple[int, int]]:
         """A block that nothing else leads to is taken for a case of the indirect jump before it."""
@@ -101,7 +111,7 @@ class Graph(Generic[Block, Ins]):
             if switch is not None and index not in reached and not _is_padding(self.code[block]):
                 yield switch, index
             last = self.code[block][-1]
-            if last.is_branch and last.target is None:
+            if last.target is None and last.is_branch:
                 switch = index
 
 

@@ -45,6 +45,8 @@ class IrreducibleRegion(NamedTuple, Generic[Block]):
 
 def natural_loops(cfg: Graph[Block, Ins]) -> list[Loop[Block]]:
     """In the address order of their headers. Back edges to one header make one loop."""
+    if not (headers := {edge.target for edge in cfg.edges if edge.is_back}):
+        return []
     dominators = cfg.dominators
     loops: dict[Block, Loop[Block]] = {}
     # A finished loop shrinks to its header, so no block is walked twice.
@@ -58,7 +60,6 @@ def natural_loops(cfg: Graph[Block, Ins]) -> list[Loop[Block]]:
         merged_into.update(dict.fromkeys(path, block))
         return block
 
-    headers = {edge.target for edge in cfg.edges if edge.is_back}
     for header in filter(headers.__contains__, reversed(list(dominators))):  # inner ones first
         latches = [b for b in cfg.predecessors(header) if dominators.dominates(header, b)]
         loop = loops[header] = Loop(header, latches)

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 from xml.etree import ElementTree
 
 import needs
@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emu.views import layout
-from emu.views.layout import Link, lay_out
+from emu.views.layout import lay_out
 
 QUOTING = needs.FIXTURES / "views" / "quoting.bpf.o"
 LOOP = "r0 = 0\ntop: r0 += 1\nif r0 & 1 goto odd\nr1 = 0\nodd: if r0 < 5 goto top\nexit"
@@ -71,7 +71,13 @@ def drawings(draw):
     sides = st.integers(10, 300)
     sizes = draw(st.lists(st.tuples(sides, sides), min_size=1, max_size=16))
     nodes = st.integers(0, len(sizes) - 1)
-    return sizes, draw(st.lists(st.builds(Link, nodes, nodes, st.booleans()), max_size=32))
+    return sizes, draw(st.lists(st.tuples(nodes, nodes, st.booleans()), max_size=32))
+
+
+def stops(route):
+    """The point that each move goes to."""
+    ends = accumulate(6 if move == "C" else 2 for move in route.moves)
+    return [route.numbers[end - 2 : end] for end in ends]
 
 
 @given(drawings())
@@ -85,12 +91,12 @@ def test_boxes_keep_clear_of_each_other_and_of_edges(drawing):
 
     assert not any(overlap(a, b) for a, b in combinations(boxes, 2))
     assert all(x >= 0 and y >= 0 and r <= found.width and d <= found.height for x, y, r, d in boxes)
-    for link, route in zip(links, found.routes, strict=True):
-        assert route.start[1] == boxes[link.source][3]
-        assert route.steps
+    for (source, target, _), route in zip(links, found.routes, strict=True):
+        points = stops(route)
+        assert points[0][1] == boxes[source][3]
+        assert points[1:]
         if route.reaches_target:
-            assert route.steps[-1].to[1] == boxes[link.target][1]
-        points = [route.start, *(step.to for step in route.steps)]
+            assert points[-1][1] == boxes[target][1]
         for (x0, y0), (x1, y1) in pairwise(points):
             stretch = (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
             assert not any(overlap(stretch, box) for box in boxes)
@@ -100,15 +106,15 @@ def test_boxes_keep_clear_of_each_other_and_of_edges(drawing):
 
 def test_early_exits_share_a_trunk():
     count = 2_000
-    links = [Link(n, target, target) for n in range(count) for target in (n + 1, count)]
+    links = [(n, target, target) for n in range(count) for target in (n + 1, count)]
     found = lay_out([(100, 20)] * (count + 1), links)
     assert found.width < 400
-    assert all(route.steps for route in found.routes)
+    assert all(stops(route)[1:] for route in found.routes)
 
 
 def test_edges_past_the_limit_get_no_route(monkeypatch):
     monkeypatch.setattr(layout, "MAX_TRUNK_LAYERS", 0)
-    links = [Link(n, n + 1) for n in range(199)] + [Link(n, 199 - n) for n in range(99)]
-    routed = [bool(route.steps) for route in lay_out([(100, 20)] * 200, links).routes]
+    links = [(n, n + 1, None) for n in range(199)] + [(n, 199 - n, None) for n in range(99)]
+    routed = [bool(stops(route)[1:]) for route in lay_out([(100, 20)] * 200, links).routes]
     assert all(routed[:199])
     assert (routed[199], routed[-1]) == (False, True)
