@@ -6,11 +6,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emu.errors import ToolError, UsageError, unknown_name
-from emu.instrument.instruction import Flow, Operand, Operation
+from emu.instrument.instruction import BRANCH, JUMP, NEXT, Flow, Operand, Operation
 from emu.instrument.probes import DELETED, Probeable, attacher
 from emu.instrument.read_only import Fixed, ReadOnly
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:  # a short run needs no analysis
 
 _by_pc = attrgetter("pc")
 _MOST_LOOK_AHEAD = 64
+_JUMPS, _CALLS = (JUMP, BRANCH), (Flow.CALL, Flow.HELPER, Flow.TAIL_CALL)
+_HOST_CALLS = (Flow.SYSCALL, Flow.HELPER, Flow.TAIL_CALL)
 _NEVER_CONTINUES = (Flow.JUMP, Flow.RETURN, Flow.HALT)
 _CAN_BE_TAKEN = (Flow.JUMP, Flow.BRANCH, Flow.CALL, Flow.TAIL_CALL, Flow.RETURN)
 
@@ -181,15 +184,15 @@ class Instruction(Probeable):
     @property
     def is_branch(self) -> bool:
         """A jump, conditional or not. Calls and returns are not branches."""
-        return self.operation.flow in (Flow.JUMP, Flow.BRANCH)
+        return self.operation.flow in _JUMPS
 
     @property
     def is_conditional(self) -> bool:
-        return self.operation.flow is Flow.BRANCH
+        return self.operation.flow is BRANCH
 
     @property
     def is_call(self) -> bool:
-        return self.operation.flow in (Flow.CALL, Flow.HELPER, Flow.TAIL_CALL)
+        return self.operation.flow in _CALLS
 
     @property
     def is_tail_call(self) -> bool:
@@ -198,7 +201,7 @@ class Instruction(Probeable):
     @property
     def is_syscall(self) -> bool:
         """A call that the host answers: a system call, a helper or a kfunc."""
-        return self.operation.flow in (Flow.SYSCALL, Flow.HELPER, Flow.TAIL_CALL)
+        return self.operation.flow in _HOST_CALLS
 
     @property
     def may_be_syscall(self) -> bool:
@@ -256,9 +259,9 @@ class Instruction(Probeable):
                 break
             if (line := ins.source) and line[:2] != own[:2]:
                 break
-            if ins.flow is not Flow.JUMP and not ins.continues:
+            if ins.flow is not JUMP and not ins.continues:
                 break
-            pc = ins.target if ins.flow is Flow.JUMP else ins.next_pc
+            pc = ins.target if ins.flow is JUMP else ins.next_pc
         return ins
 
     def delete(self) -> None:
@@ -383,20 +386,19 @@ class Routine(Probeable):
 
     @cached_property
     def jump_targets(self) -> frozenset[int]:
-        jumps = [ins for ins in self.instructions if ins.is_branch]
+        jumps = [ins for ins in self.instructions if ins.operation.flow in _JUMPS]
         return frozenset((*(ins.target for ins in jumps if ins.target is not None), *self.cases))
 
     @cached_property
     def blocks(self) -> Sequence[Block]:
         """Textbook blocks that also end at calls."""
-        blocks, targets = [], self.jump_targets
-        current: list[Instruction] = []
-        for ins in self.instructions:
-            if current and (ins.pc in targets or current[-1].operation.flow is not Flow.NEXT):
-                blocks.append(Block(current))
-                current = []
-            current.append(ins)
-        return ReadOnly([*blocks, Block(current)] if current else blocks)
+        code, targets = self.instructions, self.jump_targets
+        starts = [
+            n
+            for n, ins in enumerate(code)
+            if not n or ins.pc in targets or code[n - 1].operation.flow is not NEXT
+        ]
+        return ReadOnly([Block(code[start:end]) for start, end in pairwise([*starts, len(code)])])
 
     @cached_property
     def traces(self) -> Sequence[Trace]:
@@ -428,6 +430,7 @@ class Image:
     """One file's code. `base` is what loading added to the file's own addresses."""
 
     is_from_file = True  # rather than handed over by a running command
+    has_lines = True  # if not, no instruction has a source or is inlined
 
     def __init__(
         self,
@@ -449,6 +452,7 @@ class Image:
     def set_routines(self, routines: Iterable[Routine]) -> None:
         """Finish building the image; routines must not overlap."""
         self.routines = ReadOnly(sorted(routines, key=_by_pc))
+        vars(self).pop("_starts", None)
 
     @property
     def isa(self) -> str:
@@ -483,10 +487,14 @@ class Image:
 
     def routine_at(self, pc: int) -> Routine | None:
         """The routine that holds `pc`."""
-        index = bisect_right(self.routines, pc, key=_by_pc) - 1
-        if index >= 0 and pc < self.routines[index].pc + self.routines[index].size:
-            return self.routines[index]
+        index = bisect_right(self._starts, pc) - 1
+        if index >= 0 and pc < (routine := self.routines[index]).pc + routine.size:
+            return routine
         return None
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [routine.pc for routine in self.routines]
 
     def instruction_at(self, pc: int) -> Instruction | None:
         """The instruction that starts at `pc`."""

@@ -19,6 +19,12 @@ class Flow(Enum):
     RETURN = auto()
     HALT = auto()  # ends the program, traps, or is not code
 
+    __hash__ = object.__hash__  # Enum's own is Python code
+
+
+# Looking a member up on an Enum is slow, and these are asked of each instruction.
+NEXT, JUMP, BRANCH, CALL = Flow.NEXT, Flow.JUMP, Flow.BRANCH, Flow.CALL
+
 
 class Operand(NamedTuple):
     """A memory operand's address is `base + index_register * scale + value`."""
@@ -55,6 +61,11 @@ class Operation:
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    @property
+    def effects(self) -> tuple[Any, ...]:
+        """It starts with these four, which a guest may work out together."""
+        return self.reads, self.writes, self.kills, self.clobbers
 
     def list_operands(self) -> tuple[Operand, ...]:
         """A target's value is left to the instruction, which knows where it stands."""

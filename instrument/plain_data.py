@@ -12,7 +12,8 @@ def is_cyclic(value: Any) -> bool:
     """Whether it nests deeper than Python could ever print, as what holds itself does."""
     level = [value]
     for _ in range(sys.getrecursionlimit()):
-        if not (inside := {id(item): item for item in level if isinstance(item, _CONTAINERS)}):
+        nesting = filter(gc.is_tracked, level)  # a dict or tuple of scalars is not
+        if not (inside := {id(item): item for item in nesting if isinstance(item, _CONTAINERS)}):
             return False
         level = gc.get_referents(*inside.values())
     return True

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from emu.instrument.image import Instruction
@@ -39,16 +40,22 @@ def where(place: Data) -> str:
 
 def top_table(headings: Sequence[str], rows: Iterable[Sequence[object]], top: int) -> str:
     """The first `top` rows, or all if that is 0. No rows give no table."""
-    body = list(rows)
-    shown = body[:top] if top > 0 else body
-    more = f"\n... and {len(body) - len(shown):,} more" if len(shown) < len(body) else ""
-    return table(headings, shown) + more if body else ""
+    shown, more = _first(rows, top)
+    return table(headings, shown) + more if shown else ""
 
 
 def site_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], top: int) -> str:
     """A `top_table` whose rows end in a site, which has no heading and fills three columns."""
-    cells = ([*row, hex(at["pc"]), at["text"].expandtabs(1), where(at)] for *row, at in rows)
-    return top_table([*headings, "pc", "instruction", "where"], cells, top)
+    shown, more = _first(rows, top)
+    cells = [[*row, hex(at["pc"]), at["text"].expandtabs(1), where(at)] for *row, at in shown]
+    return top_table([*headings, "pc", "instruction", "where"], cells, 0) + more
+
+
+def _first(rows: Iterable[Sequence[Any]], top: int) -> tuple[list[Sequence[Any]], str]:
+    """The rows to show, and the line that counts the rest."""
+    shown = list(islice(rest := iter(rows), top if top > 0 else None))
+    left_out = sum(1 for _ in rest)
+    return shown, f"\n... and {left_out:,} more" if left_out else ""
 
 
 def percent(part: int, whole: int) -> float:

@@ -2,7 +2,8 @@
 
 import collections
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby, repeat
+from operator import attrgetter
 from pathlib import PurePosixPath
 
 from emu import (
@@ -72,27 +73,27 @@ class Coverage(Tool):
         return bool(self.drcov) or ins.routine in self.entries
 
     def is_covered_branch(self, ins: Instruction) -> bool:
-        return ins.routine in self.entries and ins.is_conditional
+        return ins.is_conditional and ins.routine in self.entries
 
     def finish(self) -> Data:
         executed = self.counts.totals()
-        counts = {ins.pc: count for ins, count in executed.items()}
+        counts = dict(zip(map(attrgetter("pc"), executed), executed.values(), strict=True))
         taken, not_taken = self.taken.totals(), self.not_taken.totals()
-        outcomes = {ins.pc: (taken[ins], not_taken[ins]) for ins in taken + not_taken}
+        outcomes = {
+            ins.pc: (taken.get(ins, 0), not_taken.get(ins, 0)) for ins in [*taken, *not_taken]
+        }
         routines, files, ran, ways = list[Data](), list[Data](), list[int](), list[int]()
         reached = {ins.routine for ins in executed}
-        with_lines = {routine.image for routine in self.entries if routine.source}
-        with_lines |= {
-            ins.routine.image
-            for ins in executed
-            if ins.routine.image not in with_lines and ins.source
-        }
+        images = {routine.image for routine in self.entries if routine.image.has_lines}
+        with_lines = {r.image for r in self.entries if r.image in images and r.source}
+        for image in images - with_lines:
+            if any(ins.routine.image is image and ins.source for ins in executed):
+                with_lines.add(image)
         for routine, entries in self.entries.items():
             calls = entries.value or int(routine in reached)  # perhaps entered in the middle
             pcs, conditional = routine.outline()
-            own = [counts.get(pc, 0) for pc in pcs] if calls else [0] * len(pcs)
-            for pc in conditional:
-                ways += outcomes.get(pc, (0, 0))
+            own = [*map(counts.get, pcs, repeat(0))] if calls else [0] * len(pcs)
+            ways += chain.from_iterable(map(outcomes.get, conditional, repeat((0, 0))))
             if routine.image in with_lines:
                 with routine.briefly():
                     files.append(routine_files(routine, calls, counts, outcomes, self.remapped))

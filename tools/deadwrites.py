@@ -19,14 +19,15 @@ class DeadWrites(Tool):
         self.stores = DeadStores(self) if memory else None
 
     def finish(self) -> Data:
-        writes = sorted(self.writes, key=lambda w: (-w.dead, w.ins.pc, w.register))
+        writes = list(self.writes)
+        listed = [write for write in writes if write.dead or self.live]
+        listed.sort(key=lambda w: (-w.dead, w.ins.pc, w.register))
         result = {
             "writes": sum(write.executed for write in writes),
-            "dead": sum(write.dead for write in writes),
+            "dead": sum(write.dead for write in listed),
             "sites": [
                 {**site(ins), "register": register, "executed": executed, "dead": dead}
-                for ins, register, executed, dead in writes
-                if dead or self.live
+                for ins, register, executed, dead in listed
             ],
         }
         return {**result, "memory": _memory(self.stores)} if self.stores else result

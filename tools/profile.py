@@ -1,7 +1,8 @@
 """Where the instructions go."""
 
 from collections import Counter
-from operator import itemgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Literal
 
 from emu import (
@@ -13,6 +14,7 @@ from emu import (
     Instruction,
     InstructionCounts,
     Routine,
+    SourceLine,
     StackUse,
     Tool,
     check_output,
@@ -55,9 +57,10 @@ class Profile(Tool):
 
     def finish(self) -> Data:
         tree, costs = self.tree, self.counts.totals()
+        placed = [ins for ins in costs if ins.routine.image.has_lines]
         chains = {
             ins: chain
-            for ins in costs
+            for ins in placed
             if self.shows_inlined(ins.routine.image) and (chain := ins.inlined)
         }
         if self.callgrind:
@@ -72,15 +75,15 @@ class Profile(Tool):
             "max_depth": tree.max_depth,
             "stack_bytes": max(stacks, default=self.stack.shared_bytes),
             "routines": sorted(routines, key=lambda entry: (-entry["self"], entry["pc"])),
-            "lines": self.by_line(costs, chains),
+            "lines": self.by_line({ins: costs[ins] for ins in placed}, chains),
             "calls": self.by_call(),
             "tree": nodes,
         }
 
     def by_routine(self, costs: Counter[Instruction]) -> list[Data]:
         own = Counter[Routine]()
-        for ins, cost in costs.items():
-            own[ins.routine] += cost
+        for routine, group in groupby(costs, attrgetter("routine")):
+            own[routine] += sum(map(costs.__getitem__, group))
         return [
             {
                 "name": routine.name,
@@ -105,20 +108,28 @@ class Profile(Tool):
         )
         return sorted(calls, key=itemgetter("pc", "callee"))
 
-    def by_line(self, costs: Counter[Instruction], chains: Chains) -> list[Data]:
+    def by_line(self, costs: dict[Instruction, int], chains: Chains) -> list[Data]:
         inclusive = costs.copy()
         for (ins, _), cost in self.tree.call_costs.items():
-            inclusive[ins] += cost
+            inclusive[ins] = inclusive.get(ins, 0) + cost
         lines: dict[tuple[str, int], Data] = {}
+
+        def entry(source: SourceLine) -> Data:
+            if not (line := lines.get(key := source[:2])):
+                place = {"file": source.file, "line": source.line, "text": source.text.strip()}
+                line = lines[key] = {**place, "self": 0, "inclusive": 0}
+            return line
+
         for ins, cost in inclusive.items():
             own = ins.source
-            sources = {at[:2]: at for at in (*(c.call for c in chains.get(ins, ())), own) if at}
-            for key, source in sources.items():
-                if key not in lines:
-                    place = {"file": source.file, "line": source.line, "text": source.text.strip()}
-                    lines[key] = {**place, "self": 0, "inclusive": 0}
-                lines[key]["self"] += costs[ins] if source is own else 0
-                lines[key]["inclusive"] += cost
+            if ins in chains:
+                calls = {at[:2]: at for call in chains[ins] if (at := call.call)}
+                for key in calls.keys() - {own and own[:2]}:
+                    entry(calls[key])["inclusive"] += cost
+            if own:
+                line = entry(own)
+                line["self"] += costs.get(ins, 0)
+                line["inclusive"] += cost
         return sorted(lines.values(), key=lambda line: (-line["self"], line["file"], line["line"]))
 
     def nodes(self) -> dict[CallNode, Data]:

@@ -1,5 +1,8 @@
 """The lives of values in registers."""
 
+from collections import defaultdict
+from operator import itemgetter, mul
+
 from emu import (
     Data,
     Image,
@@ -30,41 +33,46 @@ class RegLife(Tool):
         self.names = image.architecture.registers
 
     def finish(self) -> Data:
-        live = list(self.live)
-        peak = max(live, key=lambda at: max(at.pressures), default=None)
+        pressure, peak = list[Data](), None
+        for ins, seen, registers in self.live:
+            most, mean = max(seen), sum(map(mul, seen, seen.values())) / sum(seen.values())
+            pressure.append(entry := {"pc": ins.pc, "max": most, "mean": mean})
+            if self.names_live:
+                entry["live"] = sorted(registers)
+            if not peak or most > peak[1]:
+                peak = ins, most
         definitions = [
             {
-                **site(found.ins),
-                "register": found.register,
-                "executed": found.executed,
-                "total_lifetime": found.total_lifetime,
-                "max_lifetime": found.max_lifetime,
+                **site(ins),
+                "register": register,
+                "executed": executed,
+                "total_lifetime": total,
+                "max_lifetime": longest,
             }
-            for found in sorted(self.lifetimes.definitions(), key=lambda d: (d.ins.pc, d.register))
+            for ins, register, executed, total, longest in self.lifetimes.definitions()
         ]
-        edges = sorted((d.pc, use.pc, *rest) for d, use, *rest in self.lifetimes.dependences())
+        definitions.sort(key=itemgetter("pc", "register"))
+        edges = [
+            (d.pc, use.pc, name, times) for d, use, name, times in self.lifetimes.dependences()
+        ]
+        edges.sort()
         return {
             "registers": self.registers(definitions),
-            "peak": peak and {**site(peak.ins), "pressure": max(peak.pressures)},
-            "pressure": [
-                {
-                    "pc": ins.pc,
-                    "max": max(seen),
-                    "mean": sum(n * times for n, times in seen.items()) / seen.total(),
-                    **({"live": sorted(registers)} if self.names_live else {}),
-                }
-                for ins, seen, registers in live
-            ],
+            "peak": peak and {**site(peak[0]), "pressure": peak[1]},
+            "pressure": pressure,
             "definitions": definitions,
             "edges": [
-                dict(zip(("def", "use", "register", "count"), e, strict=True)) for e in edges
+                {"def": definition, "use": use, "register": register, "count": count}
+                for definition, use, register, count in edges
             ],
         }
 
     def registers(self, definitions: list[Data]) -> dict[str, Data]:
-        registers = {}
+        registers, by_name = {}, defaultdict(list)
+        for entry in definitions:
+            by_name[entry["register"]].append(entry)
         for name in self.names:
-            own = [entry for entry in definitions if entry["register"] == name]
+            own = by_name[name]
             count = sum(entry["executed"] for entry in own)
             if count or self.live.uses[name]:
                 registers[name] = {

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -20,8 +19,8 @@ _LISTS = {
 
 
 def tally(counts: Iterable[int]) -> Data:
-    seen = Counter(map(bool, counts))
-    return {"total": seen.total(), "covered": seen[True]}
+    counts = list(counts)
+    return {"total": len(counts), "covered": len(counts) - counts.count(0)}
 
 
 def percent_covered(*tallies: Data) -> float:

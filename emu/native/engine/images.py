@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from emu.instrument.context import Frame
 from emu.instrument.image import Image, Inlined, Routine, Section, SourceLine
-from emu.instrument.instruction import Flow
+from emu.instrument.instruction import CALL
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.regions import DataType, Region
 from emu.loaders.elf.executable import Executable
@@ -49,10 +49,11 @@ class NativeImage(Image):
 
     def decode(self, routine: Routine, code: bytes, pc: int) -> Iterator[NativeInstruction]:
         for address, raw, operation in self.instruction_set.decode(code, pc):
-            ins = NativeInstruction(routine, address, raw, operation, operation.target)
-            if ins.target is not None and operation.flow is Flow.CALL:
-                ins.callee = self._names.get(ins.target)
-            yield ins
+            target = operation.target
+            callee = (
+                self._names.get(target) if target is not None and operation.flow is CALL else None
+            )
+            yield NativeInstruction(routine, address, raw, operation, target, callee)
 
     @cached_property
     def _names(self) -> dict[int, str]:
@@ -62,7 +63,9 @@ class NativeImage(Image):
         return _NativeRoutine(self, name, pc, size, self._decode_routine, aliases)
 
     def _decode_routine(self, routine: Routine) -> list[NativeInstruction]:
-        return list(self.decode(routine, self.read(routine.pc, routine.size), routine.pc))
+        code = self.decode(routine, self.read(routine.pc, routine.size), routine.pc)
+        shown = self.shown.get
+        return [old if (old := shown(ins.pc)) and old.raw == ins.raw else ins for ins in code]
 
 
 class FileImage(NativeImage):
@@ -130,15 +133,15 @@ class FileImage(NativeImage):
         return sorted((s for s in symbols if s.kind == OBJECT and s.size), key=attrgetter("value"))
 
     @cached_property
-    def _has_lines(self) -> bool:
+    def has_lines(self) -> bool:  # type: ignore[override]
         return bool(self.debug_file[0].section_named(".debug_line"))
 
     def _source_at(self, pc: int) -> SourceLine | None:
-        line = self._has_lines and self.dwarf.line_at(pc - self.base)
+        line = self.has_lines and self.dwarf.line_at(pc - self.base)
         return SourceLine(*line) if line else None
 
     def _inlined_at(self, pc: int) -> tuple[Inlined, ...]:
-        if not self._has_lines:
+        if not self.has_lines:
             return ()
         return tuple(
             Inlined(name, *(SourceLine(*line) if line else None for line in lines))

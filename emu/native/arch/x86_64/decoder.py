@@ -13,7 +13,7 @@ from iced_x86 import CpuidFeature, FlowControl, Mnemonic, OpAccess, OpKind, Regi
 
 from emu.errors import Fault
 from emu.instrument.args import Arg, Expression
-from emu.instrument.instruction import Flow, Operand
+from emu.instrument.instruction import BRANCH, NEXT, Flow, Operand
 from emu.native.arch import faults
 from emu.native.arch.isa import (
     CALLS,
@@ -100,7 +100,7 @@ class _Form(NamedTuple):
     is_wrong_for_some: bool = False
 
 
-_code = attrgetter("code")
+_code, _use = attrgetter("code"), attrgetter("register", "access")
 _effects: dict[bytes | int, Effects] = {}  # a direct jump's or call's go by its code alone
 _info = iced.InstructionInfoFactory().info
 
@@ -126,16 +126,15 @@ class Decoder:
         return len(instructions), kind, last.ip
 
     def decode(self, code: bytes, pc: int) -> Iterator[tuple[int, bytes, NativeOperation]]:
-        at, anywhere = 0, self._anywhere
+        end, anywhere, forms = 0, self._anywhere, self._forms
         for ins in iced.Decoder(64, code, ip=pc):
-            raw = code[at : at + ins.len]
-            if not (operation := anywhere.get(raw)):
-                operation = X86Operation(ins, raw, self._form(ins))
+            at, end = end, end + ins.len
+            if not (operation := anywhere.get(raw := code[at:end])):
+                operation = X86Operation(ins, raw, forms.get(ins.code) or self._form(ins))
                 is_placed = operation.target is not None or ins.is_ip_rel_memory_operand
                 if not (is_placed or operation.refusal):
                     anywhere[raw] = operation
             yield pc + at, operation.raw, operation
-            at += len(raw)
 
     def _form(self, ins: iced.Instruction) -> _Form:
         form = self._forms.get(ins.code)
@@ -152,9 +151,12 @@ class Decoder:
 
 
 def outline(code: bytes, pc: int) -> tuple[list[int], list[int]]:
-    instructions, branch = list(iced.Decoder(64, code, ip=pc)), FlowControl.CONDITIONAL_BRANCH
-    branches = [ins.ip for ins in instructions if ins.flow_control == branch]
-    return list(map(attrgetter("ip"), instructions)), branches
+    pcs, branches, branch = [], [], FlowControl.CONDITIONAL_BRANCH
+    for ins in iced.Decoder(64, code, ip=pc):
+        pcs.append(ins.ip)
+        if ins.flow_control == branch:
+            branches.append(ins.ip)
+    return pcs, branches
 
 
 def hazards(code: bytes) -> Iterator[int]:
@@ -205,12 +207,14 @@ def _refusal(ins: iced.Instruction) -> Callable[[str], Fault] | None:
 
 
 class X86Operation(NativeOperation):
+    _uses: tuple[Any, ...] | None = None
+
     def __init__(self, ins: iced.Instruction, raw: bytes, form: _Form) -> None:
         self._ins, self.raw = ins, raw
         self.flow, self.kind, self.refusal, self.starts_block, self.starts_stepped_block, _ = form
         if form.is_wrong_for_some:
             self._refuse_wrong_cases()
-        if self.flow is not Flow.NEXT:
+        if self.flow is not NEXT:
             if ins.op0_kind == OpKind.NEAR_BRANCH64:
                 self.target = ins.near_branch_target
         elif _repeats(ins):
@@ -255,12 +259,24 @@ class X86Operation(NativeOperation):
 
     @property
     def effects(self) -> Effects:
-        if self.flow is Flow.SYSCALL:
-            return SYSCALL
         key = self.raw if self.target is None else self._ins.code
-        if key not in _effects:
-            _effects[key] = _register_effects(self._ins)
-        return _effects[key]
+        if not (found := _effects.get(key)):
+            is_syscall = self.flow is Flow.SYSCALL
+            found = _effects[key] = SYSCALL if is_syscall else _register_effects(self._ins)
+        return found
+
+    @property
+    def is_load(self) -> bool:  # type: ignore[override]
+        return not _READS.isdisjoint(self._memory_uses())
+
+    @property
+    def is_store(self) -> bool:  # type: ignore[override]
+        return not _WRITES.isdisjoint(self._memory_uses())
+
+    def _memory_uses(self) -> tuple[Any, ...]:
+        if self._uses is None:
+            self._uses = tuple([used.access for used in _info(self._ins).used_memory()])
+        return self._uses
 
     @cached_property
     def accesses(self) -> Sequence[Access]:
@@ -277,7 +293,7 @@ class X86Operation(NativeOperation):
     @property
     def taken(self) -> Value:
         ins = self._ins
-        if self.flow is not Flow.BRANCH:
+        if self.flow is not BRANCH:
             return 1
         if ins.is_jcx_short:
             return self._counter == 0
@@ -368,38 +384,42 @@ def _address(ins: iced.Instruction, used: iced.UsedMemory, size: int) -> Value:
 
 
 def _register_effects(ins: iced.Instruction) -> Effects:
-    reads, writes, kills = _flags(ins.rflags_read), [], []
+    used = tuple(map(_use, _info(ins).used_registers()))
     predicated = bool(ins.condition_code) and ins.flow_control == FlowControl.NEXT
     predicated = predicated and ins.op_count == 2  # cmov and fcmov, but not set
-    for used in _info(ins).used_registers():
-        if name := _storage(used.register):
-            if used.access in _READS:
-                reads.append(name)
-            if used.access in _WRITES:
-                writes.append(name)
-                if _overwrites(used) and not predicated:
-                    kills.append(name)
-    undefined = _flags(ins.rflags_undefined)
-    defined = _flags(ins.rflags_written | ins.rflags_cleared | ins.rflags_set)
     count = ins.op_register(ins.op_count - 1) if ins.mnemonic in _SHIFTS else None
-    if count == Register.CL or _repeats(ins):  # a count of 0 leaves the flags alone
+    may_keep_flags = count == Register.CL or _repeats(ins)  # with a count of 0
+    defined = ins.rflags_written | ins.rflags_cleared | ins.rflags_set
+    flags = ins.rflags_read, defined, ins.rflags_undefined
+    return _shared_effects(used, flags, predicated, may_keep_flags)
+
+
+@cache
+def _shared_effects(
+    used: tuple[tuple[Any, Any], ...], flags: tuple[int, ...], predicated: bool, may_keep: bool
+) -> Effects:
+    reads, defined, undefined = map(_flags, flags)
+    writes, kills = [], []
+    for register, access in used:
+        if name := _storage(register):
+            if access in _READS:
+                reads.append(name)
+            if access in _WRITES:
+                writes.append(name)
+                if _overwrites(register, access) and not predicated:
+                    kills.append(name)
+    if may_keep:
         writes, undefined = writes + defined + undefined, []
     else:
         writes, kills = writes + defined, kills + defined
     lists = (reads, writes, kills, undefined)
-    return _shared(*map(tuple, lists), predicated)
-
-
-@cache
-def _shared(*parts: Any) -> Effects:
-    *lists, predicated = parts
     return Effects(*(tuple(dict.fromkeys(names)) for names in lists), is_predicated=predicated)  # type: ignore[misc,arg-type]
 
 
-def _overwrites(used: iced.UsedRegister) -> bool:
-    if RegisterExt.is_gpr64(used.register):  # iced names the whole one for a 32-bit write too
-        return used.access in (OpAccess.WRITE, OpAccess.READ_WRITE)
-    return RegisterExt.is_vector_register(used.register) and used.access == OpAccess.WRITE
+def _overwrites(register: Any, access: Any) -> bool:
+    if RegisterExt.is_gpr64(register):  # iced names the whole one for a 32-bit write too
+        return access in (OpAccess.WRITE, OpAccess.READ_WRITE)
+    return RegisterExt.is_vector_register(register) and access == OpAccess.WRITE
 
 
 def _flags(mask: int) -> list[str]:
