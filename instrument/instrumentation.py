@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from array import array
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from io import IOBase
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from emu.errors import ToolError, unknown_name
 from emu.instrument import placement
 from emu.instrument.args import ArgKind
 from emu.instrument.events import EventSink
-from emu.instrument.image import Image, Instruction, Routine, Trace
+from emu.instrument.image import Block, Image, Instruction, Routine, Trace
 from emu.instrument.journal import Journal
 from emu.instrument.plain_data import is_cyclic
 from emu.instrument.probes import NO_PROBES, Call, IPoint, Place, Probe, Probeable, ProbeTable
@@ -117,38 +117,44 @@ class Instrumentation:
             self._tables[image], self._seen[image] = ProbeTable(), {}
             for other in self._others:
                 other.add_image(image, whole=False)
-        self._visit("on_image", lambda: [image])
-        self._visit("on_routine", lambda: image.routines)
-        if whole:
-            self._visit("on_trace", lambda: (t for r in image.routines for t in r.traces))
-            self._visit("on_ins", lambda: image.instructions)
+        self._visit("on_image", (image,))
+        tracing = self._hooks["on_trace"]
+        tracing[:] = [hook for hook in tracing if not getattr(hook[2], "is_idle", False)]
+        if self._hooks["on_routine"]:
+            self._visit("on_routine", image.routines)
+        if whole and tracing:
+            self._visit("on_trace", [trace for r in image.routines for trace in r.traces])
+        if whole and self._hooks["on_ins"]:
+            self._visit("on_ins", list(image.instructions))
 
     @property
     def wants_traces(self) -> bool:
         """Whether `add_trace` would do anything, so that an engine can skip decoding."""
         return bool(self._overriding("on_trace") or self._overriding("on_ins"))
 
-    def add_trace(self, trace: Trace) -> ProbeTable:
-        """Show code that was found while running. Traces may overlap, as in Pin.
+    def add_trace(self, code: Sequence[Instruction]) -> ProbeTable:
+        """Show a block that was found while running. Traces may overlap, as in Pin.
 
         Probes from `on_trace` belong to this trace alone and are returned. Those from `on_ins`,
         which sees each instruction once, go to its image's table.
         """
-        own = self._trace_probes = self._unused_table
-        try:
-            self._visit("on_trace", lambda: [trace])
-        finally:
-            self._trace_probes = None
-        image = trace.routine.image
-        seen = self._seen[image]
-        fresh = [ins for ins in trace.instructions if seen.get(ins.pc) != ins.raw]
-        for ins in fresh:
-            if ins.pc in seen:  # rewritten code does not inherit probes
-                for place in (Place.BEFORE, Place.AFTER, Place.TAKEN):
-                    self._tables[image].by_place[place].pop(ins.pc, None)
-            seen[ins.pc] = ins.raw
-        if self._hooks["on_ins"]:
-            self._visit("on_ins", lambda: fresh)
+        own = self._unused_table
+        if self._hooks["on_trace"]:
+            self._trace_probes = own
+            try:
+                self._visit("on_trace", (Trace((Block(code),)),))
+            finally:
+                self._trace_probes = None
+        table = self._tables[image := code[0].routine.image]
+        if self._hooks["on_ins"] or table.before or table.after or table.taken:
+            seen = self._seen[image]
+            fresh = [ins for ins in code if seen.get(ins.pc) != ins.raw]
+            for ins in fresh:
+                if ins.pc in seen:  # rewritten code does not inherit probes
+                    for place in (Place.BEFORE, Place.AFTER, Place.TAKEN):
+                        table.by_place[place].pop(ins.pc, None)
+                seen[ins.pc] = ins.raw
+            self._visit("on_ins", fresh)
         if not (own.before or own.after or own.taken):
             return NO_PROBES
         self._unused_table = ProbeTable()
@@ -295,11 +301,11 @@ class Instrumentation:
     def _overriding(self, hook: str) -> list[Tool]:
         return [tool for tool in self.tools.values() if _overrides(tool, hook)]
 
-    def _visit(self, hook: str, targets: Callable[[], Iterable[object]]) -> None:
+    def _visit(self, hook: str, targets: Sequence[object]) -> None:
         token = _current_attacher.set(self)
         try:
             for self._rank, self._name, method in self._hooks[hook]:  # noqa: B020
-                for target in targets():
+                for target in targets:
                     method(target)
         except ToolError as error:
             raise ToolError(f"tool {self._name}{_tool_line(error)}: {error}") from None

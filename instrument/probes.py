@@ -156,7 +156,7 @@ DELETED = b""
 class ProbeTable:
     """Every attached probe, by place and pc, in firing order."""
 
-    __slots__ = ("after", "before", "edits", "entry", "exit", "taken")
+    __slots__ = ("after", "before", "counts_edges", "edits", "entry", "exit", "paths", "taken")
 
     def __init__(self) -> None:
         self.before: dict[int, list[Probe]] = {}
@@ -165,6 +165,10 @@ class ProbeTable:
         self.entry: dict[int, list[Probe]] = {}
         self.exit: dict[int, list[Probe]] = {}
         self.edits: dict[tuple[int, bytes], bytes] = {}  # what runs instead, by pc and old code
+        # These two are an image's, where `Architecture.counts_blocks`. Each block that begins adds
+        # a word to each buffer: the one that the function gave for its instructions.
+        self.paths: tuple[tuple[Buffer, Callable[[tuple[Any, ...]], int]], ...] = ()
+        self.counts_edges = False  # whether falls and jumps are read from `Answers.block_runs`
 
     @property
     def by_place(self) -> dict[Place, dict[int, list[Probe]]]:
@@ -189,6 +193,8 @@ class Attacher(Protocol):
 
     def edit(self, ins: Any, code: bytes) -> None: ...
 
+    def probes_in(self, image: Any) -> ProbeTable: ...
+
 
 # Images are shared and never change; probes go to whoever is running a static hook.
 current_attacher: ContextVar[Attacher | None] = ContextVar("attacher", default=None)
@@ -207,7 +213,7 @@ class Probeable:
         when: Expression | None = None,
     ) -> None:
         """Call `function(*args)` at `point`, each time that `when` is not 0."""
-        self._insert(point, Call(function, args, when))
+        attacher().attach(self, point, Call(function, args, when))
 
     def insert_count(
         self,
@@ -221,18 +227,15 @@ class Probeable:
         if not isinstance(counter, Counter | LiveCounter) or not isinstance(n, int):
             raise ToolError("insert_count takes a counter from self.counter() and an integer")
         if isinstance(counter, LiveCounter):
-            self._insert(point, Call(counter.tally.add, (n & WORD_MASK,), when))
+            attacher().attach(self, point, Call(counter.tally.add, (n & WORD_MASK,), when))
         else:
-            self._insert(point, Count(counter, n, when))
+            attacher().attach(self, point, Count(counter, n, when))
 
     def insert_record(
         self, point: IPoint, buffer: Buffer, *args: object, when: Expression | None = None
     ) -> None:
         """Append `args` to `buffer` as one row at `point`, inline."""
-        self._insert(point, Record(buffer, args, when))
-
-    def _insert(self, point: IPoint, probe: Probe) -> None:
-        attacher().attach(self, point, probe)
+        attacher().attach(self, point, Record(buffer, args, when))
 
 
 def attacher() -> Attacher:

@@ -1,6 +1,5 @@
 """`emu report`."""
 
-import gc
 import sys
 
 import click
@@ -49,13 +48,10 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
     with files.protecting([trace]):
         files.check_output(output)
     runs = len(reader.select_runs(prog))
-    with progress.showing(trace):
+    # One run leaves little garbage until it is over.
+    with progress.showing(trace), collecting(runs > 1):
         measured = measure(reader, prog, not quick, progress)
-        with collecting(runs > 1):  # one run leaves little garbage until it is over
-            if runs == 1:
-                measured = iter([*measured])
-                gc.collect()
-            chapters = [Chapter(run, sources, reader) for run in measured]
+        chapters = [Chapter(run, sources, reader) for run in measured]
     if not chapters:
         reader.check_complete()
         raise InputError(f"{trace}: holds no run")

@@ -47,6 +47,8 @@ class Chapter:
             for entry in run.rows("profile", "routines")
         ]
         described = [listing.describe(routine, run, sources) for routine in listed]
+        for routine, registers in zip(described, run.registers, strict=False):
+            routine.update(registers)
         in_listing = {line for routine in described for line in routine.get("lines", ()) if line}
         names = sources.names
         self.listed_lines = {(names[file], line) for file, line in in_listing}

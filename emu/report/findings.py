@@ -30,8 +30,7 @@ def find(run: Measured) -> dict[str, Findings]:
     """The program's own code comes before that of its libraries."""
     routines = [routine for routine in (*run.ran, *run.idle) if routine.image.is_main]
     one_way = sorted(run.one_way, key=lambda branch: not branch[0].routine.image.is_main)
-    dead = run.registers.dead if run.registers else []
-    dead = sorted(dead, key=lambda write: not write.ins.routine.image.is_main)
+    dead = sorted(run.dead_writes, key=lambda write: not write.ins.routine.image.is_main)
     return {
         "never_ran": _never_ran(run, routines),
         "one_way": _first(starmap(_one_way, one_way), len(one_way)),

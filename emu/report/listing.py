@@ -5,9 +5,11 @@ have. Both go by the instruction's position.
 """
 
 import os
+from itertools import accumulate, repeat
+from operator import attrgetter
 
 from emu.instrument.image import Inlined, Instruction, Routine
-from emu.instrument.instruction import Flow
+from emu.instrument.instruction import NEXT
 from emu.report.measuring import Measured
 from emu.views.labels import find_labels, readable_text
 from emu.views.sources import Sources
@@ -18,43 +20,45 @@ _LONGEST_NAME = 60
 
 def describe(routine: Routine, run: Measured, sources: Sources) -> Data:
     instructions, labels = routine.instructions, find_labels([routine])
-    starts = {block.pc for block in routine.blocks}
+    pcs = [ins.pc for ins in instructions]
     texts = [readable_text(ins, labels) for ins in instructions]
-    counts = [run.counts.executed.get(ins.pc, 0) for ins in instructions]
-    places = list(enumerate(instructions))
+    counts = list(map(run.counts.executed.get, pcs, repeat(0)))
+    targets = {n: ins.target for n, ins in enumerate(instructions) if ins.target is not None}
+    sizes = [len(block.instructions) for block in routine.blocks]
+    ends = [n - 1 for n in accumulate(sizes)]
     # Which way a structural walk goes says nothing of the program.
-    branches = places if run.has_values else []
+    branches = [n for n in ends if instructions[n].is_conditional] if run.has_values else []
+    comments = map(attrgetter("comment"), instructions)
     return {
         "name": one_line(routine.name),
         "image": one_line(os.path.basename(routine.image.name)),
         "base": routine.image.base,
         "pc": routine.pc,
         "size": routine.size,
-        "offsets": [ins.pc - routine.pc for ins in instructions],
+        "offsets": [pc - routine.pc for pc in pcs],
         "texts": [one_line(text) for text, _ in texts],
-        "kinds": "".join(map(_kind, instructions, counts)),
+        "kinds": "".join(
+            [_kind(ins) if n else "p" for ins, n in zip(instructions, counts, strict=True)]
+        ),
         "counts": counts,
-        "blocks": [n for n, ins in places if ins.pc in starts],
+        "blocks": [0, *accumulate(sizes)][:-1],
         "symbols": {n: symbol for n, (_, symbol) in enumerate(texts) if symbol},
-        "comments": {n: one_line(comment) for n, ins in places if (comment := ins.comment)},
-        "targets": {n: ins.target for n, ins in places if ins.target is not None},
-        "taken": {n: run.counts.taken.get(ins.pc, 0) for n, ins in branches if ins.is_conditional},
+        "comments": {n: one_line(comment) for n, comment in enumerate(comments) if comment},
+        "targets": targets,
+        "taken": {n: run.counts.taken.get(pcs[n], 0) for n in branches},
         **({"aliases": list(map(one_line, routine.aliases))} if routine.aliases else {}),
         **({"choices": [r.pc for r in routine.implementations]} if routine.implementations else {}),
-        **_source_lines(routine, sources),
-        **_inlined(routine),
+        **(_source_lines(routine, sources) | _inlined(routine) if routine.image.has_lines else {}),
         **_clauses(routine),
-        **(run.registers.describe(routine) if run.registers else {"dead": {}}),
+        "dead": {},
     }
 
 
-def _kind(ins: Instruction, count: int) -> str:
+def _kind(ins: Instruction) -> str:
     """Unknown, control, memory or plain. What never ran is not coloured, which saves decoding."""
-    if not count:
-        return "p"
     if not ins.known:
         return "u"
-    return "c" if ins.flow is not Flow.NEXT else "m" if ins.is_load or ins.is_store else "p"
+    return "c" if ins.flow is not NEXT else "m" if ins.is_load or ins.is_store else "p"
 
 
 def _source_lines(routine: Routine, sources: Sources) -> Data:

@@ -1,26 +1,51 @@
 """Replaying a trace under the tools that a report draws on."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
-from emu.instrument.image import Routine
+from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.instruction import BRANCH
+from emu.instrument.paths.counts import InstructionCounts
+from emu.instrument.paths.effects import Effects
+from emu.instrument.probes import IPoint
 from emu.instrument.tool import Binding, Tool
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
+from emu.jit import Record
 from emu.replaying.session import Replay, replay
 from emu.report.choice import choose_routines
 from emu.report.costs import CostSpread
 from emu.report.registers import RegisterTool
 from emu.toolbox import ToolSpec
 from emu.tools import profile
-from emu.views.counts import Counts, FlowCounter, by_pc
+from emu.views.counts import Counts, by_pc
 from emu.views.text import Data
 
 
 class Profile(profile.Profile):
+    """It also gives the page its counts of instructions and jumps."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.images: list[Image] = []
+        self.taken = InstructionCounts(self, IPoint.TAKEN_BRANCH, _has_edge)
+
+    def on_image(self, image: Image) -> None:
+        super().on_image(image)
+        self.images.append(image)
+
+    def by_routine(self, costs: Counter[Instruction]) -> list[Data]:
+        self.executed = costs
+        return super().by_routine(costs)
+
     def by_call(self) -> list[Data]:
         """The page has the tree, and no table of call sites."""
         return []
+
+
+def _has_edge(ins: Instruction) -> bool:
+    return ins.target is not None and ins.is_branch
 
 
 class Measured:
@@ -29,13 +54,13 @@ class Measured:
     def __init__(
         self,
         session: Replay,
-        census: FlowCounter,
+        census: Profile,
         costs: CostSpread,
         registers: RegisterTool | None,
         runs: int,
     ) -> None:
         """`runs` is how many the page has."""
-        executed, taken = census.executed.totals(), census.taken.totals()
+        executed, taken = census.executed, census.taken.totals()
         self.report, self.costs = session.report(), costs
         self.counts = Counts(by_pc(executed), by_pc(taken))
         costs._emu = Binding()  # so that it does not keep the guest alive
@@ -52,21 +77,20 @@ class Measured:
         self.ran = {by_place[entry["image"], entry["pc"]]: entry for entry in entries}
         self.idle = self._idle(is_alone=runs == 1)
         self.listed, self.left_out = choose_routines([*self.ran], self.idle, self.fault, runs)
-        for tool in session.tools.values():
-            if tool is not registers:
-                _let_go(tool)
-        self.registers = registers.in_detail({*self.listed}) if registers else None
+        _let_go(census)
+        self.dead_writes = registers.dead if registers else []
+        # What the page's scripts know of registers, for each listed routine.
+        self.registers = registers.describe(self.listed) if registers else []
         if registers:
             _let_go(registers)
         # The branches that went one way only, the commonest first, and whether that was to jump.
-        self.one_way = sorted(
-            (
-                (ins, times, bool(taken[ins]))
-                for ins, times in executed.items()
-                if ins.is_conditional and taken[ins] in (0, times)
-            ),
-            key=lambda branch: (-branch[1], branch[0].pc),
-        )
+        branches = [ins for ins in executed if ins.operation.flow is BRANCH]
+        self.one_way = [
+            (ins, times, bool(jumps))
+            for ins in branches
+            if (jumps := taken.get(ins, 0)) in (0, times := executed[ins])
+        ]
+        self.one_way.sort(key=lambda branch: (-branch[1], branch[0].pc))
 
     def own_routine_at(self, pc: int) -> Routine | None:
         """None in a library."""
@@ -97,6 +121,9 @@ class Measured:
 def _let_go(tool: Tool) -> None:
     """Free what its analyses hold now, for the next stage to use. They are in cycles."""
     for analysis in tool._emu.analyses:
+        for part in vars(analysis).values():
+            if isinstance(part, Record | Effects):
+                vars(part).clear()
         vars(analysis).clear()
 
 
@@ -107,13 +134,13 @@ def measure(
     progress: Callable[[float | None], object],
 ) -> Iterator[Measured]:
     """Each run in turn, and as much as there is of one that is cut short."""
-    own: list[tuple[FlowCounter, CostSpread, RegisterTool | None]] = []
+    own: list[tuple[Profile, CostSpread, RegisterTool | None]] = []
 
     runs = len(trace.select_runs(program))
 
     def fresh_tools() -> list[ToolSpec]:
-        own.append((FlowCounter(), CostSpread(), RegisterTool() if registers else None))
-        return [*filter(None, own[-1]), Profile(), "coverage"]
+        own.append((Profile(), CostSpread(), RegisterTool() if registers else None))
+        return [*filter(None, own[-1]), "coverage"]
 
     with suppress(TraceCut):
         for session in replay(trace, fresh_tools, program=program, progress=progress):

@@ -18,11 +18,18 @@ class Analysis:
         if tool._emu.events is not None:
             raise ToolError("a tool makes its analyses in __init__")
         tool._emu.analyses.append(self)
+        self._calls_before: dict[str, list[Callable[..., object]]] = {}
         for name in _HOOKS:
             if hasattr(self, name):
                 if not isinstance(hook := getattr(tool, name), _SharedHook):
                     setattr(tool, name, hook := _SharedHook(hook))
                 hook.before.append(getattr(self, name))
+                self._calls_before[name] = hook.before
+
+    def _stop_hook(self, name: str) -> None:
+        """For one that turns out to have nothing to do."""
+        if calls := self._calls_before.pop(name, None):
+            calls.remove(getattr(self, name))
 
 
 def shared(kind: type[Shared], tool: Tool) -> Shared:
@@ -34,6 +41,10 @@ class _SharedHook:
     def __init__(self, own: Callable[..., Any]) -> None:
         update_wrapper(self, own)  # so that the session still checks the tool's own parameters
         self.own, self.before = own, list[Callable[..., object]]()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.before and getattr(self.own, "__func__", None) in vars(Tool).values()
 
     def __call__(self, *args: object) -> Any:
         for hook in self.before:

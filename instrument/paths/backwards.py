@@ -2,17 +2,14 @@
 
 That depends on the future, so each piece of the path is walked backwards. A slot that the rest of
 the piece neither reads nor overwrites is *open*, and waits for the pieces that follow. Steps are
-only counted, by what is live and open after them. A set of slots takes `width` words.
+only counted, by what is live and open after them.
 """
 
-from array import array
-from collections.abc import Iterable
-
-from emu.instrument.args import WORD_MASK
 from emu.instrument.paths.effects import EVERYTHING, Effects, Shape
-from emu.instrument.paths.table import Table, slices
-from emu.jit import Array, Record, compiled, u64, virtual, when_hot
-from emu.jit.language.raw import Struct, address_of, peek
+from emu.instrument.paths.flat import FlatEffects, Masks
+from emu.instrument.paths.table import Slicer, Table
+from emu.jit import Array, Record, array, compiled, grown, u8, u32, u64, virtual, when_hot
+from emu.jit.language.raw import Struct, address_of
 
 _MOST_CASES = 1 << 16  # before those that are settled are tallied and dropped
 _WORD_AT = 56  # in a link
@@ -29,21 +26,6 @@ class _Case(Struct):
     times: u64
 
 
-class Masks(Struct):
-    """One word of what a step or a shape does."""
-
-    reads: u64  # before any overwrite
-    ends: u64
-    wanted: u64  # the slots whose liveness matters
-
-
-class Tally(Struct):
-    effect: u64
-    kind: u64
-    detail: u64
-    value: u64
-
-
 class Waiting:
     """A lane's cases."""
 
@@ -54,96 +36,92 @@ class Waiting:
 class Backwards(Record):
     """A subclass says what it wants to know of each effect, and keeps that in `tallies`."""
 
-    width: u64
+    flat: FlatEffects
     tallies: Table
     live: Array[u64]
     _open: Array[u64]
     _first_live: Array[u64]  # these two are of the start of the newest piece
     _first_open: Array[u64]
-    _step_masks: u64  # these four are where arrays are, which move as they grow
-    _shape_masks: u64
-    _starts: u64
-    _shape_numbers: u64
+    _summaries: Array[u8]  # each step's masks; they have `begins` once they are worked out
 
-    def __init__(self, effects: Effects, cautious: bool) -> None:
+    def __init__(self, effects: Effects, cautious: bool, tally: type[Struct]) -> None:
         """If `cautious`, an unknown instruction, or what a fault kept from running, reads all."""
-        self.effects, self._cautious, self.tallies = effects, cautious, Table(Tally)
-        self._shapes: list[tuple[int, int, int]] = []
+        self.effects, self._cautious, self.tallies = effects, cautious, Table(tally)
+        self.flat = FlatEffects(effects, self._describe)
         self._walk, self._sweep = when_hot(self._walk_back), when_hot(self._sweep_cases)
+        self._slice_steps, self._slice_cases = Slicer(), Slicer()
 
     def wanted(self, shape: Shape) -> int:
         """The slots that `tally` looks at."""
         raise NotImplementedError
 
     @virtual
-    def tally(self, effect: u64, masks: u64, times: u64) -> None:
-        """`live` has what was live after the effect; `masks` is the address of its shape's."""
+    def tally(self, effect: u64, times: u64) -> None:
+        """`live` has what was live after the effect."""
         raise NotImplementedError
 
     def follow(self, steps: memoryview, times: int, waiting: Waiting) -> None:
-        self._learn()
+        self._make_room()
         earlier = waiting.cases
         if is_full := earlier.count > waiting.limit:
             waiting.cases = Table(_Case)
-        self._first_live, self._first_open = self._words(0), self._words(EVERYTHING)
+        self._first_live, self._first_open = self.flat.in_words(0), self.flat.in_words(EVERYTHING)
         # The cases of this piece stay apart until the earlier ones have learnt from it.
-        for part in reversed(slices(steps)):
-            self._walk(waiting.newest, part, times)
+        for part in self._slice_steps(range(len(steps), 0, -1)):
+            self._walk(waiting.newest, steps[part.stop : part.start], times)
         self._settle(earlier, waiting.cases, is_full)
         if is_full:
             waiting.limit = max(_MOST_CASES, 2 * waiting.cases.count)
-        self._first_live, self._first_open = self._words(0), self._words(EVERYTHING)
+        self._first_live, self._first_open = self.flat.in_words(0), self.flat.in_words(EVERYTHING)
         self._settle(waiting.newest, waiting.cases, False)
         if is_full:
             waiting.newest = Table(_Case)
 
     def flush(self, waiting: Waiting) -> None:
         """Tally all of a lane that has ended."""
-        self._learn()
-        self._first_live = self._first_open = self._words(0)
+        self._make_room()
+        self._first_live = self._first_open = self.flat.in_words(0)
         self._settle(waiting.cases, waiting.cases, True)
 
     def _settle(self, cases: Table, into: Table, tallies: bool) -> None:
         for span in cases.spans():
-            self._sweep(span.start, span.stop, into, tallies or into is not cases, tallies)
+            for part in self._slice_cases(span):
+                self._sweep(part.start, part.stop, into, tallies or into is not cases, tallies)
 
-    def _learn(self) -> None:
-        effects = self.effects
-        if (width := len(effects.names) // 64 + 1) > self.width:
-            self.width, self._step_words, self._shape_words = width, array("Q"), array("Q")
-            self.live, self._open = self._words(0), self._words(0)
-        for shape in effects.shapes[len(self._shapes) :]:
-            reads = EVERYTHING if self._cautious and shape.may_read_anything else shape.reads
-            self._shapes.append((reads, shape.ends, self.wanted(shape)))
-        for masks in self._shapes[len(self._shape_words) // (3 * width) :]:
-            self._append(self._shape_words, masks)
-        for step in range(len(self._step_words) // (3 * width), effects.steps):
-            self._append(self._step_words, self._summary(step))
-        self._step_masks, self._shape_masks = map(address_of, (self._step_words, self._shape_words))
-        self._starts, self._shape_numbers = map(address_of, (effects.starts, effects.shape_numbers))
+    def _describe(self, shape: Shape) -> tuple[int, int, int]:
+        reads = EVERYTHING if self._cautious and shape.may_read_anything else shape.reads
+        return reads, shape.ends, self.wanted(shape)
 
-    def _summary(self, step: int) -> tuple[int, int, int]:
-        starts, reads, ends, wanted = self.effects.starts, 0, 0, 0
-        for number in reversed(self.effects.shape_numbers[starts[step] : starts[step + 1]]):
-            own_reads, own_ends, own_wanted = self._shapes[number]
-            wanted |= own_wanted & ~(reads | ends)
-            reads, ends = reads & ~own_ends | own_reads, ends | own_ends
-        return reads, ends, wanted
+    def _make_room(self) -> None:
+        flat = self.flat
+        flat.update()
+        if len(self.live) < flat.width:
+            self.live, self._open, self._summaries = (
+                flat.in_words(0),
+                flat.in_words(0),
+                array(u8, 0),
+            )
+        if len(self._summaries) < (size := Masks.SIZE * flat.width * self.effects.steps):
+            self._summaries = grown(self._summaries, u8, 2 * size)
 
-    def _append(self, words: "array[int]", masks: Iterable[int]) -> None:
-        words.extend([mask >> 64 * n & WORD_MASK for n in range(self.width) for mask in masks])
-
-    def _words(self, mask: int) -> memoryview:
-        self._append(words := array("Q"), [mask])
-        return memoryview(words)
+    @compiled(inline=False)
+    def _summarise(self, whole: Masks, step: u64, word: u64) -> None:
+        flat, whole.begins = self.flat, True
+        for effect in range(flat.start(step + 1) - 1, flat.start(step) - 1, -1):
+            own = flat.masks(effect, word)
+            whole.wanted |= own.wanted & ~(whole.reads | whole.ends)
+            whole.reads, whole.ends = whole.reads & ~own.ends | own.reads, whole.ends | own.ends
 
     @compiled
-    def _walk_back(self, cases: Table, steps: Array[u64], times: u64) -> None:
-        live, still_open, width = self._first_live, self._first_open, self.width
+    def _walk_back(self, cases: Table, steps: Array[u32], times: u64) -> None:
+        live, still_open, width = self._first_live, self._first_open, self.flat.width
+        summaries = address_of(self._summaries)
         for n in range(len(steps) - 1, -1, -1):
             link = 2 * steps[n] + 1
             for word in range(width - 1, -1, -1):
-                masks = Masks.at(self._step_masks + Masks.SIZE * (steps[n] * width + word))
+                masks = Masks.at(summaries + Masks.SIZE * (steps[n] * width + word))
+                if not masks.begins:
+                    self._summarise(masks, steps[n], word)
                 after, undecided = live[word], still_open[word]
                 link = _case(cases, link, word, after & masks.wanted, undecided & masks.wanted)
                 live[word] = after & ~masks.ends | masks.reads
@@ -158,7 +136,7 @@ class Backwards(Record):
             case = _Case.at(address)
             if not case.times:
                 continue
-            for word in range(self.width):
+            for word in range(self.flat.width):
                 live[word] = still_open[word] = 0
             link, is_open, changes = address, False, moves
             while not link & 1:
@@ -174,19 +152,17 @@ class Backwards(Record):
             if tallies and not is_open:
                 self._tally_step(link >> 1, times)
             else:
-                for word in range(self.width - 1, -1, -1):
+                for word in range(self.flat.width - 1, -1, -1):
                     link = _case(into, link, word, live[word], still_open[word])
                 _Case.at(link).times += times
 
     @compiled
     def _tally_step(self, step: u64, times: u64) -> None:
-        first, end = peek(self._starts + 8 * step), peek(self._starts + 8 * step + 8)
-        for effect in range(end - 1, first - 1, -1):
-            shape = peek(self._shape_numbers + 8 * effect)
-            at = self._shape_masks + Masks.SIZE * shape * self.width
-            self.tally(effect, at, times)
-            for word in range(self.width):
-                masks = Masks.at(at + Masks.SIZE * word)
+        flat = self.flat
+        for effect in range(flat.start(step + 1) - 1, flat.start(step) - 1, -1):
+            self.tally(effect, times)
+            for word in range(flat.width):
+                masks = flat.masks(effect, word)
                 self.live[word] = self.live[word] & ~masks.ends | masks.reads
 
 

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter
 
-from emu.instrument.image import Block, Image, Inlined, Instruction, Routine, Trace
+from emu.instrument.image import Image, Inlined, Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.entries import Entries
 from emu.instrument.paths.frames import Arc, Calls, Stack, Visits
-from emu.instrument.paths.table import slices
+from emu.instrument.paths.table import Slicer
 from emu.instrument.paths.tokens import (
     BLOCK,
     Lane,
@@ -24,6 +25,7 @@ from emu.instrument.tool import Tool
 from emu.jit import when_hot
 
 _MOST_NODES = 1 << 17  # past this, new chains are charged to their callers
+_in_order = attrgetter("pc", "is_tail_call")
 
 
 class CallNode:
@@ -31,6 +33,8 @@ class CallNode:
 
     One that is `inlined` has the routine that holds it.
     """
+
+    __slots__ = ("calls", "cost", "inlined", "is_tail_call", "leads_to", "parent", "pc", "routine")
 
     def __init__(
         self,
@@ -51,8 +55,8 @@ class CallNode:
             node = node.parent
 
     def children(self) -> list["CallNode"]:
-        own = dict.fromkeys(node for node in self.leads_to.values() if node.parent is self)
-        return sorted(own, key=lambda node: (node.pc, node.is_tail_call))
+        own = [node for node in self.leads_to.values() if node.parent is self]
+        return sorted(dict.fromkeys(own), key=_in_order) if len(own) > 1 else own
 
     def inside(self, calls: Sequence[Inlined]) -> "CallNode":
         """The node for these inlined calls, the innermost first. Those of one function share it."""
@@ -80,8 +84,9 @@ class CallTree(Analysis):
         self.inclusive: Counter[Routine] = Counter()  # a recursive call is not counted again
         self.calls: Counter[tuple[Instruction, Routine]] = Counter()
         self.call_costs: Counter[tuple[Instruction, Routine]] = Counter()
-        self._inlined, self._binding, self._has_clock = inlined, tool._emu, False
-        self._take_tokens = when_hot(self._calls.follow_tokens)
+        self._inlined = cache(lambda image: inlined(image) and image.has_lines)
+        self._binding, self._has_clock = tool._emu, False
+        self._take_tokens, self._slices = when_hot(self._calls.follow_tokens), Slicer()
         self._entries.add_follower(self._calls.follow_rows)
         self._blocks = self._path.blocks
         self._known_blocks = 0
@@ -100,10 +105,10 @@ class CallTree(Analysis):
 
     def on_trace(self, trace: Trace) -> None:
         for block in trace.blocks:
-            last = block.instructions[-1]
-            self._instructions[last.routine.image][last.pc] = last
-            if self._has_clock and self._has_inlined_code(block):
-                token = BLOCK + self._path.number(block)
+            code = block.instructions
+            self._instructions[image := code[-1].routine.image][code[-1].pc] = code[-1]
+            if self._has_clock and self._inlined(image) and any(ins.inlined for ins in code):
+                token = BLOCK + self._path.number(tuple(code))
                 block.insert_record(IPoint.BEFORE, self._entries.rows, token, 0, 0, 0)
 
     def on_stack_switch(self, stack: object) -> None:
@@ -160,23 +165,20 @@ class CallTree(Analysis):
 
     def shortened(self, block: int, token: int) -> int:
         whole = self._blocks[block]
-        number = self._path.number(Block(whole.instructions[: reached(whole, token)]))
+        number = self._path.number(whole[: reached(whole, token)])
         self._describe_blocks()
         return number
 
     def _follow_path(self, tokens: memoryview, times: int, lane: Lane) -> None:
         self._describe_blocks()
-        for part in slices(tokens):
+        for part in self._slices(tokens):
             self._take_tokens(part, times)
 
     def _describe_blocks(self) -> None:
-        for block in self._blocks[self._known_blocks :]:
-            last, is_visited = block.instructions[-1], self._inlined(block.routine.image)
-            self._calls.add_block(len(block.instructions), last.pc, last.is_tail_call, is_visited)
+        for code in self._blocks[self._known_blocks :]:
+            last, is_visited = code[-1], self._inlined(code[0].routine.image)
+            self._calls.add_block(len(code), last.pc, last.is_tail_call, is_visited)
         self._known_blocks = len(self._blocks)
-
-    def _has_inlined_code(self, block: Block) -> bool:
-        return self._inlined(block.routine.image) and any(ins.inlined for ins in block.instructions)
 
     def _take_back(self, token: int) -> None:
         """The rest of a block that a fault cut short."""
@@ -187,8 +189,10 @@ class CallTree(Analysis):
 
     def _instruction_at(self, pc: int, *likely: Image) -> Instruction | None:
         """Several programs may have one there."""
-        images = (*likely, *self._instructions)
-        return next(filter(None, (self._instructions[image].get(pc) for image in images)), None)
+        for image in chain(likely, self._instructions):
+            if ins := self._instructions[image].get(pc):
+                return ins
+        return None
 
     def _holder(self, ins: Instruction | None) -> CallNode:
         """The node for a routine that a thread started in the middle of."""
@@ -201,7 +205,9 @@ class CallTree(Analysis):
         if call and call.routine is caller.routine and self._inlined(call.routine.image):
             parent = caller.inside(call.inlined)
         if (key := (routine, is_tail_call)) not in parent.leads_to:
-            node = next((n for n in caller.chain() if n.routine is routine and not n.inlined), None)
+            node: CallNode | None = caller
+            while node and (node.routine is not routine or node.inlined):
+                node = node.parent
             if node is None and len(self._nodes) > _MOST_NODES:
                 return caller
             parent.leads_to[key] = node or CallNode(routine, parent, is_tail_call)
@@ -213,7 +219,7 @@ class CallTree(Analysis):
         for number, block, _, times in self._calls.visits.tuples():
             host = self._nodes[number]
             for calls, pc, count in self._stretches(block):
-                if times and self._blocks[block].routine is host.routine:
+                if times and self._blocks[block][0].routine is host.routine:
                     host.cost -= count * times
                     host.inside(calls).cost += count * times
                     for key in ((host, calls[n:]) for n in range(len(calls))):
@@ -226,6 +232,6 @@ class CallTree(Analysis):
 
     def _find_stretches(self, block: int) -> list[tuple[tuple[Inlined, ...], int, int]]:
         """The calls, first pc and length of each stretch of inlined code."""
-        groups = groupby(self._blocks[block].instructions, lambda ins: ins.inlined)
+        groups = groupby(self._blocks[block], lambda ins: ins.inlined)
         stretches = ((calls, list(group)) for calls, group in groups if calls)
         return [(calls, stretch[0].pc, len(stretch)) for calls, stretch in stretches]

@@ -2,15 +2,18 @@
 
 import collections
 from collections.abc import Callable
+from itertools import repeat
 
 from emu.instrument.image import Image, Instruction, Trace
+from emu.instrument.instruction import BRANCH, JUMP
 from emu.instrument.paths.analysis import Analysis
-from emu.instrument.probes import IPoint
+from emu.instrument.probes import IPoint, attacher
 from emu.instrument.storage import Counter
 from emu.instrument.tool import Tool
 
 _TAKEN = IPoint.TAKEN_BRANCH
-_WAYS = {IPoint.AFTER: 1, _TAKEN: 2}  # the word that counts each, after a block's runs
+_RUNS = 0
+_WORDS = {IPoint.BEFORE: _RUNS, IPoint.AFTER: 1, _TAKEN: 2}
 
 
 class InstructionCounts(Analysis):
@@ -25,31 +28,41 @@ class InstructionCounts(Analysis):
         super().__init__(tool)
         self._point, self._wanted = point, wanted
         self._counters = collections.defaultdict[Instruction, Counter](Counter)
-        self._binding, self._engine_counts = tool._emu, False
+        self._binding = tool._emu
+        self._word: int | None = None  # which of a block's has the count, where the engine counts
 
     def on_image(self, image: Image) -> None:
-        self._engine_counts = image.architecture.counts_blocks
+        self._word = _WORDS.get(self._point) if image.architecture.counts_blocks else None
+        if self._word == _RUNS:
+            self._stop_hook("on_trace")
+        elif self._word:
+            attacher().probes_in(image).counts_edges = True
 
     def on_trace(self, trace: Trace) -> None:
-        if self._engine_counts and self._point is IPoint.BEFORE:
-            return
         for block in trace.blocks:
             code = block.instructions
-            for ins in filter(self._wanted, code[-1:] if self._point is _TAKEN else code):
-                if not (self._engine_counts and self._point in _WAYS and _shows_its_way(ins)):
-                    ins.insert_count(self._point, self._counters[ins])
+            end = -1 if self._word and _shows_its_way(code[-1]) else None
+            for ins in filter(self._wanted, code[-1 if self._point is _TAKEN else 0 : end]):
+                ins.insert_count(self._point, self._counters[ins])
 
     def totals(self) -> collections.Counter[Instruction]:
         """Those that are 0 are left out."""
         counts = {ins: n for ins, counter in self._counters.items() if (n := counter.value)}
-        if (way := _WAYS.get(self._point, 0)) or self._point is IPoint.BEFORE:
-            for instructions, words, index in self._binding.answers.block_runs:
-                if (times := words[index + way]) and (not way or _shows_its_way(instructions[-1])):
-                    for ins in filter(self._wanted, instructions[-1:] if way else instructions):
-                        counts[ins] = counts.get(ins, 0) + times
+        word, is_new = self._word or _RUNS, counts.keys().isdisjoint
+        runs = () if self._word is None else self._binding.answers.block_runs
+        for code, times in [(code, n) for code, words, at in runs if (n := words[at + word])]:
+            if word != _RUNS:
+                if _shows_its_way(last := code[-1]):
+                    counts[last] = counts.get(last, 0) + times
+            elif is_new(code):
+                counts.update(zip(code, repeat(times)))
+            else:
+                counts.update([(ins, counts.get(ins, 0) + times) for ins in code])
+        if self._wanted:
+            counts = {ins: n for ins, n in counts.items() if self._wanted(ins)}
         return collections.Counter(counts)
 
 
 def _shows_its_way(ins: Instruction) -> bool:
-    """Whether it ends its block, and where it lands tells which way it went."""
-    return ins.is_conditional and ins.target != ins.next_pc
+    """Whether it ends its block, and where it lands tells whether it jumped."""
+    return ins.operation.flow in (BRANCH, JUMP) and ins.target not in (None, ins.pc + len(ins.raw))

@@ -5,16 +5,31 @@ need no call stack. Sets of slots are bit masks.
 """
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
+from itertools import count
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from emu.instrument.image import Architecture, Block, Instruction
-from emu.instrument.instruction import Operation
-from emu.instrument.paths.tokens import BLOCK, CUT_AT, CUT_BEFORE, END, ENTRY, EXIT, KIND, reached
+from emu.instrument.image import Architecture, Instruction
+from emu.instrument.instruction import Flow
+from emu.instrument.paths.tokens import (
+    BLOCK,
+    CUT_AT,
+    CUT_BEFORE,
+    END,
+    ENTRY,
+    EXIT,
+    KIND,
+    Code,
+    reached,
+)
 
 EVERYTHING = -1
 NO_BLOCK = 1 << 32
+
+_operation = attrgetter("operation")
 
 
 class Shape(NamedTuple):
@@ -40,12 +55,16 @@ _Frames = tuple[_Frame, ...]
 
 class Effects:
     """An *effect* is an instruction, or a part of one that comes later, such as a helper's result.
-    A *step* is the effects between two tokens. Both are numbered as they are first met."""
+    A *step* is the effects between two tokens. Both are numbered as they are first met.
 
-    def __init__(self, architecture: Architecture, blocks: Sequence[Block]) -> None:
-        self.starts = array("Q", [0])  # each step's first effect, and the end of the last
-        self.instructions: list[Instruction | None] = []  # by effect
-        self.shape_numbers = array("Q")  # by effect
+    So is each instruction, as a *site*, from 1. A register goes by the number of its first slot.
+    """
+
+    def __init__(self, architecture: Architecture, blocks: Sequence[Code]) -> None:
+        self.starts = array("I", [0])  # each step's first effect, and the end of the last
+        self.sites, self.shape_numbers = array("I"), array("I")  # by effect
+        self.registers = array("I")  # by slot
+        self._sites = defaultdict[Any, int](count(1).__next__, {None: 0})
         self.shapes: list[Shape] = []
         self.names: list[str] = []  # of each slot's register
         self.allocatable = 0  # the slots of all registers but flags and the like
@@ -55,7 +74,9 @@ class Effects:
         self._slot, self._in_view = cache(self._new_slot), cache(self._slots_in_view)
         self._shaped, self._shape_number = cache(self._work_out), cache(self._new_shape)
         self._frames_number = cache(self._new_frames)
-        self._settled: dict[Operation, int] = {}  # the shape that each has in the outermost frame
+        self._is_plain = not architecture.registers_start_undefined
+        shape = cache(self._shape_in_outermost_frame)
+        self._plain_shape = cache(lambda op: shape(op.effects, op.flow, op.known))
         self._all_frames: list[_Frames] = []
         self.low_halves = 0  # each one's other half is the next slot
         for low, high in architecture.halves:
@@ -71,16 +92,31 @@ class Effects:
     def steps(self) -> int:
         return len(self.starts) - 1
 
-    def of_step(self, step: int) -> Iterator[tuple[Instruction | None, Shape]]:
-        own = slice(self.starts[step], self.starts[step + 1])
-        shapes = map(self.shapes.__getitem__, self.shape_numbers[own])
-        return zip(self.instructions[own], shapes, strict=True)
+    def instructions(self) -> list[Instruction]:
+        """By site."""
+        return list(self._sites)
+
+    def join(self, steps: Iterable[int]) -> int:
+        """Add a step that is these in a row, and count its effects."""
+        starts = self.starts
+        for step in steps:
+            own = slice(starts[step], starts[step + 1])
+            self.sites += self.sites[own]
+            self.shape_numbers += self.shape_numbers[own]
+        starts.append(len(self.sites))
+        return starts[-1] - starts[-2]
 
     def add_step(self, frames: int, block: int, token: int) -> int:
         """From a block's start up to `token`. Frames go by number, from 0; it gives the next."""
+        if token == BLOCK and not frames and block != NO_BLOCK and self._is_plain:
+            code = self._blocks[block]
+            self.sites.extend(map(self._sites.__getitem__, code))
+            self.shape_numbers.extend(map(self._plain_shape, map(_operation, code)))
+            self.starts.append(len(self.sites))
+            return frames
         self._frames, last = self._all_frames[frames], None
         if block != NO_BLOCK:
-            *body, last = self._blocks[block].instructions[: reached(self._blocks[block], token)]
+            *body, last = self._blocks[block][: reached(self._blocks[block], token)]
             for ins in body:
                 self._whole(ins)
         kind = token & KIND
@@ -92,7 +128,7 @@ class Effects:
             self._leave(last)
         else:
             self._end(last, token)
-        self.starts.append(len(self.instructions))
+        self.starts.append(len(self.sites))
         return self._frames_number(self._frames)
 
     def _go_on(self, last: Instruction | None) -> None:
@@ -138,22 +174,21 @@ class Effects:
         self._forget_everything(is_cut=kind in (CUT_AT, CUT_BEFORE))
 
     def _forget_everything(self, is_cut: bool) -> None:
-        self.instructions.append(None)
+        self.sites.append(0)
         self.shape_numbers.append(self._shape_number(Shape(False, 0, 0, EVERYTHING, is_cut, 0)))
         self._frames = self._outermost
 
     def _whole(self, ins: Instruction) -> None:
-        operation = ins.operation
-        if len(self._frames) == 1 and (shape := self._settled.get(operation)) is not None:
-            self.instructions.append(ins)
-            self.shape_numbers.append(shape)
-            return
-        reads = operation.reads
-        if self._saved and ins.is_return:  # whether the result is read depends on the caller
+        self._add(ins, *self._names_used(ins.operation.effects, ins.flow))
+
+    def _shape_in_outermost_frame(self, effects: tuple[Any, ...], flow: Flow, known: bool) -> int:
+        return self._shaped(self._outermost, *self._names_used(effects, flow), True, not known)[1]
+
+    def _names_used(self, effects: tuple[Any, ...], flow: Flow) -> tuple[_Names, _Names, _Names]:
+        reads, writes, kills, clobbers, *_ = effects
+        if self._saved and flow is Flow.RETURN:  # whether the result is read depends on the caller
             reads = tuple(set(reads) - set(self._architecture.return_registers))
-        self._add(ins, reads, operation.writes, operation.kills + operation.clobbers)
-        if len(self._frames) == 1 and not self._architecture.registers_start_undefined:
-            self._settled[operation] = self.shape_numbers[-1]
+        return reads, writes, kills + clobbers
 
     def _add(
         self,
@@ -165,7 +200,7 @@ class Effects:
     ) -> None:
         unknown = ins is not None and not ins.operation.known
         self._frames, shape = self._shaped(self._frames, reads, writes, ends, begins, unknown)
-        self.instructions.append(ins)
+        self.sites.append(self._sites[ins])
         self.shape_numbers.append(shape)
 
     def _work_out(
@@ -212,6 +247,7 @@ class Effects:
     def _new_slot(self, name: str, depth: int) -> int:
         slot = 1 << len(self.names)
         self.names.append(name)
+        self.registers.append(self.names.index(name))
         self.allocatable |= slot if name in self._architecture.registers else 0
         return slot
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from emu.instrument.args import Arg, ArgKind
 from emu.instrument.image import Routine, Trace
 from emu.instrument.paths.analysis import Analysis
+from emu.instrument.paths.table import Slicer
 from emu.instrument.paths.tokens import ENTRY, EXIT
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
@@ -35,13 +36,14 @@ class Entries(Analysis):
         self._watched: set[Routine] = set()
         self.rows = WordBuffer(tool._emu.buffers, self._take, WIDTH, _ROWS)
         self._followers: list[Callable[[memoryview], None]] = []
+        self._slices = Slicer()
 
     def add_follower(self, compiled: Callable[[memoryview], None]) -> None:
         self._followers.append(when_hot(compiled))
 
     def on_trace(self, trace: Trace) -> None:
         """Most routines never run, so each gets its probes when its start is found."""
-        routine = trace.routine
+        routine = trace.blocks[0].instructions[0].routine
         is_new = trace.pc == routine.pc and routine not in self._watched
         if is_new and routine.image.architecture.counts_blocks:
             entry = ENTRY + len(self.routines)
@@ -51,5 +53,6 @@ class Entries(Analysis):
             self._watched.add(routine)
 
     def _take(self, words: memoryview) -> None:
-        for follow in self._followers:
-            follow(words)
+        for part in self._slices(words, WIDTH):
+            for follow in self._followers:
+                follow(part)

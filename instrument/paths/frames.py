@@ -99,6 +99,7 @@ class Calls(Record):
     max_depth: u64
     clock: u64  # the engine's, when the stack's time was last brought up to it
     newest_visits: u64
+    _openings: Table
     _now: u64
     _top: u64  # these four are addresses in arrays that move as they grow
     _bottom: u64
@@ -206,7 +207,9 @@ class Calls(Record):
     def _find_arc(self, caller: u64, site: u64, callee: u64) -> Arc:
         arc = Arc.at(self.arcs.find(caller, site, callee))
         if arc.openings is None:
-            self._link(address_of(arc))
+            routine = callee % _REPLACING
+            arc.openings = Openings.at(self._openings.find(routine, 0, 0))
+            self._link(address_of(arc), routine, callee >= _REPLACING)
         return arc
 
     @compiled(inline=True)
@@ -224,11 +227,8 @@ class Calls(Record):
         self.newest_visits = self.visits.find(Frame.at(self._top).arc.node, block, 0)
         Visits.at(self.newest_visits).times += times
 
-    def _link(self, address: u64) -> None:
-        arc = Arc.at(address)
-        is_replacing, routine = divmod(arc.callee, _REPLACING)
-        arc.openings = Openings.at(self._openings.find(routine, 0, 0))
-        self._tree.link(arc, routine, bool(is_replacing))
+    def _link(self, address: u64, routine: u64, is_replacing: bool) -> None:
+        self._tree.link(Arc.at(address), routine, is_replacing)
 
     def _shortened(self, block: int, token: int) -> int:
         return self._tree.shortened(block, token)

@@ -1,27 +1,28 @@
 """Which definition each use reads, and how long values live.
 
 A write or a clobber starts a *value*, and the reads up to the next one belong to it. What happens
-within a step is the same each time, so only the values that cross its ends are followed.
-Time is in instructions.
+within a step is the same each time, so only the values that cross its ends are followed, and the
+rest is added at the finish. Time is in instructions.
 """
 
 from array import array
-from collections import defaultdict
-from collections.abc import Container, Iterator
-from functools import lru_cache
-from struct import iter_unpack
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from emu.instrument.args import WORD_MASK
-from emu.instrument.image import Instruction, Routine
+from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis, shared
-from emu.instrument.paths.effects import Shape, slots_in
+from emu.instrument.paths.effects import Shape
+from emu.instrument.paths.flat import FlatEffects, lowest_slot
 from emu.instrument.paths.steps import Steps
-from emu.instrument.paths.table import Table, in_rows, slices
+from emu.instrument.paths.table import Slicer, Table
 from emu.instrument.paths.tokens import Lane
 from emu.instrument.tool import Tool
-from emu.jit import Array, Record, compiled, u64, when_hot
+from emu.jit import Array, Record, compiled, grown, u8, u32, u64, when_hot
+from emu.jit import array as zeros
 from emu.jit.language.raw import Struct, address_of
+
+_CHUNK = 1 << 18  # bytes of steps
 
 
 class Definition(NamedTuple):
@@ -39,76 +40,246 @@ class Dependence(NamedTuple):
     times: int
 
 
-class _Edge(Struct):
-    read: u64  # this and the value are offsets in their arrays
-    value: u64
+class _Writer(Struct):
+    """Site 0 stands for every value that no instruction wrote."""
+
+    site: u64
+    register: u64
+    unused: u64
+    executed: u64
+    total_lifetime: u64
+    max_lifetime: u64
+
+
+class _Use(Struct):
+    writer: u64  # this and the reader are sites
+    reader: u64
+    register: u64
+    times: u64
+
+
+class _Source(Struct):
+    """How often a read had one writer."""
+
+    read: u64
+    writer: _Writer
     unused: u64
     times: u64
+    next: "_Source"
 
 
 class _Read(Struct):
     """A step's reads of the value that a slot holds at its start."""
 
-    slot: u64
-    last_time: u64
-    edge: _Edge  # the newest, which the next is likely to be
+    slot: u32
+    last_time: u32
+    writer: _Writer  # the newest, which the next is likely to be
+    times: u64
+    earlier: _Source
 
 
 class _Value(Struct):
-    """The one that a step leaves in a slot."""
+    """What a slot holds."""
 
-    slot: u64
+    writer: _Writer
     born: u64
     last_read: u64
-    total_lifetime: u64
-    max_lifetime: u64
+
+
+class _Left(Struct):
+    """The value that a step leaves in a slot."""
+
+    writer: _Writer
+    slot: u32
+    born: u32
+    last_read: u32
 
 
 class _Step(Struct):
-    """Its reads and values run up to those of the next."""
+    """Its reads follow it, and then what it leaves."""
 
-    reads: u64
-    values: u64
+    times: u64
+    reads_end: u64
+    end: u64
     instructions: u64
 
 
-class _Slot(Struct):
-    value: u64
+class _Inner(Struct):
+    """A slot, during one pass over a step's effects."""
+
+    read: _Read
+    writer: _Writer  # None until the step starts a value
     born: u64
     last_read: u64
 
 
 class _Follower(Record):
-    edges: Table
-    steps: u64  # these four are where arrays are, which move as they grow
-    reads: u64
-    values: u64
-    slots: u64
+    flat: FlatEffects
+    writers: Table
+    uses: Table
+    steps: Array[u64]  # the address of each
     now: u64
+    _sources: Table
+    _inner: Array[u8]
+    _started: Array[u64]  # the slots in which the step has started a value
+    _free: u64
+    _room_end: u64
+
+    def __init__(self, flat: FlatEffects) -> None:
+        self.flat, self._chunks = flat, list[memoryview]()
+        self.writers, self.uses, self._sources = Table(_Writer), Table(_Use), Table(_Source)
+        self.nobody = self.writers.find(0, 0, 0)
+
+    def make_room(self, steps: int) -> None:
+        self.flat.update()
+        if len(self.steps) < steps:
+            self.steps = grown(self.steps, u64, 2 * steps)
+        if len(self._started) < self.flat.width:
+            self._started = zeros(u64, self.flat.width)
+            self._inner = zeros(u8, _Inner.SIZE * 64 * self.flat.width)
 
     @compiled
-    def follow(self, path: Array[u64], times: u64) -> None:
+    def follow(self, path: Array[u32], slots: u64, times: u64) -> None:
         now = self.now
         for number in path:
-            step = _Step.at(self.steps + _Step.SIZE * number)
-            following = _Step.at(address_of(step) + _Step.SIZE)
-            for at in range(step.reads, following.reads, _Read.SIZE):
-                read = _Read.at(self.reads + at)
-                slot = _Slot.at(self.slots + _Slot.SIZE * read.slot)
-                if read.edge is None or read.edge.value != slot.value:
-                    read.edge = _Edge.at(self.edges.find(at, slot.value, 0))
-                read.edge.times += times
-                slot.last_read = now + read.last_time
-            for at in range(step.values, following.values, _Value.SIZE):
-                new = _Value.at(self.values + at)
-                slot = _Slot.at(self.slots + _Slot.SIZE * new.slot)
-                old, lifetime = _Value.at(self.values + slot.value), slot.last_read - slot.born
-                lifetime &= WORD_MASK
-                old.total_lifetime += lifetime * times
-                old.max_lifetime = max(old.max_lifetime, lifetime)
-                slot.value, slot.born, slot.last_read = at, now + new.born, now + new.last_read
+            step = _Step.at(self.steps[number] or self._learn(number))
+            step.times += times
+            for at in range(address_of(step) + _Step.SIZE, step.reads_end, _Read.SIZE):
+                read = _Read.at(at)
+                value = _Value.at(slots + _Value.SIZE * read.slot)
+                if read.writer != value.writer:
+                    self._put_by(read)
+                    read.writer = value.writer
+                read.times += times
+                value.last_read = now + read.last_time
+            for at in range(step.reads_end, step.end, _Left.SIZE):
+                new = _Left.at(at)
+                value = _Value.at(slots + _Value.SIZE * new.slot)
+                _end_life(value.writer, value.last_read - value.born & WORD_MASK, times)
+                value.writer, value.born = new.writer, now + new.born
+                value.last_read = now + new.last_read
             now = now + step.instructions & WORD_MASK
         self.now = now
+
+    @compiled
+    def gather(self, first: u64, end: u64) -> None:
+        """Move these steps' counts to `writers` and `uses`."""
+        for number in range(first, end):
+            step = _Step.at(self.steps[number])
+            if step is None or not step.times:
+                continue
+            for at in range(address_of(step) + _Step.SIZE, step.reads_end, _Read.SIZE):
+                self._slot(_Read.at(at).slot).read = _Read.at(at)
+            self._go_through(number, step.times)
+            self._clear(step)
+
+    @compiled(inline=True)
+    def _put_by(self, read: _Read) -> None:
+        if read.times:
+            source = _Source.at(self._sources.find(address_of(read), address_of(read.writer), 0))
+            if not source.times:
+                source.next, read.earlier = read.earlier, source
+            source.times += read.times
+            read.times = 0
+
+    @compiled(inline=False)
+    def _learn(self, number: u64) -> u64:
+        most = _Step.SIZE + (_Read.SIZE + _Left.SIZE) * 64 * self.flat.width
+        if self._free + most > self._room_end:
+            self._add_chunk(most)
+        step = _Step.at(self._free)
+        self._free += _Step.SIZE
+        step.instructions = self._go_through(number, 0)
+        step.reads_end = self._free
+        for word in range(self.flat.width):
+            slots = self._started[word]
+            while slots:
+                slot, left = lowest_slot(word, slots), _Left.at(self._free)
+                inner = self._slot(slot)
+                left.writer, left.slot = inner.writer, slot
+                left.born, left.last_read = inner.born, inner.last_read
+                self._free += _Left.SIZE
+                slots &= slots - 1
+        step.end, self.steps[number] = self._free, address_of(step)
+        self._clear(step)
+        return address_of(step)
+
+    @compiled(inline=False)
+    def _go_through(self, number: u64, times: u64) -> u64:
+        """Add up a step's effects for so many runs, and give its length."""
+        flat, time = self.flat, 0
+        for word in range(flat.width):
+            self._started[word] = 0
+        for effect in range(flat.start(number), flat.start(number + 1)):
+            time += flat.masks(effect, 0).begins
+            for word in range(flat.width):
+                masks = flat.masks(effect, word)
+                slots = masks.reads
+                while slots:
+                    self._read(lowest_slot(word, slots), flat.site(effect), time, times)
+                    slots &= slots - 1
+                slots = masks.ends
+                while slots:
+                    site = flat.site(effect) if masks.wanted & slots & -slots else 0
+                    self._start_value(lowest_slot(word, slots), site, time, times)
+                    slots &= slots - 1
+                self._started[word] |= masks.ends
+        return time
+
+    @compiled(inline=True)
+    def _read(self, slot: u64, site: u64, time: u64, times: u64) -> None:
+        inner = self._slot(slot)
+        if self._started[slot // 64] >> slot % 64 & 1:
+            inner.last_read = time
+            self._count_use(inner.writer, site, times)
+            return
+        if inner.read is None:
+            inner.read = _Read.at(self._free)
+            self._free += _Read.SIZE
+        read, source = inner.read, inner.read.earlier
+        read.slot, read.last_time = slot, time
+        self._count_use(read.writer, site, read.times)
+        while source is not None:
+            self._count_use(source.writer, site, source.times)
+            source = source.next
+
+    @compiled(inline=True)
+    def _start_value(self, slot: u64, site: u64, time: u64, times: u64) -> None:
+        inner = self._slot(slot)
+        if times and self._started[slot // 64] >> slot % 64 & 1:
+            _end_life(inner.writer, inner.last_read - inner.born, times)
+        register = self.flat.register(slot) if site else 0
+        inner.writer = _Writer.at(self.writers.find(site, register, 0))
+        inner.writer.executed += times
+        inner.born = inner.last_read = time
+
+    @compiled(inline=False)
+    def _count_use(self, writer: _Writer, site: u64, times: u64) -> None:
+        if times and writer.site:
+            _Use.at(self.uses.find(writer.site, site, writer.register)).times += times
+
+    @compiled(inline=False)
+    def _clear(self, step: _Step) -> None:
+        step.times = 0
+        for at in range(address_of(step) + _Step.SIZE, step.reads_end, _Read.SIZE):
+            read = _Read.at(at)
+            self._slot(read.slot).read, read.times = _Read.at(0), 0
+            while read.earlier is not None:
+                read.earlier.times, read.earlier = 0, read.earlier.next
+
+    @compiled(inline=True)
+    def _slot(self, slot: u64) -> _Inner:
+        return _Inner.at(address_of(self._inner) + _Inner.SIZE * slot)
+
+    def _add_chunk(self, least: int) -> None:
+        self._chunks.append(chunk := zeros(u8, least + _CHUNK))
+        self._free, self._room_end = address_of(chunk), address_of(chunk) + len(chunk)
+
+
+@compiled(inline=True)
+def _end_life(writer: _Writer, lifetime: u64, times: u64) -> None:
+    writer.total_lifetime += lifetime * times
+    writer.max_lifetime = max(writer.max_lifetime, lifetime)
 
 
 class Lifetimes(Analysis):
@@ -118,99 +289,46 @@ class Lifetimes(Analysis):
         self._path = shared(Steps, tool)
         self._path.followers.append(self._follow)
         super().__init__(tool)
-        self._follower = _Follower()
-        self._follower.edges, self._run = Table(_Edge), when_hot(self._follower.follow)
-        # The first value is what each slot holds at the start. No instruction wrote it.
-        self._steps, self._reads = array("Q", (0, _Value.SIZE, 0)), array("Q")
-        self._values = array("Q", bytes(_Value.SIZE))
-        self._writers: list[Instruction | None] = [None]  # of each of `_values`
-        self._readers: list[tuple[Instruction, ...]] = []  # of each of `_reads`
-        # What is the same each time, in fours: a step, a slot, its writer, a lifetime or a reader.
-        self._written: list[Any] = []
-        self._inner_edges: list[Any] = []
+        self._slices = Slicer()
 
-    def definitions(self, routines: Container[Routine] | None = None) -> Iterator[Definition]:
-        names, totals = self._path.effects.names, self._path.totals()
-        found = defaultdict[tuple[Instruction, str], list[int]](lambda: [0, 0, 0])
-        for step, slot, writer, lifetime in in_rows(self._written, 4):
-            if routines is not None and writer.routine not in routines:
-                continue
-            entry = found[writer, names[slot]]
-            entry[:] = (
-                entry[0] + totals[step],
-                entry[1] + lifetime * totals[step],
-                max(entry[2], lifetime),
-            )
-        values = iter_unpack("5Q", self._values)
-        for ins, (slot, _, _, total, longest) in zip(self._writers, values, strict=True):
-            if ins and (routines is None or ins.routine in routines):
-                entry = found[ins, names[slot]]
-                entry[1:] = entry[1] + total, max(entry[2], longest)
-        return (Definition(*site, *entry) for site, entry in found.items())
+    def on_image(self, image: Image) -> None:
+        if not hasattr(self, "_follower"):
+            self._follower = _Follower(FlatEffects(self._path.effects, self._describe))
+            self._run = when_hot(self._follower.follow)
+            self.writers, self.uses = self._follower.writers, self._follower.uses
 
-    def dependences(self, routines: Container[Routine] | None = None) -> Iterator[Dependence]:
-        names, totals = self._path.effects.names, self._path.totals()
-        found = defaultdict[tuple[Instruction, Instruction, str], int](int)
-        for step, slot, writer, reader in in_rows(self._inner_edges, 4):
-            if routines is None or reader.routine in routines:
-                found[writer, reader, names[slot]] += totals[step]
-        for read, value, _, times in self._follower.edges.tuples():
-            if ins := self._writers[value // _Value.SIZE]:
-                name = names[self._reads[read // 8]]
-                for reader in self._readers[read // _Read.SIZE]:
-                    if routines is None or reader.routine in routines:
-                        found[ins, reader, name] += times
-        return (Dependence(*edge, times) for edge, times in found.items())
+    def finish(self) -> None:
+        self._follower.make_room(self._path.effects.steps)
+        gather = when_hot(self._follower.gather)
+        for part in Slicer()(range(self._path.effects.steps)):
+            gather(part.start, part.stop)
+
+    def definitions(self) -> Iterator[Definition]:
+        code, names = self._path.effects.instructions(), self._path.effects.names
+        return (
+            Definition(code[site], names[register], executed, total, longest)
+            for site, register, _, executed, total, longest in self.writers.tuples()
+            if site
+        )
+
+    def dependences(self) -> Iterator[Dependence]:
+        code, names = self._path.effects.instructions(), self._path.effects.names
+        return (
+            Dependence(code[writer], code[reader], names[register], times)
+            for writer, reader, register, times in self.uses.tuples()
+        )
+
+    def _describe(self, shape: Shape) -> tuple[int, int, int]:
+        """The slots that it reads, those where it starts a value, and those that it writes."""
+        among = self._path.effects.allocatable
+        merged = shape.writes & ~shape.ends  # a partial write needs the old value too
+        return (shape.reads | merged) & among, (shape.ends | shape.writes) & among, shape.writes
 
     def _follow(self, path: memoryview, times: int, lane: Lane) -> None:
         effects, follower = self._path.effects, self._follower
-        for step in range(8 * len(self._steps) // _Step.SIZE - 1, effects.steps):
-            self._learn(step)
+        follower.make_room(effects.steps)
         slots, follower.now = lane.states.get(self) or (array("Q"), 0)
-        slots.frombytes(bytes(_Slot.SIZE * len(effects.names) - 8 * len(slots)))
-        follower.steps, follower.reads = address_of(self._steps), address_of(self._reads)
-        follower.values, follower.slots = address_of(self._values), address_of(slots)
-        for part in slices(path):
-            self._run(part, times)
+        slots.extend((follower.nobody, 0, 0) * (len(effects.names) - len(slots) // 3))
+        for part in self._slices(path):
+            self._run(part, address_of(slots), times)
         lane.states[self] = slots, follower.now
-
-    def _learn(self, step: int) -> None:
-        time = 0
-        readers: defaultdict[int, list[Instruction]] = defaultdict(list)  # of older values, by slot
-        last_reads: dict[int, int] = {}
-        values: dict[int, list[Any]] = {}  # the writer, and when it was born and last read
-        for ins, shape in self._path.effects.of_step(step):
-            time += shape.begins
-            reads, starts = _slots_used(shape, self._path.effects.allocatable)
-            for slot in reads:
-                assert ins
-                if value := values.get(slot):
-                    value[2] = time
-                    if value[0]:
-                        self._inner_edges += step, slot, value[0], ins
-                else:
-                    readers[slot].append(ins)
-                    last_reads[slot] = time
-            for slot, is_written in starts:
-                if (value := values.get(slot)) and value[0]:
-                    self._written += step, slot, value[0], value[2] - value[1]
-                values[slot] = [ins if is_written else None, time, time]
-        self._readers += map(tuple, readers.values())
-        for slot, last_read in last_reads.items():
-            self._reads.extend((slot, last_read, 0))
-        for slot, (writer, born, last_read) in values.items():
-            self._writers.append(writer)
-            self._values.extend((slot, born, last_read, 0, 0))
-            if writer:
-                self._written += step, slot, writer, 0
-        self._steps[-1] = time
-        self._steps.extend((8 * len(self._reads), 8 * len(self._values), 0))
-
-
-@lru_cache(1 << 12)
-def _slots_used(shape: Shape, among: int) -> tuple[tuple[int, ...], list[tuple[int, bool]]]:
-    """Those that it reads; and those where it starts a value, with whether it writes that."""
-    merged = shape.writes & ~shape.ends  # a partial write needs the old value too
-    starts = slots_in((shape.ends | shape.writes) & among)
-    reads = slots_in((shape.reads | merged) & among)
-    return reads, [(slot, bool(shape.writes >> slot & 1)) for slot in starts]

@@ -1,22 +1,22 @@
 """Dead writes to registers, and register pressure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
-from operator import attrgetter
 from typing import NamedTuple
 
 from emu.instrument.args import WORD_MASK
-from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis, shared
-from emu.instrument.paths.backwards import Backwards, Masks, Tally, Waiting
+from emu.instrument.paths.backwards import Backwards, Waiting
 from emu.instrument.paths.effects import Effects, Shape, slots_in
+from emu.instrument.paths.flat import lowest_slot
 from emu.instrument.paths.steps import Steps
+from emu.instrument.paths.table import Table
 from emu.instrument.paths.tokens import Lane
 from emu.instrument.tool import Tool
 from emu.jit import Array, array, compiled, u64
-
-_PRESSURE, _EVER_LIVE = range(2)
+from emu.jit.language.raw import Struct
 
 
 class _Liveness(Analysis):
@@ -32,6 +32,7 @@ class _Liveness(Analysis):
     def on_image(self, image: Image) -> None:
         if not hasattr(self, "_backwards"):
             self._backwards = self._start(self._path.effects)
+            self.tallies = self._backwards.tallies
 
     def finish(self) -> None:
         while self._waiting:
@@ -50,22 +51,33 @@ class Write(NamedTuple):
     dead: int  # how many of those times nothing read it
 
 
-class _Unread(Backwards):
-    """A tally counts the times that, in one word of slots, just these writes were dead."""
+class _Written(Struct):
+    site: u64
+    register: u64
+    unused: u64
+    executed: u64
+    dead: u64
 
+
+class _Unread(Backwards):
     def __init__(self, effects: Effects, flags: bool) -> None:
-        super().__init__(effects, cautious=True)
+        super().__init__(effects, cautious=True, tally=_Written)
         self._flags = flags
 
     def wanted(self, shape: Shape) -> int:
         return shape.writes if self._flags else shape.writes & shape.in_view
 
     @compiled
-    def tally(self, effect: u64, masks: u64, times: u64) -> None:
-        for word in range(self.width):
-            dead = Masks.at(masks + Masks.SIZE * word).wanted & ~self.live[word]
-            if dead:
-                Tally.at(self.tallies.find(effect, word, dead)).value += times
+    def tally(self, effect: u64, times: u64) -> None:
+        flat = self.flat
+        for word in range(flat.width):
+            slots = flat.masks(effect, word).wanted
+            while slots:
+                register = flat.register(lowest_slot(word, slots))
+                written = _Written.at(self.tallies.find(flat.site(effect), register, 0))
+                written.executed += times
+                written.dead += 0 if self.live[word] & slots & -slots else times
+                slots &= slots - 1
 
 
 class RegisterWrites(_Liveness):
@@ -79,19 +91,11 @@ class RegisterWrites(_Liveness):
         return _Unread(effects, self._flags)
 
     def __iter__(self) -> Iterator[Write]:
-        effects, names = self._path.effects, self._path.effects.names
-        executed = defaultdict[tuple[Instruction | None, str], int](int)
-        dead = executed.copy()
-        wanted = [slots_in(self._backwards.wanted(shape)) for shape in effects.shapes]
-        for ins, shape, times in self._path.executed():
-            for slot in wanted[shape]:
-                executed[ins, names[slot]] += times
-        for effect, word, slots, times in self._backwards.tallies.tuples():
-            for slot in slots_in(slots << 64 * word):
-                dead[effects.instructions[effect], names[slot]] += times
-        for (ins, register), times in executed.items():
-            assert ins
-            yield Write(ins, register, times, dead.get((ins, register), 0))
+        code, names = self._path.effects.instructions(), self._path.effects.names
+        return (
+            Write(code[site], names[register], executed, dead)
+            for site, register, _, executed, dead in self.tallies.tuples()
+        )
 
 
 class Live(NamedTuple):
@@ -102,13 +106,30 @@ class Live(NamedTuple):
     registers: frozenset[str]  # those that ever were
 
 
-class _Pressure(Backwards):
-    """Tallies count an effect's times at each pressure, and gather each word of what was live."""
+class _Seen(Struct):
+    """An instruction's times at one pressure, and one word of the slots that were live then."""
 
+    site: u64
+    pressure: u64
+    word: u64
+    times: u64  # in word 0
+    live: u64
+
+
+class _Reads(Struct):
+    slots: u64
+    word: u64
+    unused: u64
+    times: u64
+
+
+class _Pressure(Backwards):
+    reads: Table
     _low_halves: Array[u64]
 
     def __init__(self, effects: Effects) -> None:
-        super().__init__(effects, cautious=False)
+        super().__init__(effects, cautious=False, tally=_Seen)
+        self.reads = Table(_Reads)
         self._low_halves = array(u64, effects.low_halves.bit_length() // 64 + 1)
         for word in range(len(self._low_halves)):
             self._low_halves[word] = effects.low_halves >> 64 * word & WORD_MASK
@@ -117,17 +138,26 @@ class _Pressure(Backwards):
         return shape.in_view if shape.begins else 0
 
     @compiled
-    def tally(self, effect: u64, masks: u64, times: u64) -> None:
-        pressure = 0
-        for word in range(self.width):
-            own = Masks.at(masks + Masks.SIZE * word)
-            live = (self.live[word] & ~own.ends | own.reads) & own.wanted
-            if live:
-                Tally.at(self.tallies.find(effect, _EVER_LIVE, word)).value |= live
-                pressure += live.bit_count()
-                if word < len(self._low_halves):
-                    pressure -= (live & live >> 1 & self._low_halves[word]).bit_count()
-        Tally.at(self.tallies.find(effect, _PRESSURE, pressure)).value += times
+    def tally(self, effect: u64, times: u64) -> None:
+        flat, pressure = self.flat, 0
+        for word in range(flat.width):
+            if flat.masks(effect, word).reads:
+                _Reads.at(self.reads.find(flat.masks(effect, word).reads, word, 0)).times += times
+            live = self._live_before(effect, word)
+            pressure += live.bit_count()
+            if word < len(self._low_halves):
+                pressure -= (live & live >> 1 & self._low_halves[word]).bit_count()
+        for word in range(flat.width if flat.masks(effect, 0).begins else 0):
+            live = self._live_before(effect, word)
+            if live or not word:
+                seen = _Seen.at(self.tallies.find(flat.site(effect), pressure, word))
+                seen.live |= live
+                seen.times += 0 if word else times
+
+    @compiled(inline=True)
+    def _live_before(self, effect: u64, word: u64) -> u64:
+        own = self.flat.masks(effect, word)
+        return (self.live[word] & ~own.ends | own.reads) & own.wanted
 
 
 class LiveRegisters(_Liveness):
@@ -138,53 +168,24 @@ class LiveRegisters(_Liveness):
         self.uses: Counter[str] = Counter()  # how often each register was read
 
     def _start(self, effects: Effects) -> Backwards:
-        return _Pressure(effects)
+        self._reads = (pressure := _Pressure(effects)).reads
+        return pressure
 
     def finish(self) -> None:
         super().finish()
-        effects = self._path.effects
-        by_shape = [0] * len(effects.shapes)
-        for _, number, times in self._path.executed():
-            by_shape[number] += times
         self.uses.clear()
-        for shape, times in zip(effects.shapes, by_shape, strict=True):
-            for slot in slots_in(shape.reads):
-                self.uses[effects.names[slot]] += times
+        for slots, word, _, times in self._reads.tuples():
+            for slot in slots_in(slots << 64 * word):
+                self.uses[self._path.effects.names[slot]] += times
 
     def __iter__(self) -> Iterator[Live]:
-        return self.within(None)
-
-    def peak(self) -> tuple[int, Instruction] | None:
-        """The highest pressure, and the first instruction that had it."""
-        begun = self._begun(None)
-        most, found = 0, list[Instruction]()
-        for effect, kind, pressure, _ in self._backwards.tallies.tuples():
-            if kind == _PRESSURE and pressure >= most and (ins := begun[effect]):
-                most, found = pressure, found if pressure == most else []
-                found.append(ins)
-        return (most, min(found, key=attrgetter("pc"))) if found else None
-
-    def _begun(self, routines: Container[Routine] | None) -> list[Instruction | None]:
-        """The instruction that each effect begins, if any."""
-        effects = self._path.effects
-        begins = [shape.begins for shape in effects.shapes]
-        return [
-            ins if ins and begins[shape] and (routines is None or ins.routine in routines) else None
-            for ins, shape in zip(effects.instructions, effects.shape_numbers, strict=True)
-        ]
-
-    def within(self, routines: Container[Routine] | None) -> Iterator[Live]:
-        effects, begun = self._path.effects, self._begun(routines)
+        effects, code = self._path.effects, self._path.effects.instructions()
         names = cache(lambda slots: frozenset(effects.names[slot] for slot in slots_in(slots)))
         empty = partial(Counter.__new__, Counter)  # several times quicker than Counter()
-        pressures = defaultdict[Instruction, Counter[int]](empty)
-        ever_live = defaultdict[Instruction, int](int)
-        for effect, kind, detail, value in self._backwards.tallies.tuples():
-            if ins := begun[effect]:
-                if kind == _EVER_LIVE:
-                    ever_live[ins] |= value << 64 * detail
-                else:
-                    seen = pressures[ins]
-                    seen[detail] = seen.get(detail, 0) + value
-        for ins in sorted(pressures, key=attrgetter("pc")):
-            yield Live(ins, pressures.pop(ins), names(ever_live[ins]))
+        pressures, ever_live = defaultdict[int, Counter[int]](empty), [0] * len(code)
+        for site, pressure, word, times, live in self.tallies.tuples():
+            ever_live[site] |= live << 64 * word
+            if times:
+                pressures[site][pressure] = times
+        for site in sorted(sorted(pressures), key=lambda site: code[site].pc):
+            yield Live(code[site], pressures.pop(site), names(ever_live[site]))

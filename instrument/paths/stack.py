@@ -4,7 +4,7 @@ from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Image, Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis, shared
 from emu.instrument.paths.entries import WIDTH, Entries, Row
-from emu.instrument.paths.table import slices
+from emu.instrument.paths.table import Slicer
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
 from emu.instrument.tool import Tool
@@ -39,7 +39,7 @@ class StackUse(Analysis):
         self._seen, self._numbers = _Extremes(), dict[Routine, int]()
         shared(Entries, tool).add_follower(self._seen.take_pointers)
         super().__init__(tool)
-        take = when_hot(self._seen.take_depths)
+        take, slices = when_hot(self._seen.take_depths), Slicer()
         self._depths = WordBuffer(tool._emu.buffers, lambda rows: [*map(take, slices(rows, 2))], 2)
         self._stack: object = None
         self._ranges: dict[object, tuple[int, int]] = {}  # of the stacks that are not running
@@ -53,6 +53,8 @@ class StackUse(Analysis):
             self._frame_size = architecture.frame_size
             self._numbers |= {r: n for n, r in enumerate(image.routines, len(self._numbers))}
             self._seen.depths = grown(self._seen.depths, u64, len(self._numbers))
+        else:
+            self._stop_hook("on_trace")
 
     def on_stack_switch(self, stack: object) -> None:
         seen = self._seen

@@ -1,54 +1,20 @@
 """The path as a stream of the steps that `effects.py` works out."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain, repeat
-from operator import sub
+from array import array
+from collections.abc import Callable
 
-from emu.instrument.image import Image, Instruction
+from emu.instrument.image import Image
 from emu.instrument.paths.analysis import Analysis
 from emu.instrument.paths.effects import NO_BLOCK, Effects
-from emu.instrument.paths.table import Table, slices
-from emu.instrument.paths.tokens import BLOCK, ENTRY, EXIT, KIND, Lane, PathRecorder
+from emu.instrument.paths.table import Slicer
+from emu.instrument.paths.tokens import Lane, PathRecorder
+from emu.instrument.paths.walker import Walker
 from emu.instrument.tool import Tool
-from emu.jit import Array, Record, compiled, u64, when_hot
-from emu.jit.language.raw import Struct
+from emu.jit import grown, u32, when_hot
 
 Follower = Callable[[memoryview, int, Lane], None]
 
-
-class _Move(Struct):
-    frames: u64
-    block: u64  # it has begun, and the token tells how it ends
-    token: u64
-    times: u64
-    step: u64
-    next_frames: u64
-
-
-class _Walker(Record):
-    frames: u64
-    block: u64
-    moves: Table
-
-    def __init__(self, effects: Effects) -> None:
-        self._effects, self.moves = effects, Table(_Move)
-
-    @compiled
-    def walk(self, tokens: Array[u64], steps: Array[u64], times: u64) -> None:
-        frames, block, moves = self.frames, self.block, self.moves
-        for n in range(len(tokens)):
-            token = tokens[n]
-            edge = token & KIND if token < EXIT else token  # which one comes next does not matter
-            move = _Move.at(moves.find(frames, block, edge))
-            if not move.times:
-                move.step, move.next_frames = moves.count - 1, self._learn(frames, block, edge)
-            move.times += times
-            steps[n], frames = move.step, move.next_frames
-            block = token - BLOCK if token < ENTRY else NO_BLOCK
-        self.frames, self.block = frames, block
-
-    def _learn(self, frames: int, block: int, token: int) -> int:
-        return self._effects.add_step(frames, block, token)
+_PIECE = 1 << 18  # steps; at the end of each, followers go over all that they have left open
 
 
 class Steps(Analysis):
@@ -57,33 +23,39 @@ class Steps(Analysis):
     effects: Effects  # from the first image on
 
     def __init__(self, tool: Tool) -> None:
-        super().__init__(tool)
         self._recorder = PathRecorder(tool, self._follow)
+        super().__init__(tool)
         self.followers: list[Follower] = []  # each gets a lane's next piece, and how often it ran
+        self._held: dict[Lane, tuple[array[int], int]] = {}
+        self._slices = Slicer()
 
     def on_image(self, image: Image) -> None:
         if not hasattr(self, "effects"):
             self.effects = Effects(image.architecture, self._recorder.blocks)
-            self._walker = _Walker(self.effects)
+            self._walker = Walker(self.effects)
             self._walk = when_hot(self._walker.walk)
 
-    def totals(self) -> list[int]:
-        """How often each step ran."""
-        return [times for _, _, _, times, _, _ in self._walker.moves.tuples()]
-
-    def executed(self) -> Iterator[tuple[Instruction | None, int, int]]:
-        """Each effect's instruction, the number of its shape, and how often it ran."""
-        effects = self.effects
-        lengths = map(sub, effects.starts[1:], effects.starts)
-        times = chain.from_iterable(map(repeat, self.totals(), lengths))
-        return zip(effects.instructions, effects.shape_numbers, times, strict=True)
+    def finish(self) -> None:
+        for lane in list(self._held):
+            self._hand_over(lane)
 
     def _follow(self, tokens: memoryview, times: int, lane: Lane) -> None:
         walker = self._walker
-        steps = memoryview(bytearray(tokens.nbytes)).cast("Q")
+        if len(walker.steps) < len(tokens):
+            walker.steps = grown(walker.steps, u32, len(tokens))
         walker.frames, walker.block = lane.states.get(self, (0, NO_BLOCK))
-        for part, its_steps in zip(slices(tokens), slices(steps), strict=True):
-            self._walk(part, its_steps, times)
+        walker.count = 0
+        for part in self._slices(tokens):
+            self._walk(part)
         lane.states[self] = walker.frames, walker.block
+        if lane in self._held and self._held[lane][1] != times:
+            self._hand_over(lane)
+        held, _ = self._held.setdefault(lane, (array("I"), times))
+        held.frombytes(walker.steps[: walker.count].cast("B"))
+        if len(held) >= _PIECE or lane.is_over:
+            self._hand_over(lane)
+
+    def _hand_over(self, lane: Lane) -> None:
+        steps, times = self._held.pop(lane)
         for follow in self.followers:
-            follow(steps, times, lane)
+            follow(memoryview(steps), times, lane)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from emu.instrument.args import WORD_MASK, Arg
 from emu.instrument.image import Image, Instruction
 from emu.instrument.paths.analysis import Analysis
-from emu.instrument.paths.table import Table, slices
+from emu.instrument.paths.table import Slicer, Table
 from emu.instrument.probes import IPoint
 from emu.instrument.storage import WordBuffer
 from emu.instrument.threads import Thread
@@ -147,7 +147,7 @@ class DeadStores(Analysis):
         super().__init__(tool)
         self._shadow, self._instructions = _Shadow(), list[Instruction]()
         self._buffer = WordBuffer(tool._emu.buffers, self._take, 4)
-        self._follow = when_hot(self._shadow.take)
+        self._follow, self._slices = when_hot(self._shadow.take), Slicer()
 
     def on_image(self, image: Image) -> None:
         if image.architecture.routines_nest:
@@ -185,5 +185,5 @@ class DeadStores(Analysis):
         shadow = self._shadow
         if len(shadow.executed) < len(self._instructions):
             shadow.executed = grown(shadow.executed, u64, 2 * len(self._instructions))
-        for part in slices(rows, 4):
+        for part in self._slices(rows, 4):
             self._follow(part)

@@ -3,23 +3,29 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 from struct import iter_unpack
-from typing import Any
+from typing import Any, TypeVar
 
 from emu.instrument.args import WORD_MASK
 from emu.jit import Array, Record, array, compiled, u8, u64
-from emu.jit.language.raw import Struct, address_of
+from emu.jit.language.raw import Struct, address_of, view_at
 
-_SLICE = 1 << 10  # items in one call, so that `when_hot` soon has its say
+_LEAST_SLICE = 16
 _FIRST_ROWS = 64
 
-
-def slices(items: memoryview, width: int = 1) -> list[memoryview]:
-    return [items[n : n + width * _SLICE] for n in range(0, len(items), width * _SLICE)]
+Items = TypeVar("Items", memoryview, range)
 
 
-def in_rows(items: list[Any], width: int) -> Iterator[tuple[Any, ...]]:
-    """The rows of a list that has them end to end."""
-    return zip(*[iter(items)] * width, strict=True)
+class Slicer:
+    """Cuts up work for a function, so that `when_hot` soon has its say. The slices then grow."""
+
+    def __init__(self) -> None:
+        self._done = 0
+
+    def __call__(self, items: Items, width: int = 1) -> Iterator[Items]:
+        start = 0
+        while part := items[start : start + width * (_LEAST_SLICE + self._done // 2)]:
+            start, self._done = start + len(part), self._done + len(part) // width
+            yield part
 
 
 class _Key(Struct):
@@ -56,18 +62,26 @@ class Table(Record):
         return (self._row.at(address) for span in self.spans() for address in span)
 
     def spans(self) -> list[range]:
-        """The addresses of the rows that there are now, in slices."""
+        """The addresses of the rows that there are now."""
         spans, left = [], self.count
         for chunk in self._chunks:
             rows = range(address_of(chunk), address_of(chunk) + len(chunk), self._size)[:left]
-            spans += [rows[n : n + _SLICE] for n in range(0, len(rows), _SLICE)]
+            spans.append(rows)
             left -= len(rows)
         return spans
 
     def tuples(self) -> Iterator[tuple[int, ...]]:
         """Each row's words, which is quicker than each row."""
-        chunks = (iter_unpack(f"{self._size // 8}Q", chunk) for chunk in self._chunks)
+        chunks = (iter_unpack(f"{self.row_words}Q", chunk) for chunk in self._chunks)
         return islice(chain.from_iterable(chunks), self.count)
+
+    @property
+    def row_words(self) -> int:
+        return self._size // 8
+
+    def copied(self) -> bytes:
+        """The rows, end to end."""
+        return b"".join(view_at(span.start, self._size * len(span)) for span in self.spans())
 
     @compiled(inline=True)
     def _place(self, a: u64, b: u64, c: u64) -> u64:

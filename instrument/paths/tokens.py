@@ -13,10 +13,10 @@ from typing import Any
 
 from emu.errors import Fault
 from emu.instrument.args import Arg
-from emu.instrument.image import Block, Image, Instruction, Routine, Trace
+from emu.instrument.image import Image, Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis
-from emu.instrument.paths.table import slices
-from emu.instrument.probes import IPoint
+from emu.instrument.paths.table import Slicer
+from emu.instrument.probes import IPoint, attacher
 from emu.instrument.runs import Run, Runs
 from emu.instrument.storage import WordBuffer
 from emu.instrument.threads import Process, Signal, Thread
@@ -34,19 +34,21 @@ END = 3 << 60
 CUT_AT = 4 << 60  # the pc of an instruction that began, but faulted or was stopped
 CUT_BEFORE = 5 << 60  # the pc of an instruction that the budget did not reach
 
-_PIECE = 1 << 16  # tokens
+Code = tuple[Instruction, ...]  # a block's
+
+_PIECE = 1 << 15  # tokens
 _MOST_KEPT_BYTES = 16 << 20
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 
 
-def reached(block: Block, token: int) -> int:
+def reached(code: Code, token: int) -> int:
     """How many of a block's instructions began, given the token that came next."""
     kind, pc = token & KIND, token & ~KIND
     if kind in (EXIT, CUT_AT, CUT_BEFORE):
-        for position, ins in enumerate(block.instructions):
+        for position, ins in enumerate(code):
             if ins.pc == pc:
-                return position + (kind != CUT_BEFORE) or len(block.instructions)
-    return len(block.instructions)
+                return position + (kind != CUT_BEFORE) or len(code)
+    return len(code)
 
 
 def cut_token(fault: Fault) -> int:
@@ -90,8 +92,8 @@ class PathRecorder(Analysis):
         self, tool: Tool, follow: Callable[[memoryview, int, Lane], None], for_calls: bool = False
     ) -> None:
         super().__init__(tool)
-        self.blocks: list[Block] = []
-        self._numbers: dict[tuple[Instruction, ...], int] = {}
+        self.blocks: list[Code] = []
+        self._numbers: dict[Code, int] = {}
         self.routines: list[Routine] = []
         self._follow, self._for_calls, self._routines_nest = follow, for_calls, False
         self._buffer = WordBuffer(tool._emu.buffers, self._take, 1, _PIECE)
@@ -100,13 +102,13 @@ class PathRecorder(Analysis):
         self._lane, self._lanes = Lane(), dict[Thread, Lane]()
         self._nesting = _Nesting()
         self._nesting.ends = zeros(u64, _PIECE)
-        self._scan = when_hot(self._nesting.scan)
+        self._scan, self._slices = when_hot(self._nesting.scan), Slicer()
 
-    def number(self, block: Block) -> int:
+    def number(self, code: Code) -> int:
         """Its index in `blocks`. Each process is shown the same instructions in a new block."""
-        number = self._numbers.setdefault(tuple(block.instructions), len(self.blocks))
+        number = self._numbers.setdefault(code, len(self.blocks))
         if number == len(self.blocks):
-            self.blocks.append(block)
+            self.blocks.append(code)
         return number
 
     def finish(self) -> None:
@@ -115,17 +117,22 @@ class PathRecorder(Analysis):
 
     def on_image(self, image: Image) -> None:
         self._routines_nest = image.architecture.routines_nest
-        self._is_recording = not (self._for_calls and image.architecture.counts_blocks)
-        if self._is_recording and (self._for_calls or self._routines_nest):
+        if image.architecture.counts_blocks:
+            self._stop_hook("on_trace")
+            if not self._for_calls:
+                self._buffer.shape(self._buffer.fields)
+                attacher().probes_in(image).paths += ((self._buffer, self.number),)
+        elif self._for_calls or self._routines_nest:
             for routine in image.routines:
                 routine.insert_record(IPoint.BEFORE, self._buffer, ENTRY + len(self.routines))
                 routine.insert_record(IPoint.AFTER, self._buffer, Arg.PC + EXIT)
                 self.routines.append(routine)
 
     def on_trace(self, trace: Trace) -> None:
-        for block in trace.blocks if self._is_recording else ():
-            block.insert_record(IPoint.BEFORE, self._buffer, BLOCK + self.number(block))
-            if (last := block.instructions[-1]).is_tail_call:
+        for block in trace.blocks:
+            code = tuple(block.instructions)
+            block.insert_record(IPoint.BEFORE, self._buffer, BLOCK + self.number(code))
+            if (last := code[-1]).is_tail_call:
                 self._tail_call_exits.add(EXIT + last.pc)
 
     def on_runs(self, runs: Runs) -> None:
@@ -155,6 +162,10 @@ class PathRecorder(Analysis):
 
     def _take(self, tokens: memoryview) -> None:
         lane = self._lane
+        if len(tokens) > _PIECE // 2 and not (lane.held or self._routines_nest or self._for_calls):
+            lane.is_midway = True  # there are no exits to hold back, so spare a copy
+            self._follow(tokens, 1, lane)
+            return
         ends = self._ends_in(tokens) if self._routines_nest else []
         lane.held.frombytes(tokens.cast("B"))
         if ends:
@@ -167,7 +178,7 @@ class PathRecorder(Analysis):
         nesting, held = self._nesting, self._lane.held
         ends = [len(held)] if held and not nesting.depth else []
         nesting.place, nesting.found = len(held), 0
-        for part in slices(tokens):
+        for part in self._slices(tokens):
             self._scan(part)
         ends += nesting.ends[: nesting.found].tolist()
         return ends if nesting.depth else ends[:-1]

@@ -137,25 +137,6 @@ def test_a_short_run_of_every_analysis_loads_nothing_heavy(tmp_path):
     assert subprocess.check_output(command, env=os.environ | cold, text=True) == "set()\n"
 
 
-class InParts(emu.Tool):
-    def __init__(self):
-        self.lifetimes, self.live = emu.Lifetimes(self), emu.LiveRegisters(self)
-
-
-@pytest.mark.parametrize("run", [on_gateway, on_process])
-def test_some_routines_get_their_share_of_the_whole(run):
-    run(tool := InParts())
-    lifetimes, live = tool.lifetimes, list(tool.live)
-    some = set(list(dict.fromkeys(row.ins.routine for row in live))[::2])
-    assert list(tool.live.within(some)) == [r for r in live if r.ins.routine in some] != live
-    writes = [row for row in lifetimes.definitions() if row.ins.routine in some]
-    uses = [row for row in lifetimes.dependences() if row.use.routine in some]
-    assert list(lifetimes.definitions(some)) == writes != []
-    assert list(lifetimes.dependences(some)) == uses != []
-    highest = max(live, key=lambda row: max(row.pressures))
-    assert tool.live.peak() == (max(highest.pressures), highest.ins)
-
-
 @pytest.mark.parametrize("isa", processes.ISAS)
 def test_an_outline_has_the_pcs_of_a_listing(isa):
     for routine in emu.load(processes.cases(isa)).image.routines[:100]:

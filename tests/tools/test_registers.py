@@ -1,5 +1,7 @@
 """deadwrites and reglife: worked examples, and agreement with a slow reference."""
 
+import math
+
 import bpf_code as b
 import processes
 import pytest
@@ -10,7 +12,7 @@ from reference_registers import Reference
 from tool_runs import on_code, on_frames, on_gateway
 
 import emu
-from emu.instrument.paths import backwards, tokens
+from emu.instrument.paths import backwards, steps, tokens, walker
 
 PROCESSOR_ID = 8
 
@@ -78,9 +80,40 @@ def test_random_programs_in_native_code(seed):
 def test_the_size_of_pieces_and_memos_changes_nothing(code, size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tokens, "_PIECE", size)
+        patch.setattr(steps, "_PIECE", size)
         patch.setattr(tokens, "_MOST_KEPT_BYTES", 8 * size)
         patch.setattr(backwards, "_MOST_CASES", size)
         agree(on_code, code, runs=3, max_instructions=300)
+
+
+@settings(max_examples=30)
+@given(programs(faults=True), st.integers(1, 3), st.integers(1, 3), st.sampled_from([40, 10**6]))
+def test_joining_stretches_changes_nothing(code, short, sightings, room):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("emu.jit.units._LOADING_SECONDS", math.inf)  # native code has the old sizes
+        patch.setattr(walker, "_SHORT", short)
+        patch.setattr(walker, "_LONG", 3 * short)
+        patch.setattr(walker, "_COMMON", sightings)
+        patch.setattr(walker, "_MOST_JOINED_EFFECTS", room)
+        agree(on_code, code, runs=2, max_instructions=500)
+
+
+def test_a_loop_is_followed_in_long_steps(monkeypatch):
+    lengths, follow = [], backwards.Backwards.follow
+
+    def counting(self, path, *rest):
+        lengths.append(len(path))
+        follow(self, path, *rest)
+
+    monkeypatch.setattr(backwards.Backwards, "follow", counting)
+    monkeypatch.setattr("emu.jit.units._LOADING_SECONDS", math.inf)
+    monkeypatch.setattr(walker, "_COMMON", 2)
+    skip_if_odd = b.branch(b.JSET, 0, 1, 1)
+    code = [b.mov(0, 0), b.add(0, 1), skip_if_odd, b.copy(2, 0), b.jump(-4)]
+    agree(on_code, code, max_instructions=3_000)
+    assert 0 < max(lengths) < 500  # of 2,000 blocks
+    monkeypatch.setattr(walker, "_hash", lambda at, stop: 1 << 63)  # all collide
+    agree(on_code, code, max_instructions=1_000)
 
 
 @pytest.mark.parametrize("budget", range(1, 9))
@@ -126,7 +159,9 @@ def test_gateway():
 @pytest.mark.parametrize("piece", [50, tokens._PIECE])
 def test_a_process(isa, piece, monkeypatch):
     monkeypatch.setattr(tokens, "_PIECE", piece)
+    monkeypatch.setattr(steps, "_PIECE", piece)
     monkeypatch.setattr(backwards, "_MOST_CASES", piece)
+    monkeypatch.setattr(walker, "_COMMON", 2)
     for limit in ("_LOADING_SECONDS", "_COMPILING_SECONDS"):  # native code after one call
         monkeypatch.setattr(f"emu.jit.units.{limit}", 0)
 

@@ -41,6 +41,9 @@ class _Probes(NamedTuple):
     taken: Sequence[Probe]
 
 
+_NO_PROBES = _Probes((), (), ())
+
+
 class BlockBuilder:
     """A program runs where a block starts, at each step inside it, and on each edge out of it.
 
@@ -80,7 +83,8 @@ class BlockBuilder:
         skipped |= deleted
         chunk, index = self._arena.reserve(len(layout.BLOCK_INDEX))
         weights: dict[tuple[Counter, str], int] = defaultdict(int)
-        on_entry, steps, program = 0, list[int](), self._new()
+        steps: list[int] = []
+        on_entry, program = 0, self._new()
         routine = None
         for begun, (ins, own) in enumerate(code[:count], 1):
             pc, operation = ins.pc, ins.operation
@@ -93,13 +97,21 @@ class BlockBuilder:
             is_entry = pc == ins.routine.pc or pc in self._implemented
             is_probed = pc in before or pc in after or pc in own.before or pc in own.after
             is_refused = operation.refusal or operation.refused_when is not None
-            if not (is_entry or is_probed or is_refused or program.words or begun == count):
+            if begun == count:
+                is_probed = is_probed or deleted or pc in shared.taken or pc in own.taken
+            paths = shared.paths if begun == 1 else ()
+            probes = (
+                self._probes_of(ins, own, skipped and begun == count) if is_probed else _NO_PROBES
+            )
+            if not (is_entry or is_probed or is_refused or paths or program.words):
                 continue
-            probes = self._probes_of(ins, own, skipped and begun == count)
             if is_entry:
                 self._enter(program, code, begun - 1, count)
+            for buffer, number in paths:
+                word = number(tuple([ins for ins, _ in code[:count]]))
+                program.record(buffer, self._arena.constant(word))
             is_deleted = deleted and begun == count
-            if is_refused or _needs_code(ins, probes):
+            if is_refused or (is_probed and _needs_code(ins, probes)):
                 self._before(program, ins, probes, begun)
             if is_deleted:
                 program.restart(ins.next_pc)
@@ -120,25 +132,19 @@ class BlockBuilder:
             steps += ins.next_pc, program.finish()
         edges = self._edges(ins, probes, count, weights, skipped)
         kind |= layout.WATCHED | (layout.HAS_EDGE_PROBES if any(edges.values()) else 0)
-        kind |= layout.COUNTS_EDGES
-        fields = {
-            "pc": code[0][0].pc,
-            "size": size,
-            "count": count,
-            "last": ins.pc,
-            "kind": kind | (0 if skipped else ins.operation.kind),
-            "on_entry": on_entry,
-            "steps": self._arena.store([*steps, 0]) if steps else self._nothing,
-            "end": ins.next_pc,
-            "routine": ins.routine.pc,
-            **edges,
-        }
-        for name, value in fields.items():
-            chunk[index + layout.BLOCK_INDEX[name]] = value
+        if shared.counts_edges or any(cell != "runs" for _, cell in weights):
+            kind |= layout.COUNTS_EDGES
+        block = layout.Block.at(address := word_address(chunk, index))
+        block.pc, block.size, block.count = code[0][0].pc, size, count
+        block.last, block.end, block.routine = ins.pc, ins.next_pc, ins.routine.pc
+        block.kind, block.on_entry = kind | (0 if skipped else ins.operation.kind), on_entry
+        block.steps = self._arena.store([*steps, 0]) if steps else self._nothing
+        for name, edge in edges.items():
+            setattr(block, name, edge)
         for (counter, cell), weight in weights.items():
             counter.terms.append((chunk, index + layout.BLOCK_INDEX[cell], weight))
         runs = chunk, index + layout.BLOCK_INDEX["runs"]
-        return Built(word_address(chunk, index), count, bool(steps), runs)
+        return Built(address, count, bool(steps), runs)
 
     def _probes_of(self, ins: NativeInstruction, own: ProbeTable, skipped: bool) -> _Probes:
         shared, pc = self._probes_in(ins.routine.image), ins.pc

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import repeat
 from operator import attrgetter
 
-from emu.instrument.image import Block, Trace
 from emu.instrument.instrumentation import Instrumentation
 from emu.instrument.probes import NO_PROBES, Probe, ProbeTable
 from emu.native.arch.isa import LONGEST_INSTRUCTION, NativeInstruction
@@ -58,13 +57,13 @@ class Discovery:
             operation = ins.operation
             if instructions and (operation.starts_block or operation.starts_stepped_block):
                 break
-            if (known := shown.get(ins.pc)) is None or known.raw != ins.raw:
+            if (known := shown.setdefault(ins.pc, ins)).raw != ins.raw:
                 known = shown[ins.pc] = ins
             instructions.append(known)
             if operation.refusal or ins.pc + len(ins.raw) >= end:
                 break
         key = tuple(instructions)
-        if key not in self._traces:
-            tools = self._tools
-            self._traces[key] = tools.add_trace(Trace([Block(key)])) if tools else NO_PROBES
-        return list(zip(key, repeat(self._traces[key])))
+        if not (probes := self._traces.get(key)):
+            probes = self._tools.add_trace(key) if self._tools else NO_PROBES
+            self._traces[key] = probes
+        return list(zip(key, repeat(probes)))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from emu.instrument.args import WORD_MASK, Arg, ArgKind, Binary, Expression
 from emu.instrument.probes import Call, Count, Probe, Record
+from emu.instrument.storage import Buffer
 from emu.native.arch.isa import Isa, Value
 from emu.native.engine.hooks import programs as op
 
@@ -37,6 +38,7 @@ class Arena:
         self._constants: dict[int, int] = {}
         self._objects: dict[int, object] = {}
         self._rooms: dict[bytes, int] = {}
+        self._records: dict[Buffer, tuple[int, ...]] = {}
         self._temporaries: list[int] = []
 
     def reserve(self, count: int) -> tuple[array[int], int]:
@@ -57,7 +59,8 @@ class Arena:
 
     def constant(self, number: int) -> int:
         if number not in self._constants:
-            self._constants[number] = self.store([number & WORD_MASK])
+            chunk, index = self.reserve(1)
+            chunk[index], self._constants[number] = number & WORD_MASK, word_address(chunk, index)
         return self._constants[number]
 
     def temporary(self, depth: int) -> int:
@@ -71,6 +74,12 @@ class Arena:
             flags = array("Q", boxed + bytes(8 - len(boxed) % 8))
             self._rooms[boxed] = self.store([*bytes(len(boxed)), *flags])
         return self._rooms[boxed]
+
+    def start_of_record(self, buffer: Buffer) -> tuple[int, ...]:
+        if buffer not in self._records:
+            operands = word_address(buffer.words), buffer.limit, len(buffer.fields)
+            self._records[buffer] = op.RECORD, *operands, self.keep(buffer.drain)
+        return self._records[buffer]
 
     def keep(self, value: object) -> int:
         self._objects[id(value)] = value
@@ -150,6 +159,11 @@ class Program:
         self._emit(op.ENTER, routine, own_jumps_of, on_exit.finish(), ahead, skipped)
         self.words += on_entry.words
 
+    def record(self, buffer: Buffer, *values: int) -> None:
+        """A row, from the addresses of its words."""
+        self.words += self._arena.start_of_record(buffer)
+        self.words += values
+
     def restart(self, pc: int) -> None:
         self._emit(op.RESTART, pc)
 
@@ -169,10 +183,8 @@ class Program:
             self._emit(op.ADD, hits, hits, self._arena.constant(1))
         else:
             assert isinstance(probe, Record)
-            buffer = probe.buffer
             values = [self._lower(arg, meaning, depth) for depth, arg in enumerate(probe.args)]
-            words, drain = word_address(buffer.words), self._arena.keep(buffer.drain)
-            self._emit(op.RECORD, words, buffer.limit, len(values), drain, *values)
+            self.record(probe.buffer, *values)
 
     def _lower(self, value: object, meaning: Meaning, depth: int) -> int:
         """The address that will hold `value`. Temporaries below `depth` are left alone."""
