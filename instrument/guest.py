@@ -41,6 +41,9 @@ class Guide(Protocol):
     def watchers(self) -> tuple[Instrumentation, int]:
         """Whose probes fire in this invocation, and how many instructions can run without them."""
 
+    def note_turn(self, instructions: int, thread: int) -> None:
+        """That thread runs from there on."""
+
     def rest(self, instructions: int) -> int:
         """So many have run. Says after about how many to call it again.
 

@@ -76,3 +76,7 @@ class Inspector:
     def shares(self, thread: int, process: int, address: int) -> bool:
         """Whether a thread has the same memory there as another process has."""
         return False
+
+    def call_site(self, thread: int, depth: int) -> int | None:
+        """The pc of the open call that the running thread made at that depth, if it is known."""
+        return None

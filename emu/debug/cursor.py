@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -18,13 +18,13 @@ from emu.debug.moves.scout import Breakpoint, Hit, Scout, Watchpoint
 from emu.debug.moves.spots import Spot, find_spot
 from emu.debug.moves.stepper import Stepper
 from emu.debug.moves.steps import Place, Step, Unit
+from emu.debug.moves.strides import go_backwards, go_forwards
 from emu.debug.moves.walk import END, Tick
 from emu.errors import Fault, UsageError, unknown_name
 from emu.instrument.image import Image, Instruction
 from emu.instrument.regions import Region
 from emu.instrument.tracefile.reader import TraceReader
 
-_FIRST_WINDOW, _LARGEST_WINDOW = 1 << 9, 1 << 19  # instructions that one rerun looks back over
 _ACCESSES = ("change", "read", "write", "any")
 _STARTS_AFRESH = ("packet", "stack", "context")  # in each invocation
 
@@ -104,12 +104,11 @@ class Cursor:
         routines = (routine for image in self.images if image.is_main for routine in image.routines)
         if unit == "line" and not any(routine.source for routine in routines):
             unit = "instruction"
-        step, here = Step(start, unit, over, reverse), Tick(*self.position)
+        step = Step(start, unit, over, reverse)
         if reverse:
-            places = self._places_before(1 if unit == "instruction" else _FIRST_WINDOW)
-            any(map(step.is_done, places))
+            go_backwards(self._stepper, step, self._lone_scout)
         else:
-            self._stepper.find(here.next, END, lambda s, _: step.is_done(Place.of(s)))
+            go_forwards(self._stepper, step)
         target = step.target or (step.neighbour if unit == "instruction" and not over else None)
         if target is None:
             return self.resume(reverse=reverse)
@@ -186,7 +185,7 @@ class Cursor:
         region = None if point.address is None else self.locate(point.address)
         lasts = point.entry or (region and region.kind not in _STARTS_AFRESH)
         is_fresh = not lasts or self.images[0].architecture.has_threads
-        with closing(Scout(*self._source, self._stepper, [point], minds_faults=False)) as scout:
+        with closing(self._lone_scout(point)) as scout:
             hit = scout.last(
                 Tick(self.position.invocation if is_fresh else 0), Tick(*self.position)
             )
@@ -334,21 +333,5 @@ class Cursor:
         stop = Stop(reason, hit.point, hit.fault, hit.old, hit.new, hit.problem)
         return self._arrive(position, stop, hidden)
 
-    def _places_before(self, window: int) -> Iterator[Place]:
-        """The nearest first."""
-        invocation, end = self.position
-        places: list[Place] = []
-
-        def keep(state: State, _: object) -> bool:
-            places.append(Place.of(state))
-            return state.position.instructions == end - 1  # which may be the one that is wanted
-
-        while end or invocation:
-            if not end:
-                invocation -= 1
-                end = self._stepper.length(invocation) or 0
-            start = max(end - window, 0)
-            self._stepper.find(Tick(invocation, start), Tick(invocation, end), keep)
-            yield from reversed(places)
-            places.clear()
-            end, window = start, min(max(8 * window, _FIRST_WINDOW), _LARGEST_WINDOW)
+    def _lone_scout(self, point: Breakpoint | Watchpoint) -> Scout:
+        return Scout(*self._source, self._stepper, [point], minds_faults=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 
 from emu.instrument.inspector import Inspector
+from emu.native.engine.hooks.layout import MAX_ADDRESS
 from emu.native.linux.state.futexes import key_of
 from emu.native.linux.state.tasks import Thread
 
@@ -44,6 +45,13 @@ class LinuxInspector(Inspector):
         threads = self._threads()
         other = next((each for each in threads.values() if each.process.id == process), None)
         return other is not None and key_of(other, address) == key_of(threads[thread], address)
+
+    def call_site(self, thread: int, depth: int) -> int | None:
+        running = self._threads()[thread]
+        frames = running.strand.call_stack.frames(running.space.processor.state.top)
+        calls = [frame for frame in frames if frame.call_pc][::-1]
+        is_call = 0 < depth <= len(calls) and calls[depth - 1].return_pc < MAX_ADDRESS
+        return calls[depth - 1].call_pc if is_call else None  # a signal's frame is not one
 
     def gdb_layout(self, isa: str) -> tuple[str, list[tuple[str, int]]]:
         return _GDB_LAYOUTS[isa]

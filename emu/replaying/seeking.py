@@ -5,6 +5,7 @@ import resource
 import sys
 import tempfile
 from array import array
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.journal import Stream
 from emu.replaying.rests import Moment, Rests
 from emu.replaying.session import Playback, Replay
+from emu.replaying.turns import Turns
 
 MOST_CHECKPOINTS = 64
 MAX_CHECKPOINT_BYTES = 300 << 20  # in all
@@ -77,6 +79,7 @@ class Seeker(Replay):
         self._streams = [stream for stream in streams if isinstance(stream, _KeptStream)]
         self.lengths = array("Q")  # in instructions, of each invocation that has ever ended
         self.faults: dict[Moment, Fault] = {}  # of those
+        self.turns: dict[int, Turns] = defaultdict(Turns)  # by invocation, if it `has_rests`
         self._instrumentation.listeners.append(self._note_runs)
         self._spacing = max(-(-self.saved.invocations // MOST_CHECKPOINTS), _LEAST_SPACING)
         self._checkpoints, self._bytes = {0: self._checkpoint()}, 0
@@ -127,6 +130,10 @@ class Seeker(Replay):
     def watchers(self) -> tuple[Instrumentation, int]:
         invocation, instructions = max(self.alarm, (self.position, 0))
         return self._watchers[self._tool], instructions if invocation == self.position else NEVER[1]
+
+    def note_turn(self, instructions: int, thread: int) -> None:
+        if (self.position, instructions) >= self.rests.last:
+            self.turns[self.position].note(instructions, thread)
 
     def rest(self, instructions: int) -> int:
         if (now := (self.position, instructions)) > self.limit:

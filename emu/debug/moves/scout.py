@@ -51,6 +51,16 @@ class Watchpoint:
     condition: Expression | None = None
     accesses: str = "change"  # or "write", "read" or "any", which stop though the value stays
 
+    @cached_property
+    def is_reached(self) -> Any:
+        """By an access to memory, as a probe's condition."""
+        assert self.address is not None
+        start, end = self.address, self.address + self.type.size
+        when = (end > Arg.MEM_ADDRESS) & (start < Arg.MEM_ADDRESS + Arg.MEM_SIZE)
+        if self.accesses != "any":
+            when &= int(self.accesses != "read") == Arg.MEM_IS_WRITE
+        return when
+
     def value(self, state: State) -> Value | None:
         try:
             if self.entry:
@@ -204,10 +214,7 @@ class Scout(Walk):
         elif not (ins.may_be_syscall or ins.is_store or is_read):
             return
         elif point.address is not None and not ins.may_be_syscall:
-            start, end = point.address, point.address + point.type.size
-            when = (end > Arg.MEM_ADDRESS) & (start < Arg.MEM_ADDRESS + Arg.MEM_SIZE)
-            if point.accesses != "any":
-                when &= int(point.accesses != "read") == Arg.MEM_IS_WRITE
+            when = point.is_reached
         number: Arg | int = 0
         if ins.may_be_syscall:
             number = Arg.SYSCALL_NUMBER if ins.is_syscall else Arg.reg(ins.reads[0])

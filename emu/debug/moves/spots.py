@@ -25,7 +25,7 @@ class Spot(NamedTuple):
         found, routine = [], image.find_routine(self.function) if self.function else None
         for each in (routine.implementations or [routine]) if routine else ():
             found.append(_past_prologue(each) if image.is_main else each.instructions[0])
-        if image.is_main:
+        if image.is_main and any(each.source for each in image.routines):
             found += (ins for each in image.routines for ins in _entries(each, self._instance))
         return found
 

@@ -30,14 +30,21 @@ class Step:
     """Shown each place in turn, it says when it has seen enough. It ends at `target`."""
 
     def __init__(self, start: Place, unit: Unit, over: bool, reverse: bool) -> None:
-        self._start, self._unit, self._over, self._reverse = start, unit, over, reverse
+        self.start, self.unit, self._over, self._reverse = start, unit, over, reverse
         self._calls = start.calls if unit != "instruction" else ()
         self._line = None if reverse or unit != "line" else self._sight(start, self._calls)[0]
         self.target: Place | None = None
         self.neighbour: Place | None = None  # where to go if its thread has no more to run
 
+    @property
+    def deepest(self) -> int | None:
+        """It has no interest in places that are deeper in calls."""
+        if self.unit == "call":
+            return self.start.depth - (not self._calls)
+        return self.start.depth if self._over else None
+
     def is_done(self, place: Place) -> bool:
-        start = self._start
+        start = self.start
         self.neighbour = self.neighbour or place
         is_same_run = place.position.invocation == start.position.invocation
         if is_same_run and (
@@ -45,14 +52,14 @@ class Step:
         ):
             return False
         is_level = is_same_run and place.depth == start.depth
-        if self._unit == "call" and is_same_run and place.depth >= start.depth:
+        if self.unit == "call" and is_same_run and place.depth >= start.depth:
             if (
                 not is_level
                 or place.calls[: len(self._calls)] == self._calls
                 or not place.ins.source
             ):
                 return False
-        elif self._unit == "line":
+        elif self.unit == "line":
             return self._ends_line(place, is_level)
         self.target = place
         return True

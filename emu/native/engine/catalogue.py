@@ -53,6 +53,7 @@ class Catalogue:
         self._built: dict[_Key, Built] = {}
         self._keys: dict[int, list[_Key]] = defaultdict(list)  # of those, by the page of each end
         self._held: set[int] = set()  # the pc of each of their instructions
+        self.builds = 0
         self._unwatched: tuple[_Table, int] | None = None  # and the version of the code in it
         self._show_to(tools)
         self._new_table()
@@ -119,7 +120,8 @@ class Catalogue:
         shown_to = tools if wants_traces else None
         self.discovery = Discovery(self._memory, self._processor.images, shown_to)
         self.watching = wants_traces or (tools is not None and tools.has_probes)
-        self.tools, self._block_runs = tools, tools.answers.block_runs if tools else []
+        self.tools = tools
+        self._block_runs = tools.answers.block_runs if tools and not self._is_debugged else []
         self._places = tools.places if tools else None
 
     def _is_wanted(self, pc: int, size: int) -> bool:
@@ -175,6 +177,7 @@ class Catalogue:
 
     def _remember(self, key: _Key, code: Sequence[Found], built: Built) -> None:
         self._built[key] = built
+        self.builds += 1
         instructions = [ins for ins, _ in code[: built.length]]
         self._held.update([ins.pc for ins in instructions])
         self._block_runs.append((instructions, *built.runs))

@@ -29,6 +29,7 @@ from emu.native.engine.stops import Stops
 
 MAX_FAULT_FRAMES = 64
 NEVER = 1 << 63
+_MOST_BUILDS = 1 << 15  # of blocks with probes
 _SIGNAL_MARK = 1 << 62  # in the return_pc of the frame that stands for an interruption
 
 
@@ -156,6 +157,14 @@ class Engine:
         words |= {"thread_id": state.thread_id, "process_id": state.process_id}
         suspended = dict(self._coroutines.suspended)
         return SavedEngine(strand, words, processor.images.save(), suspended)
+
+    @property
+    def is_worn(self) -> bool:
+        """Whether a new one would serve the next watchers better. Unicorn and the arena never give
+        back the room of what is dropped."""
+        catalogue = self._catalogue
+        is_large = catalogue.stepping.is_everywhere or catalogue.builds > _MOST_BUILDS
+        return is_large and catalogue.tools is not self._pace.watchers
 
     def restore(self, saved: SavedEngine) -> None:
         """After its strands, and before its memory."""

@@ -32,13 +32,17 @@ class Keeper:
         for processor in live:
             self._processors.pop(processor, None)
         self._processors |= dict.fromkeys(live)
-        while len(self._processors) > len(live) + _MOST_IDLE and not self._pins:
-            del self._processors[oldest := next(iter(self._processors))]
-            oldest.close()
+        for idle in list(self._processors)[: -len(live) - _MOST_IDLE]:
+            self.discard(idle)
         self._live = list(map(kept_memory, live))
         room = max(self._most_bytes - self.pool.size, _LEAST_RESIDENT_BYTES)
         for processor in reversed(self._processors):
             room = kept_memory(processor).shed(room)
+
+    def discard(self, processor: Processor) -> None:
+        if processor in self._processors and not self._pins:
+            del self._processors[processor]
+            processor.close()
 
     def release(self, processor: Processor) -> None:
         """No thread uses it any more."""

@@ -42,6 +42,8 @@ class Checkpoint:
             strand.call_stack.restore(frames)
             strand.unfinished = None
         for space, saved in self._engines.items():
+            if space.engine.is_worn:
+                self._keeper.discard(space.processor)
             self._spaces.reopen(space)
             space.engine.restore(saved)
             kept_memory(space.processor).restore(self._memories[space])

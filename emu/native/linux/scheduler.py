@@ -130,6 +130,8 @@ class Scheduler:
         return False
 
     def _execute(self, thread: Thread) -> None:
+        if self._guide:
+            self._guide.note_turn(self._lifecycle.instructions, thread.id)
         try:
             thread.strand.pc = thread.space.engine.run(thread.strand.pc)
         except Trapped as fault:

@@ -56,14 +56,15 @@ def checksum(context):
 class Straight(emu.Tool):
     def __init__(self):
         self.pcs, self.checksums, self.works = [], {}, []
+        self.threads = []
 
     def on_ins(self, ins):
         starts_work = ins.pc == ins.routine.pc and ins.routine.name == "work"
-        ins.insert_call(IPoint.BEFORE, self.keep, Arg.CONTEXT, ins.pc, starts_work)
+        ins.insert_call(IPoint.BEFORE, self.keep, Arg.CONTEXT, Arg.THREAD_ID, ins.pc, starts_work)
 
-    def keep(self, context, pc, starts_work):
+    def keep(self, context, thread, pc, starts_work):
         count = len(self.pcs)
-        self.pcs.append(pc)
+        self.pcs.append(pc), self.threads.append(thread)
         self.works += [count] * starts_work
         if not count % SAMPLED:
             self.checksums[count] = checksum(context.live)
@@ -152,3 +153,26 @@ def test_searches_go_back_across_checkpoints(recorded):
         stop = cursor.resume(reverse=True)
         assert (int(stop.old), int(stop.new)) == (0, ord("a"))
         assert cursor.position.instructions > origin.position.instructions + 2 * GAP  # it waited
+
+
+def test_steps_pass_over_other_threads_and_long_calls(recorded):
+    path, straight = recorded("x86-64")
+    threads, last = straight.threads, len(straight.threads) - 1
+    with emu.open_trace(path).cursor() as cursor:
+        for at in [at for at in range(last) if threads[at] != threads[at + 1]][::2]:
+            cursor.goto(0, at), cursor.step("instruction")
+            if threads[at] not in threads[at + 1 :]:
+                assert cursor.position == (0, at + 1)
+                continue
+            assert cursor.position == (0, threads.index(threads[at], at + 1))
+            cursor.step("instruction", reverse=True)
+            assert cursor.position == (0, at)
+        cursor.goto(0), cursor.break_at(symbol(cursor.images[0], "children")), cursor.resume()
+        call = cursor.position.instructions - 1
+        cursor.delete(1)
+        cursor.goto(0, straight.pcs.index(straight.pcs[call] + 5, call))
+        cursor.step("instruction", over=True, reverse=True)
+        assert cursor.position == (0, call)
+        cursor.goto(0, call + 2), cursor.step("call", reverse=True)
+        cursor.step("call", reverse=True)
+        assert cursor.position == (0, straight.pcs.index(symbol(cursor.images[0], "main")) - 1)
