@@ -14,6 +14,7 @@ from typing import Any
 from emu.errors import Error, Fault, ToolError
 from emu.jit.language.raw import address_of
 from emu.native.arch.cpu import Cpu
+from emu.native.engine.bus_errors import Guard
 from emu.native.engine.hooks.base import MARKS
 from emu.native.engine.hooks.layout import (
     CHUNK,
@@ -55,9 +56,12 @@ class Memory:
         self._code_pages: set[int] = set()  # those that unicorn may hold translations of
         self.code_version = 0  # it goes up when one of those changes
         self._guarded: dict[int, set[int]] = {}  # for each such page, the code that it shows
+        self._guard: Guard | None = None  # once it maps a file that others may shorten
         cpu.attach_memory(address_of(self.buffer), MAX_TOUCHED_BYTES)
 
     def close(self) -> None:
+        if self._guard:
+            self._guard.close()
         self.regions.clear()
         self.buffer.close()
         self.pages.close()
@@ -78,6 +82,16 @@ class Memory:
     def require(self, address: int, size: int, access: int) -> None:
         if not self.allows(address, size, access):
             raise BadAddress
+
+    def check_files(self) -> None:
+        """Raise if an access has found a page of a shared file gone."""
+        if self._guard and (at := self._guard.failed_at) is not None:
+            chunk = next((c for c, slot in self._slots.items() if slot == at >> CHUNK_BITS), 0)
+            raise Fault(
+                f"bus error (SIGBUS): an access to {chunk * CHUNK + at % CHUNK:#x}, at or before "
+                "this point, was past its file's end, since a program outside the run shortened it",
+                kind="memory",
+            )
 
     def is_free(self, address: int, size: int) -> bool:
         fits = 0 <= address <= address + size <= MAX_ADDRESS
@@ -104,6 +118,8 @@ class Memory:
     def read(self, address: int, size: int) -> bytes:
         self.require(address, size, READ)
         data = self.peek(address, size)
+        if self._guard:
+            self.check_files()
         if self.reads is not None and size:
             self.reads.append((address, data))
         return data
@@ -275,6 +291,8 @@ class Memory:
     def _show(self, region: Region) -> None:
         self._paint(region.start, region.usable_end, MAPPED | region.access)
         if (backing := region.backing) and (host := backing.shared_host) is not None:
+            if backing.is_public and not self._guard:
+                self._guard = Guard(address_of(self.buffer))
             access = READ | WRITE * backing.may_write
             for start, at, size in self._touched(region.start, region.usable_end):
                 offset = region.offset + start - region.start

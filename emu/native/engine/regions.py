@@ -28,6 +28,7 @@ class Backing:
     shared_host: int | None = None  # a descriptor whose own pages the guest sees
     store: object = None  # the same for all that show those pages
     may_write = True
+    is_public = False  # whether programs outside the run can change it
 
     def note_writes(self, pages: Iterable[int]) -> None:
         """For checkpoints: the guest has written to these, which are shared."""

@@ -88,6 +88,7 @@ class Scheduler:
         if self._guide:  # it may begin to watch while the call waits
             thread.strand.transfers = thread.strand.awaited_transfers = []
         processor, call = thread.space.processor, self._dispatcher.begin(thread)
+        processor.memory.check_files()
         result = call()
         self._calls += 1
         self._delivery.note_result(thread, result or 0)
@@ -136,6 +137,7 @@ class Scheduler:
             thread.strand.pc = thread.space.engine.run(thread.strand.pc)
         except Trapped as fault:
             self._delivery.trap(thread, fault)
+        thread.space.processor.memory.check_files()
 
     def _rejoin_call(self, thread: Thread, guide: Guide) -> None:
         """To a debugger, all that it has written so far is written when it ends."""
@@ -171,6 +173,7 @@ class Scheduler:
             if self._pace.next_rest <= self._lifecycle.instructions:
                 thread.space.engine.heed_pace()
         self._calls, self._pace.next_tick = 0, self._lifecycle.instructions + _TICK
+        thread.space.processor.memory.check_files()
         self._events.look()
         if self._table.ready:
             self._plan_turn(thread)

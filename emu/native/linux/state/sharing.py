@@ -91,9 +91,11 @@ class Shared(Backing):
 
     store: Store
 
-    def __init__(self, store: Store, file: HostFile, may_write: bool) -> None:
+    def __init__(
+        self, store: Store, file: HostFile, may_write: bool, is_public: bool = False
+    ) -> None:
         self.store, self.file, self.may_write = store, file, may_write
-        self.shared_host, self.path = file.number, store.path
+        self.shared_host, self.path, self.is_public = file.number, store.path, is_public
 
     @property
     def size(self) -> int:  # type: ignore[override]
@@ -125,7 +127,7 @@ class SharedFiles:
             self._stores[number], self._opened = Store(path, 0, file or _stand_in(0)), number + 1
         store = self._stores[number]
         self.cover(store, wanted)
-        return Shared(store, file or store.file, may_write)
+        return Shared(store, file or store.file, may_write, is_public=file is not None)
 
     def cover(self, store: Store, wanted: range) -> None:
         self.look_again()

@@ -218,6 +218,17 @@ def test_a_shared_mapping_loses_no_write_when_emu_is_killed(tmp_path):
     assert (tmp_path / "f").read_bytes() == b"GUEST".ljust(100, b"\0") + b"!".ljust(100, b"\0")
 
 
+def test_a_file_that_another_process_shortens_ends_the_run_and_not_emu(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "f").write_bytes(bytes(200))
+
+    def on_image(image):
+        image.find_routine("read").insert_call(IPoint.AFTER, lambda: os.truncate("f", 0))
+
+    fault = run(built("streams"), "neighbour", stdin=b"x", tools=[tool(on_image=on_image)]).fault
+    assert "SIGBUS" in fault.reason and "064, at or before" in fault.reason
+
+
 @pytest.mark.parametrize("while_it_waits", [True, False])
 def test_another_processs_write_replays_or_stops_the_replay(while_it_waits, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
