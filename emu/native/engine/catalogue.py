@@ -67,6 +67,12 @@ class Catalogue:
         self._show_to(tools)
         self._new_table(kept[0] if kept and kept[1] == version and not tools else None)
 
+    def clear(self) -> None:
+        self._processor.state.current = self._processor.state.idle
+        self.show_to(None)
+        self._new_table()
+        self._unwatched = None
+
     def find(self, pc: int, size: int, most: int) -> tuple[int, int]:
         """The address of a block's record, and its instruction count, which is at most `most`."""
         (code, rights), slot = self._memory.fetch(pc, size), pc & SLOT_MASK

@@ -104,6 +104,8 @@ class Engine:
         state.vet_page = keep(self._stops.vet_page)
         follow_blocks(processor)
         processor.images.on_removal = self._catalogue.forget
+        if pace.is_guided:  # a checkpoint may hold it long after it is closed
+            processor.on_close = self._catalogue.clear
 
     def run(self, pc: int) -> int:
         """Run the processor's thread until it pauses, and say where it goes on.

@@ -23,6 +23,7 @@ class Processor:
     def __init__(self, isa: Isa, images: Images, memory: Callable[[Cpu], Memory] = Memory) -> None:
         self.isa, self.images = isa, images
         self.is_closed = False
+        self.on_close: Callable[[], object] = lambda: None
         self.arena, self.cpu = Arena(), isa.new_cpu()
         self.memory = memory(self.cpu)
         self.strand: Strand | None = None
@@ -39,6 +40,7 @@ class Processor:
         self.images.close()
         self.cpu.close()
         self.memory.close()
+        self.on_close()
 
     def switch_to(self, strand: Strand) -> None:
         if strand is self.strand:

@@ -15,7 +15,7 @@ from emu.native.linux.state.signals import CHLD, FROM_USER, AlternateStack, sign
 from emu.native.linux.state.spaces import Space, Spaces
 from emu.native.linux.state.startup import Launch
 from emu.native.linux.state.table import Table
-from emu.native.linux.state.tasks import Ending, Process, Thread
+from emu.native.linux.state.tasks import Ending, Families, Process, Thread
 
 DEATH_SIGNAL, TAKES_ORPHANS = 1, 36  # options of prctl
 
@@ -105,7 +105,7 @@ class Lifecycle:
         self._step_on(thread)
         self.spaces.leave(old)
         self.spaces.shared.collect()
-        thread.families, thread.name = {}, os.path.basename(launch.name)[:15]
+        thread.families, thread.name = Families(), os.path.basename(launch.name)[:15]
         thread.alternate_stack, process.actions = (
             AlternateStack(),
             process.actions.without_handlers(),

@@ -61,12 +61,16 @@ class Process:
         return self.ending is not None and not self.threads
 
 
+class Families(dict[str, object]):
+    is_constant = True  # to a Snapshot, since each is made again alike
+
+
 class Thread:
     shown: threads.Thread
 
     def __init__(self, id: int, process: Process, space: Space, strand: Strand, name: bytes):
         self.id, self.process, self.space, self.strand, self.name = id, process, space, strand, name
-        self.families: dict[str, object] = {}  # of system calls, made of its parts
+        self.families = Families()  # of system calls, made of its parts
         self.call: Callable[[], int | None] | None = None  # goes on with one that is under way
         self.block: Block | None = None  # while it sleeps
         self.was_woken_by_host = self.yields = False
