@@ -6,7 +6,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 MOST_RESTS = 256
-LEAST_GAP, USUAL_GAP = 1 << 16, 1 << 21  # instructions
+MAX_REST_BYTES = 256 << 20  # with the guest's own memory, unless that alone is about as large
+LEAST_GAP, USUAL_GAP = 1 << 15, 1 << 21  # instructions
 _EARLY_SHARE = 16  # at its start, a program runs new code, which is slow
 
 Moment = tuple[int, int]  # an invocation, and how many instructions it has run

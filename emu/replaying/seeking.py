@@ -18,7 +18,7 @@ from emu.instrument.steps import Step
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.reader import TraceReader
 from emu.replaying.journal import Stream
-from emu.replaying.rests import Moment, Rests
+from emu.replaying.rests import MAX_REST_BYTES, Moment, Rests
 from emu.replaying.session import Playback, Replay
 from emu.replaying.turns import Turns
 
@@ -86,7 +86,7 @@ class Seeker(Replay):
         self._latest = dict[int, Callable[[], None]]()  # where it was last sent
         self.rests, self._rested_at = Rests(self.machine.is_over_limit), _NOT_BEGUN
         self._watchers = {tool: self._instrumentation}
-        self._tool, self.most_bytes, self.footprint = tool, MAX_CHECKPOINT_BYTES, Footprint()
+        self._tool, self.most_bytes, self.footprint = tool, MAX_REST_BYTES, Footprint()
         self.has_rests = self.machine.follow(self)
 
     def watch_with(self, tool: Tool) -> None:

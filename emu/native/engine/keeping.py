@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from functools import partial
-from itertools import chain
 
 from emu.instrument.footprint import Footprint
 from emu.native.engine.hooks.layout import PAGE
@@ -52,11 +51,12 @@ class Keeper:
 
     def is_over_limit(self) -> bool:
         """The guest's own memory must fit beside the pool, or failing that, in it."""
-        spans = [span for memory in self._live for span in memory.contents.values()]
-        limit = max(self._most_bytes - len(spans) * SPAN, self._most_bytes // 2)
+        size = SPAN * sum(len(memory.contents) for memory in self._live)
+        limit = max(self._most_bytes - size, self._most_bytes // 2)
         if self.pool.size > max(limit, self._largest * 5 // 4):
             self.pool.sweep()
-            self._largest = max(self._largest, len({*map(id, chain(*spans))}) * PAGE)
+            pages = {id(page) for memory in self._live for page in memory.contents.bases()}
+            self._largest = max(self._largest, len(pages) * PAGE)
         return self.pool.size > max(limit, self._largest * 5 // 4)
 
     def close(self) -> None:

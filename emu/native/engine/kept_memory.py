@@ -5,10 +5,11 @@ brought up to date when it is next touched.
 """
 
 import mmap
-from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from emu.instrument.footprint import Footprint
+from emu.jit.language.raw import view_at
 from emu.native.arch.cpu import Cpu
 from emu.native.engine.hooks.base import MARKS, STALE, UNWRITTEN, WRITTEN
 from emu.native.engine.hooks.layout import CHUNK, CHUNK_BITS, MAX_ADDRESS, PAGE, PAGE_BITS, VETTED
@@ -16,10 +17,11 @@ from emu.native.engine.memory import Memory
 from emu.native.engine.pages import (
     BLANK,
     SPAN,
+    SPAN_PAGES,
     UNKNOWN,
     Contents,
     Pool,
-    changes,
+    change,
 )
 from emu.native.engine.regions import Backing, Region, Regions, page_down, page_up
 
@@ -54,15 +56,18 @@ class KeptMemory(Memory):
 
     def save(self) -> SavedMemory:
         self.flush()
-        keep, peek = self._pool.keep, super().peek
-        self._settle((n, keep(peek(n << PAGE_BITS, PAGE))) for n in sorted(self._written))
+        for span, numbers in groupby(sorted(self._written), lambda n: n // SPAN_PAGES):
+            written = [number % SPAN_PAGES for number in numbers]
+            self.contents[span] = self._pool.revise(self.contents[span], self._view(span), written)
+            self._touch(span)
+        self._written.clear()
         return SavedMemory(list(self.regions), Contents(self.contents))
 
     def restore(self, saved: SavedMemory) -> None:
         """After `flush`. Unicorn keeps its translations of the code that stays the same."""
         old, new = set(self.regions), set(saved.regions)
         kept = {region for region in old & new if not region.is_shared}  # a file's size may differ
-        self._settle((number, UNKNOWN) for number in sorted(self._written))
+        self._abandon_written()
         differing = self.contents.spans_unlike(saved.contents)
         self._forget_code_unlike(saved.contents, set(differing))
         for region in old - kept:
@@ -84,7 +89,7 @@ class KeptMemory(Memory):
 
     def shed(self, room: int) -> int:
         """Give the host back what the pool has too, until the rest fits. Says what room is left."""
-        self._settle((number, UNKNOWN) for number in sorted(self._written))
+        self._abandon_written()
         while len(self._resident) * SPAN > room:
             del self._resident[span := next(iter(self._resident))]
             self._make_stale(span)
@@ -176,9 +181,9 @@ class KeptMemory(Memory):
                 mark = self.pages.find(_WRITTEN, mark, stop)
         return found
 
-    def _settle(self, pages: Iterator[tuple[int, bytes]]) -> None:
-        """Note what the written pages hold."""
-        self.contents.put(pages)
+    def _abandon_written(self) -> None:
+        """They will not be saved, so the next thing must be a `restore`."""
+        self.contents.put((number, UNKNOWN) for number in sorted(self._written))
         for span in {number * PAGE // SPAN for number in self._written}:
             self._touch(span)
         self._written.clear()
@@ -196,11 +201,12 @@ class KeptMemory(Memory):
 
     def _load(self, start: int, end: int) -> None:
         for span in self._stale.spans_in(start, end) if self._stale else ():
-            distance = self._place(span * SPAN) - span * SPAN
-            for address, page in changes(span, self._stale.pop(span), self.contents[span]):
-                self.buffer[address + distance : address + distance + PAGE] = page
+            change(self._view(span), self._stale.pop(span), self.contents[span])
             self._mark(span * SPAN, (span + 1) * SPAN, UNWRITTEN)
             self._touch(span)
+
+    def _view(self, span: int) -> memoryview:
+        return view_at(self.host_address(span * SPAN), SPAN)
 
     def _touch(self, span: int) -> None:
         self._resident.pop(span, None)

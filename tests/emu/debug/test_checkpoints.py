@@ -121,7 +121,7 @@ def test_any_moves_give_the_state_of_a_straight_run(isa, recorded):
 
 
 def test_so_they_do_with_little_room(recorded, monkeypatch):
-    monkeypatch.setattr(seeking, "MAX_CHECKPOINT_BYTES", 0)
+    monkeypatch.setattr(seeking, "MAX_REST_BYTES", 0)
     monkeypatch.setattr(keeping, "_LEAST_RESIDENT_BYTES", 1 << 19)
     monkeypatch.setattr(keeping, "_MOST_IDLE", 0)
     path, straight = recorded("x86-64")

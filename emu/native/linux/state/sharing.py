@@ -16,7 +16,7 @@ from emu.errors import Error
 from emu.jit.language.raw import address_of, view_at
 from emu.native.engine.hooks.layout import PAGE, WRITE
 from emu.native.engine.memory import Memory
-from emu.native.engine.pages import UNKNOWN, ZEROS, Contents, changes
+from emu.native.engine.pages import SPAN, UNKNOWN, ZEROS, Contents, change
 from emu.native.engine.regions import Backing, page_up
 from emu.native.linux.state.host import HostFile
 from emu.native.linux.state.outside import Outside, check
@@ -60,9 +60,7 @@ class Store:
         self.written.clear()
         with self._mapped() as view:
             for span in held.spans_unlike(contents):
-                for at, page in changes(span, held[span], contents[span]):
-                    if at < len(view):
-                        view[at : at + PAGE] = page
+                change(view[span * SPAN : (span + 1) * SPAN], held[span], contents[span])
 
     @contextmanager
     def _mapped(self) -> Iterator[memoryview]:
