@@ -15,6 +15,7 @@ from emu.loaders.elf.mangling import demangle, without_parameters
 from emu.loaders.elf.reader import FUNCTION, INDIRECT_FUNCTION, LOCAL, NO_TYPE, Elf, Section, Symbol
 
 _STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
+_FUNCTIONS = (FUNCTION, INDIRECT_FUNCTION)
 _LONGEST_PADDING = 64
 # `endbr64; bnd jmp [rip+N]`, with the first two optional.
 _X86_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(....)", re.DOTALL)
@@ -54,6 +55,7 @@ def code_areas(file: Executable) -> list[tuple[str, int, int]]:
 def find_functions(file: Executable, debug_file: Elf | None = None) -> list[Function]:
     """Functions that cover all of `code_areas`. Padding goes with the function before it."""
     symbols, sizes = _function_symbols(file, debug_file or file)
+    indirect = {s.value for own in symbols.values() for s in own if s.kind == INDIRECT_FUNCTION}
     names = {address: _names(found) for address, found in symbols.items()}
     if frames := file.section_named(".eh_frame"):
         for address, size in frame_ranges(bytes(frames.data), frames.address):
@@ -73,11 +75,9 @@ def find_functions(file: Executable, debug_file: Elf | None = None) -> list[Func
         starts = sorted({start, *known[bisect_left(known, start) : bisect_left(known, end)]})
         starts = sorted({*starts, *_gaps(file, [*starts, end], sizes)})
         for address, following in zip(starts, [*starts[1:], end], strict=True):
-            name, *aliases = _readable(names.get(address) or (f"sub_{address:x}",))
-            indirect = any(s.kind == INDIRECT_FUNCTION for s in symbols.get(address, ()))
-            if following > address:
-                size = following - address
-                functions.append(Function(name, address, size, tuple(aliases), indirect))
+            if (size := following - address) > 0:
+                own = _readable(names.get(address) or (f"sub_{address:x}",))
+                functions.append(Function(own[0], address, size, own[1:], address in indirect))
     return _with_implementations(file, functions)
 
 
@@ -133,16 +133,20 @@ def _function_symbols(
         with suppress(InputError):
             table = debug_file.read_symbols()
     for symbol in (*table, *file.dynamic_symbols):
-        exported_label = symbol.kind == NO_TYPE and symbol.binding != LOCAL  # as assembly has
-        is_function = exported_label or symbol.kind in (FUNCTION, INDIRECT_FUNCTION)
-        if is_function and symbol.section and symbol.name:
-            symbols[symbol.value].append(symbol)
-            sizes[symbol.value] = max(symbol.size, sizes.get(symbol.value, 0))
+        name, kind, binding, section, address, size = symbol
+        exported_label = kind == NO_TYPE and binding != LOCAL  # as assembly has
+        if (exported_label or kind in _FUNCTIONS) and section and name:
+            symbols[address].append(symbol)
+            if size >= sizes.get(address, 0):
+                sizes[address] = size
     return symbols, sizes
 
 
 def _names(symbols: list[Symbol]) -> tuple[str, ...]:
     """The best known name first: `malloc` before `__libc_malloc`."""
+
+    if len(symbols) == 1:
+        return (symbols[0].name.partition("@")[0],)
 
     def obscurity(symbol: Symbol) -> tuple[object, ...]:
         hidden = len(symbol.name) - len(symbol.name.lstrip("_"))

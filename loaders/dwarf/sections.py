@@ -86,19 +86,11 @@ class Sections(dict[str, bytes]):
         return self[name]
 
     def _unpacked(self, section: Section) -> bytes:
-        import zstandard
-
         header = Cursor(bytes(section.data[:24]), 0, self.order)
         method, _, size = header.number(4), header.number(4), header.number(8)
         if not 0 < size <= MAX_DEBUG_BYTES:
             raise ValueError("too large a section")
-        try:
-            if method == _ZLIB:
-                return zlib.decompressobj().decompress(section.data[24:], size)
-            unpacker = zstandard.ZstdDecompressor()
-            return unpacker.stream_reader(section.data[24:], read_across_frames=True).read(size)
-        except (zlib.error, zstandard.ZstdError) as error:
-            raise ValueError(error) from None
+        return (_inflated if method == _ZLIB else _from_zstandard)(section.data[24:], size)
 
     def _relocated(self, section: Section, data: bytes, bases: Mapping[int, int]) -> bytes:
         patched = bytearray(data)
@@ -112,3 +104,21 @@ class Sections(dict[str, bytes]):
     @cached_property
     def _symbols(self) -> list[Symbol]:
         return self._file.read_symbols()
+
+
+def _inflated(packed: memoryview, size: int) -> bytes:
+    try:
+        return zlib.decompressobj().decompress(packed, size)
+    except zlib.error as error:
+        raise ValueError(error) from None
+
+
+def _from_zstandard(packed: memoryview, size: int) -> bytes:
+    import zstandard
+
+    try:
+        return (
+            zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True).read(size)
+        )
+    except zstandard.ZstdError as error:
+        raise ValueError(error) from None

@@ -1,5 +1,6 @@
 """Lines and inlined calls, held against llvm-symbolizer."""
 
+import contextlib
 import functools
 import json
 import os
@@ -16,6 +17,8 @@ from hypothesis import strategies as st
 from processes import guest, run, sysroot, system_program
 
 import emu
+from emu.loaders.dwarf import rows
+from emu.loaders.dwarf.sections import DAMAGE
 from emu.loaders.dwarf.source import SourceMap
 from emu.loaders.elf.mangling import demangle, without_parameters
 from emu.loaders.elf.reader import Elf
@@ -55,6 +58,20 @@ def symbolized(path, addresses):
 def chain(ins):
     lines = [ins.source, *(call.call for call in ins.inlined)]
     return [call.name for call in ins.inlined], [line and place(*line[:3]) for line in lines]
+
+
+@settings(max_examples=60)
+@given(st.lists(st.integers(0, 14) | st.integers(0, 255), max_size=60).map(bytes), st.booleans())
+def test_any_line_program_runs_alike_in_native_code(program, is_little_endian):
+    def outcome(way):
+        table = rows.Rows()
+        table.is_little_endian, table.operand_counts = is_little_endian, bytes([0, 1] * 6 + [2])
+        table.instruction_size, table.line_base, table.line_range = 4, -5, 14
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(*DAMAGE):
+            patch.setattr(rows, "_run_when_hot", way)
+            return list(table.read(program, 0, len(program))), [*table.addresses, *table.places]
+
+    assert outcome(emu.jit.native(rows._run)) == outcome(rows._run)
 
 
 def assert_agrees(path, instructions, depth):
