@@ -48,8 +48,7 @@ def bench_analyses():
     for name, command in _sorts():
         theirs = process(*CALLGRIND, *command, runs=2).seconds
         for tool, most in (("profile", 1), ("reglife", 3), ("deadwrites", 3)):
-            process(EMU, "run", "-t", tool, "--", "/bin/ls", runs=1)  # fills the code cache
-            ours = process(EMU, "run", "-t", tool, "--", *command, runs=1).seconds
+            ours = process(EMU, "run", "-t", tool, "--", *command, runs=2).seconds
             times = f"{ours:.2f} s", f"callgrind {theirs:.2f} s"
             yield Figure(f"{name}, time with {tool}", *times, ours / theirs, at_most=most)
 
@@ -57,15 +56,21 @@ def bench_analyses():
 def bench_much_code():
     """Python's start runs 150,000 different instructions."""
     python, trace = ("/usr/bin/python3", "-c", "pass"), scratch("python.trace")
-    plain = process(EMU, "run", "-t", "inscount", "-o", trace, "--", *python, runs=1)
+    process(EMU, "run", "-t", "inscount", "-o", trace, "--", *python, runs=1)
+    theirs = process(*CALLGRIND, *python).seconds
     coverage = process(EMU, "run", "-t", "coverage", "--", *python, runs=1)
-    report = process(EMU, "report", trace, "-o", scratch("python.html"), runs=1)
+    report = process(EMU, "report", trace, "-o", scratch("python.html"), runs=3)
     for name, done, most in (("coverage", coverage, 300), ("emu report", report, 500)):
         megabytes = done.peak_bytes / 2**20
         sizes = f"{megabytes:.0f} MB", f"a limit of {most} MB"
         yield Figure(f"{name} of python3 -c pass, memory", *sizes, megabytes / most, at_most=1)
-    times = f"{report.seconds:.1f} s", f"recording it {plain.seconds:.2f} s"
-    yield Figure("emu report of python3 -c pass, time", *times, report.seconds / plain.seconds)
+    # Release 0.1.0 takes 31 times as long as callgrind, and the goal is a fifth of that.
+    times = f"{report.seconds:.1f} s", f"callgrind {theirs:.2f} s"
+    yield Figure("emu report of python3 -c pass, time", *times, report.seconds / theirs, at_most=6)
+    for tool in ("coverage", "profile", "deadwrites", "reglife"):
+        ours = process(EMU, "run", "-t", tool, "--", *python, runs=2).seconds
+        times = f"{ours:.2f} s", f"callgrind {theirs:.2f} s"
+        yield Figure(f"python3 -c pass, time with {tool}", *times, ours / theirs)
 
 
 def bench_strace():
