@@ -82,6 +82,7 @@ class Instrumentation:
         self._seen: dict[Image, dict[int, bytes]] = {}
         self._trace_probes: ProbeTable | None = None
         self._unused_table = ProbeTable()
+        self._trace_tests: list[Callable[[Sequence[Instruction]], object]] = []
         self._hooks = {
             hook: [
                 (rank, name, getattr(tool, hook))
@@ -118,8 +119,10 @@ class Instrumentation:
             for other in self._others:
                 other.add_image(image, whole=False)
         self._visit("on_image", (image,))
-        tracing = self._hooks["on_trace"]
-        tracing[:] = [hook for hook in tracing if not getattr(hook[2], "is_idle", False)]
+        tracing = [hook for _, _, hook in self._hooks["on_trace"]]
+        self._trace_tests = [
+            test for hook in tracing for test in getattr(hook, "trace_tests", lambda: [bool])()
+        ]
         if self._hooks["on_routine"]:
             self._visit("on_routine", image.routines)
         if whole and tracing:
@@ -139,7 +142,7 @@ class Instrumentation:
         which sees each instruction once, go to its image's table.
         """
         own = self._unused_table
-        if self._hooks["on_trace"]:
+        if [test for test in self._trace_tests if test(code)]:  # each may take note of it
             self._trace_probes = own
             try:
                 self._visit("on_trace", (Trace((Block(code),)),))

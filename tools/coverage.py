@@ -66,8 +66,11 @@ class Coverage(Tool):
                 raise UsageError(f"coverage: lcov needs source lines; build {image.name} with -g")
         if image.is_main or self.libraries:
             for routine in image.routines:
-                self.entries[routine] = entries = self.counter()
-                routine.insert_count(IPoint.BEFORE, entries)
+                self.entries[routine] = self.counter()
+                self.count_entries(routine, self.entries[routine])
+
+    def count_entries(self, routine: Routine, entries: Counter) -> None:
+        routine.insert_count(IPoint.BEFORE, entries)
 
     def is_covered(self, ins: Instruction) -> bool:
         return bool(self.drcov) or ins.routine in self.entries

@@ -20,9 +20,14 @@ def choose_routines(
         (idle, MAX_IDLE_INSTRUCTIONS // runs),
     ):
         for routine in routines:
-            if room > 0 and (length := len(routine.outline()[0])) <= room:
+            if room > 0 and (length := _length(routine, room)) <= room:
                 room -= length
                 listed += [routine] if length else []
             else:
                 left_out.append(routine)
     return listed, left_out
+
+
+def _length(routine: Routine, room: int) -> int:
+    """One that is sure to fit will be decoded anyway."""
+    return len(routine.instructions if routine.size <= room else routine.outline()[0])

@@ -49,6 +49,7 @@ def draw(routines: Sequence[Routine], counts: Counts) -> Iterator[Drawing]:
             markup = base64.b64encode(zlib.compress(markup.encode())).decode()
         written += len(markup)
         blocks, loops = len(routine.blocks), len(routine.cfg.loops)
+        del routine.cfg  # so that the next one takes its memory
         yield Drawing(routine.pc, markup, is_packed, blocks, blocks - len(shown), loops)
 
 

@@ -1,6 +1,6 @@
 """Replaying a trace under the tools that a report draws on."""
 
-from collections import Counter
+import collections
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
@@ -9,6 +9,7 @@ from emu.instrument.instruction import BRANCH
 from emu.instrument.paths.counts import InstructionCounts
 from emu.instrument.paths.effects import Effects
 from emu.instrument.probes import IPoint
+from emu.instrument.storage import Counter
 from emu.instrument.tool import Binding, Tool
 from emu.instrument.tracefile.chunks import TraceCut
 from emu.instrument.tracefile.reader import TraceReader
@@ -18,7 +19,7 @@ from emu.report.choice import choose_routines
 from emu.report.costs import CostSpread
 from emu.report.registers import RegisterTool
 from emu.toolbox import ToolSpec
-from emu.tools import profile
+from emu.tools import coverage, profile
 from emu.views.counts import Counts, by_pc
 from emu.views.text import Data
 
@@ -35,13 +36,18 @@ class Profile(profile.Profile):
         super().on_image(image)
         self.images.append(image)
 
-    def by_routine(self, costs: Counter[Instruction]) -> list[Data]:
+    def by_routine(self, costs: collections.Counter[Instruction]) -> list[Data]:
         self.executed = costs
         return super().by_routine(costs)
 
     def by_call(self) -> list[Data]:
         """The page has the tree, and no table of call sites."""
         return []
+
+
+class Coverage(coverage.Coverage):
+    def count_entries(self, routine: Routine, entries: Counter) -> None:
+        """The page asks only whether a routine ran."""
 
 
 def _has_edge(ins: Instruction) -> bool:
@@ -140,7 +146,7 @@ def measure(
 
     def fresh_tools() -> list[ToolSpec]:
         own.append((Profile(), CostSpread(), RegisterTool() if registers else None))
-        return [*filter(None, own[-1]), "coverage"]
+        return [*filter(None, own[-1]), Coverage()]
 
     with suppress(TraceCut):
         for session in replay(trace, fresh_tools, program=program, progress=progress):

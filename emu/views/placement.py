@@ -1,7 +1,7 @@
 """Order and position within the layers of a layered graph, whose links join neighbouring layers."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from emu.instrument.flow.digraph import Adjacency
@@ -21,7 +21,7 @@ def centres(
     return [quarters / 4 for quarters in graph.xs[: len(widths)]]
 
 
-def _numbers(items: Iterable[int]) -> memoryview:
+def _numbers(items: Sequence[int]) -> memoryview:
     return memoryview(array("q", items))
 
 
@@ -36,8 +36,8 @@ class _Lists(Record):
     nodes: Array[i64]
 
     def __init__(self, lists: Adjacency) -> None:
-        self.starts = _numbers(accumulate(map(len, lists), initial=0))
-        self.nodes = _numbers(chain.from_iterable(lists))
+        self.starts = _numbers([0, *accumulate(map(len, lists))])
+        self.nodes = _numbers([*chain.from_iterable(lists)])
 
     @compiled(inline=True)
     def of(self, number: int) -> Array[i64]:

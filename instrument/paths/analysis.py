@@ -1,10 +1,11 @@
 """A part of a tool that has hooks of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from typing import Any, TypeVar
 
 from emu.errors import ToolError
+from emu.instrument.image import Instruction
 from emu.instrument.tool import Tool
 
 _HOOKS = [*(name for name in vars(Tool) if name.startswith("on_")), "finish"]
@@ -26,6 +27,11 @@ class Analysis:
                 hook.before.append(getattr(self, name))
                 self._calls_before[name] = hook.before
 
+    def _look_at(self, code: Sequence[Instruction]) -> object:
+        """At each block that is found while running: whether `on_trace`, which costs far more, must
+        see it."""
+        return True
+
     def _stop_hook(self, name: str) -> None:
         """For one that turns out to have nothing to do."""
         if calls := self._calls_before.pop(name, None):
@@ -40,11 +46,13 @@ def shared(kind: type[Shared], tool: Tool) -> Shared:
 class _SharedHook:
     def __init__(self, own: Callable[..., Any]) -> None:
         update_wrapper(self, own)  # so that the session still checks the tool's own parameters
-        self.own, self.before = own, list[Callable[..., object]]()
+        self.own, self.before = own, list[Any]()
 
-    @property
-    def is_idle(self) -> bool:
-        return not self.before and getattr(self.own, "__func__", None) in vars(Tool).values()
+    def trace_tests(self) -> list[Callable[[Sequence[Instruction]], object]]:
+        """Of an `on_trace`. It need not see a block that passes none of them."""
+        if getattr(self.own, "__func__", None) is not Tool.on_trace:
+            return [bool]
+        return [hook.__self__._look_at for hook in self.before]
 
     def __call__(self, *args: object) -> Any:
         for hook in self.before:

@@ -105,10 +105,8 @@ class CallTree(Analysis):
 
     def on_trace(self, trace: Trace) -> None:
         for block in trace.blocks:
-            code = block.instructions
-            self._instructions[image := code[-1].routine.image][code[-1].pc] = code[-1]
-            if self._has_clock and self._inlined(image) and any(ins.inlined for ins in code):
-                token = BLOCK + self._path.number(tuple(code))
+            if self._look_at(block.instructions):
+                token = BLOCK + self._path.number(tuple(block.instructions))
                 block.insert_record(IPoint.BEFORE, self._entries.rows, token, 0, 0, 0)
 
     def on_stack_switch(self, stack: object) -> None:
@@ -168,6 +166,11 @@ class CallTree(Analysis):
         number = self._path.number(whole[: reached(whole, token)])
         self._describe_blocks()
         return number
+
+    def _look_at(self, code: Sequence[Instruction]) -> bool:
+        """It also notes the block's last instruction, which may be a call."""
+        self._instructions[image := code[-1].routine.image][code[-1].pc] = code[-1]
+        return self._has_clock and self._inlined(image) and any(ins.inlined for ins in code)
 
     def _follow_path(self, tokens: memoryview, times: int, lane: Lane) -> None:
         self._describe_blocks()

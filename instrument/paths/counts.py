@@ -1,7 +1,7 @@
 """How often each instruction ran. The engine merges a block's counts into one."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import repeat
 
 from emu.instrument.image import Image, Instruction, Trace
@@ -40,9 +40,7 @@ class InstructionCounts(Analysis):
 
     def on_trace(self, trace: Trace) -> None:
         for block in trace.blocks:
-            code = block.instructions
-            end = -1 if self._word and _shows_its_way(code[-1]) else None
-            for ins in filter(self._wanted, code[-1 if self._point is _TAKEN else 0 : end]):
+            for ins in self._needing_probes(block.instructions):
                 ins.insert_count(self._point, self._counters[ins])
 
     def totals(self) -> collections.Counter[Instruction]:
@@ -61,6 +59,12 @@ class InstructionCounts(Analysis):
         if self._wanted:
             counts = {ins: n for ins, n in counts.items() if self._wanted(ins)}
         return collections.Counter(counts)
+
+    def _needing_probes(self, code: Sequence[Instruction]) -> list[Instruction]:
+        end = -1 if self._word and _shows_its_way(code[-1]) else None
+        return [*filter(self._wanted, code[-1 if self._point is _TAKEN else 0 : end])]
+
+    _look_at = _needing_probes
 
 
 def _shows_its_way(ins: Instruction) -> bool:

@@ -1,9 +1,9 @@
 """Entries to routines and exits from them, where the engine has a clock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from emu.instrument.args import Arg, ArgKind
-from emu.instrument.image import Routine, Trace
+from emu.instrument.image import Instruction, Routine, Trace
 from emu.instrument.paths.analysis import Analysis
 from emu.instrument.paths.table import Slicer
 from emu.instrument.paths.tokens import ENTRY, EXIT
@@ -15,7 +15,7 @@ from emu.jit.language.raw import Struct
 
 WIDTH = 4
 _CLOCK, _PREVIOUS_PC, _POINTER = map(Arg, (ArgKind.CLOCK, ArgKind.PREVIOUS_PC, ArgKind.ENTRY_SP))
-_ROWS = 1 << 12  # so that they stay in the processor's cache
+_ROWS = 1 << 13  # so that they stay in the processor's cache
 
 
 class Row(Struct):
@@ -43,14 +43,16 @@ class Entries(Analysis):
 
     def on_trace(self, trace: Trace) -> None:
         """Most routines never run, so each gets its probes when its start is found."""
-        routine = trace.blocks[0].instructions[0].routine
-        is_new = trace.pc == routine.pc and routine not in self._watched
-        if is_new and routine.image.architecture.counts_blocks:
+        routine = trace.routine
+        if routine.image.architecture.counts_blocks and self._look_at(trace.instructions):
             entry = ENTRY + len(self.routines)
             routine.insert_record(IPoint.BEFORE, self.rows, entry, _CLOCK, _PREVIOUS_PC, _POINTER)
             routine.insert_record(IPoint.AFTER, self.rows, EXIT, _CLOCK, 0, 0)
             self.routines.append(routine)
             self._watched.add(routine)
+
+    def _look_at(self, code: Sequence[Instruction]) -> bool:
+        return code[0].pc == code[0].routine.pc and code[0].routine not in self._watched
 
     def _take(self, words: memoryview) -> None:
         for part in self._slices(words, WIDTH):

@@ -1,5 +1,6 @@
 """A hash table for compiled code, whose rows never move."""
 
+from array import array as _array
 from collections.abc import Iterator
 from itertools import chain, islice
 from struct import iter_unpack
@@ -11,6 +12,8 @@ from emu.jit.language.raw import Struct, address_of, view_at
 
 _LEAST_SLICE = 16
 _FIRST_ROWS = 64
+_PLACE_AT, _TAG_AT = 24, 56  # in a hash
+_ADDRESS = (1 << _TAG_AT) - 1
 
 Items = TypeVar("Items", memoryview, range)
 
@@ -41,8 +44,10 @@ class Table(Record):
     _size: u64
     _free: u64
     _end: u64
-    _slots: Array[u64]
-    _old_slots: Array[u64]
+    _slots: Array[
+        u64
+    ]  # a row's address under the top of its hash, which spares a look at most rows
+    _full: Array[u64]  # the start and end of each chunk but the newest
 
     def __init__(self, row: type[Struct], more_bytes: int = 0) -> None:
         self._size, self._row, self._chunks = row.SIZE + more_bytes, row, list[memoryview]()
@@ -51,7 +56,15 @@ class Table(Record):
     @compiled(inline=True)
     def get(self, a: u64, b: u64, c: u64) -> u64:
         """The address of the row with this key, or 0."""
-        return self._slots[self._place(a, b, c)]
+        slots, mixed = self._slots, _mix(a, b, c)
+        place = mixed >> _PLACE_AT & len(slots) - 1
+        while slots[place]:
+            if not (slots[place] ^ mixed) >> _TAG_AT:
+                key = _Key.at(slots[place] & _ADDRESS)
+                if key.a == a and key.b == b and key.c == c:
+                    return address_of(key)
+            place = place + 1 & len(slots) - 1
+        return 0
 
     @compiled(inline=True)
     def find(self, a: u64, b: u64, c: u64) -> u64:
@@ -83,41 +96,37 @@ class Table(Record):
         """The rows, end to end."""
         return b"".join(view_at(span.start, self._size * len(span)) for span in self.spans())
 
-    @compiled(inline=True)
-    def _place(self, a: u64, b: u64, c: u64) -> u64:
-        slots = self._slots
-        mixed = (
-            a * 0x9E3779B97F4A7C15 + b * 0xC2B2AE3D27D4EB4F + c * 0x65667B19E3779F9
-        ) & WORD_MASK
-        place = ((mixed ^ mixed >> 29) * 0x2545F4914F6CDD1D & WORD_MASK) >> 32 & len(slots) - 1
-        while slots[place]:
-            key = _Key.at(slots[place])
-            if key.a == a and key.b == b and key.c == c:
-                break
-            place = place + 1 & len(slots) - 1
-        return place
-
     @compiled(inline=False)
     def _add(self, a: u64, b: u64, c: u64) -> u64:
         if self._free == self._end:
             self._grow()
-            for old in self._old_slots:
-                if old:
-                    key = _Key.at(old)
-                    self._slots[self._place(key.a, key.b, key.c)] = old
-            self._drop_old_slots()
-        address = self._slots[self._place(a, b, c)] = self._free
-        key = _Key.at(address)
+            for chunk in range(0, len(self._full), 2):
+                for address in range(self._full[chunk], self._full[chunk + 1], self._size):
+                    self._index(_Key.at(address))
+        key = _Key.at(self._free)
         key.a, key.b, key.c = a, b, c
+        self._index(key)
         self._free += self._size
         self.count += 1
-        return address
+        return address_of(key)
 
-    def _drop_old_slots(self) -> None:
-        self._old_slots = self._slots
+    @compiled(inline=True)
+    def _index(self, key: _Key) -> None:
+        slots, mixed = self._slots, _mix(key.a, key.b, key.c)
+        place = mixed >> _PLACE_AT & len(slots) - 1
+        while slots[place]:
+            place = place + 1 & len(slots) - 1
+        slots[place] = mixed & ~_ADDRESS | address_of(key)
 
     def _grow(self) -> None:
-        rows = self.count or _FIRST_ROWS
+        bounds = [bound for span in self.spans() for bound in (span.start, span.stop)]
+        rows, self._full = self.count or _FIRST_ROWS, memoryview(_array("Q", bounds))
         self._chunks.append(chunk := array(u8, rows * self._size))
         self._free, self._end = address_of(chunk), address_of(chunk) + len(chunk)
-        self._old_slots, self._slots = self._slots, array(u64, 2 * (self.count + rows))
+        self._slots = array(u64, 2 * (self.count + rows))
+
+
+@compiled(inline=True)
+def _mix(a: u64, b: u64, c: u64) -> u64:
+    mixed = (a * 0x9E3779B97F4A7C15 + b * 0xC2B2AE3D27D4EB4F + c * 0x65667B19E3779F9) & WORD_MASK
+    return (mixed ^ mixed >> 29) * 0x2545F4914F6CDD1D & WORD_MASK

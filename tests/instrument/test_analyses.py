@@ -108,6 +108,35 @@ def test_an_analysis_that_comes_too_late_is_refused():
         on_code(CODE, Late())
 
 
+class BothWays(emu.Tool):
+    def __init__(self, point):
+        self.point, self.counts = point, emu.InstructionCounts(self, point)
+        self.probed = {}
+
+    def on_ins(self, ins):
+        self.probed[ins] = self.counter()
+        ins.insert_count(self.point, self.probed[ins])
+
+
+@pytest.mark.parametrize("point", [emu.IPoint.BEFORE, emu.IPoint.AFTER, emu.IPoint.TAKEN_BRANCH])
+@pytest.mark.parametrize("case", ["work", "tail_jumps", "jump_out"])
+def test_the_engines_counts_equal_those_of_probes(point, case):
+    processes.run(processes.cases("x86-64"), case, tools=[tool := BothWays(point)])
+    assert tool.counts.totals() == {ins: c.value for ins, c in tool.probed.items() if c.value} != {}
+
+
+def test_a_tool_sees_every_trace_whatever_its_analyses_need():
+    class Traces(emu.Tool):
+        def __init__(self):
+            self.counts, self.pcs = emu.InstructionCounts(self), set()
+
+        def on_trace(self, trace):
+            self.pcs.update(ins.pc for ins in trace.instructions)
+
+    on_process(tool := Traces())
+    assert tool.pcs >= {ins.pc for ins in tool.counts.totals()} != set()
+
+
 class Counted(Struct):
     a: jit.u64
     b: jit.u64

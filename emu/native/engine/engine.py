@@ -104,7 +104,7 @@ class Engine:
         state.vet_page = keep(self._stops.vet_page)
         follow_blocks(processor)
         processor.images.on_removal = self._catalogue.forget
-        if pace.is_guided:  # a checkpoint may hold it long after it is closed
+        if pace.is_guided or self._catalogue.watching:  # checkpoints and tools outlast it
             processor.on_close = self._catalogue.clear
 
     def run(self, pc: int) -> int:

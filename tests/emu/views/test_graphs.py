@@ -1,16 +1,17 @@
 """`emu cfg`, and the layout behind its SVG."""
 
 import json
+import random
 import subprocess
 from itertools import accumulate, combinations, pairwise
 from xml.etree import ElementTree
 
 import needs
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emu.views import layout
+from emu.views import layout, placement
 from emu.views.layout import lay_out
 
 QUOTING = needs.FIXTURES / "views" / "quoting.bpf.o"
@@ -102,6 +103,26 @@ def test_boxes_keep_clear_of_each_other_and_of_edges(drawing):
             assert not any(overlap(stretch, box) for box in boxes)
     arrivals = {link[1:] for link, r in zip(links, found.routes, strict=True) if r.reaches_target}
     assert arrivals == {link[1:] for link in links}
+
+
+@settings(max_examples=40)
+@given(drawings())
+def test_native_code_lays_out_as_python_does(drawing):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(placement, "_place_when_hot", placement._place)
+        slowly = lay_out(*drawing)
+        patch.setattr(placement, "_MANY_NODES", 0)
+        assert lay_out(*drawing) == slowly
+
+
+def test_crossed_links_are_uncrossed():
+    """Each of a row of boxes leads to one of the next row, which starts out shuffled."""
+    count = 50
+    partners = random.Random(1).sample(range(count, 2 * count), count)
+    below = [[partner] for partner in partners] + [[]] * count
+    xs = placement.centres([range(count), range(count, 2 * count)], below, [10] * 100, 100)
+    assert xs[:count] == [xs[partner] for partner in partners]
+    assert sorted(xs[:count]) == [min(xs) + 10 * n for n in range(count)]
 
 
 def test_early_exits_share_a_trunk():
