@@ -16,7 +16,7 @@ Moment = tuple[int, int]  # an invocation, and how many instructions it has run
 class Rest(NamedTuple):
     moment: Moment
     rewind: Callable[[], None]
-    cost: int  # of running to it from the one before, as a gap
+    cost: int  # of running to it from the one before, as a gap; an early one's is dear
     footprint: int  # of that
 
 
@@ -44,7 +44,7 @@ class Rests:
 
     def add(self, moment: Moment, rewind: Callable[[], None], footprint: int) -> None:
         """After all the others."""
-        self._rests.append(Rest(moment, rewind, self.gap(moment[1]), footprint))
+        self._rests.append(Rest(moment, rewind, max(USUAL_GAP, self._least_gap), footprint))
         if len(self._rests) > MOST_RESTS:
             self._drop_one()
         while len(self._rests) > 2 and self._is_over_limit():

@@ -6,7 +6,7 @@ from functools import partial
 from emu.instrument.footprint import Footprint
 from emu.native.engine.hooks.layout import PAGE
 from emu.native.engine.kept_memory import KeptMemory
-from emu.native.engine.pages import SPAN, Pool
+from emu.native.engine.pages import SPAN, Contents, Pool
 from emu.native.engine.processor import Processor
 
 _MOST_IDLE = 6  # processors with no process, which stay open for what they have translated
@@ -23,17 +23,17 @@ class Keeper:
         self.pool, self._most_bytes, self._pins = Pool(), most_bytes, pins
         self.new_memory = partial(KeptMemory, pool=self.pool, footprint=footprint)
         self._processors: dict[Processor, None] = {}  # the least recently used first
-        self._live: list[KeptMemory] = []
+        self._contents: Collection[Contents] = ()
         self._largest = 0  # of the guest's memory, as far as the limit has had to know
 
-    def hold(self, live: Collection[Processor]) -> None:
-        """They have just been saved or restored."""
+    def hold(self, live: Collection[Processor], contents: Collection[Contents]) -> None:
+        """They have just been saved or restored, with that in their memory and shared files."""
         for processor in live:
             self._processors.pop(processor, None)
         self._processors |= dict.fromkeys(live)
         for idle in list(self._processors)[: -len(live) - _MOST_IDLE]:
             self.discard(idle)
-        self._live = list(map(kept_memory, live))
+        self._contents = contents
         room = max(self._most_bytes - self.pool.size, _LEAST_RESIDENT_BYTES)
         for processor in reversed(self._processors):
             room = kept_memory(processor).shed(room)
@@ -51,11 +51,11 @@ class Keeper:
 
     def is_over_limit(self) -> bool:
         """The guest's own memory must fit beside the pool, or failing that, in it."""
-        size = SPAN * sum(len(memory.contents) for memory in self._live)
+        size = SPAN * sum(map(len, self._contents))
         limit = max(self._most_bytes - size, self._most_bytes // 2)
         if self.pool.size > max(limit, self._largest * 5 // 4):
             self.pool.sweep()
-            pages = {id(page) for memory in self._live for page in memory.contents.bases()}
+            pages = {id(page) for contents in self._contents for page in contents.bases()}
             self._largest = max(self._largest, len(pages) * PAGE)
         return self.pool.size > max(limit, self._largest * 5 // 4)
 

@@ -14,15 +14,7 @@ from emu.native.arch.cpu import Cpu
 from emu.native.engine.hooks.base import MARKS, STALE, UNWRITTEN, WRITTEN
 from emu.native.engine.hooks.layout import CHUNK, CHUNK_BITS, MAX_ADDRESS, PAGE, PAGE_BITS, VETTED
 from emu.native.engine.memory import Memory
-from emu.native.engine.pages import (
-    BLANK,
-    SPAN,
-    SPAN_PAGES,
-    UNKNOWN,
-    Contents,
-    Pool,
-    change,
-)
+from emu.native.engine.pages import BLANK, SPAN, SPAN_PAGES, UNKNOWN, Contents, Pool, change
 from emu.native.engine.regions import Backing, Region, Regions, page_down, page_up
 
 _WRITTEN = bytes([WRITTEN])
@@ -37,7 +29,7 @@ class KeptMemory(Memory):
     def __init__(self, cpu: Cpu, pool: Pool, footprint: Footprint) -> None:
         super().__init__(cpu)
         self._pool, self._footprint = pool, footprint
-        self.contents = Contents()  # as the guest has them, but for the pages that it has written
+        self._contents = Contents()  # as the guest has them, but for the pages that it has written
         self._written: set[int] = set()  # those pages, as far as `flush` has gathered them
         self._stale = Contents()  # what the buffer has instead, for each span that is STALE
         self._resident: dict[int, None] = {}  # spans that take up memory, the least recent first
@@ -58,18 +50,19 @@ class KeptMemory(Memory):
         self.flush()
         for span, numbers in groupby(sorted(self._written), lambda n: n // SPAN_PAGES):
             written = [number % SPAN_PAGES for number in numbers]
-            self.contents[span] = self._pool.revise(self.contents[span], self._view(span), written)
+            self._contents[span] = self._pool.revise(
+                self._contents[span], self._view(span), written
+            )
             self._touch(span)
         self._written.clear()
-        return SavedMemory(list(self.regions), Contents(self.contents))
+        return SavedMemory(list(self.regions), Contents(self._contents))
 
     def restore(self, saved: SavedMemory) -> None:
         """After `flush`. Unicorn keeps its translations of the code that stays the same."""
         old, new = set(self.regions), set(saved.regions)
         kept = {region for region in old & new if not region.is_shared}  # a file's size may differ
         self._abandon_written()
-        differing = self.contents.spans_unlike(saved.contents)
-        self._forget_code_unlike(saved.contents, set(differing))
+        self._forget_code_unlike(saved.contents)
         for region in old - kept:
             self.forget_code(region.start, region.end - region.start)
         for region in old - kept:
@@ -78,9 +71,9 @@ class KeptMemory(Memory):
             self._paint(region.start, region.end, 0)
         self.regions = Regions()
         self.regions += saved.regions
-        for span in self.contents.spans_unlike(saved.contents):
+        for span in self._contents.spans_unlike(saved.contents):
             self._make_stale(span)
-        self.contents = Contents(saved.contents)
+        self._contents = Contents(saved.contents)
         for region in new - kept:
             if region.is_shared:
                 self._hide(region)
@@ -100,7 +93,7 @@ class KeptMemory(Memory):
 
     def close(self) -> None:
         super().close()
-        for held in (self.contents, self._stale):
+        for held in (self._contents, self._stale):
             held.clear()
 
     def peek(self, address: int, size: int) -> bytes:
@@ -147,7 +140,7 @@ class KeptMemory(Memory):
     def _free_slot(self, chunk: int) -> None:
         self._hide(Region(chunk * CHUNK, (chunk + 1) * CHUNK, 0))  # a STALE span may hold anything
         for span in range(chunk * CHUNK // SPAN, (chunk + 1) * CHUNK // SPAN):
-            for held in (self.contents, self._stale, self._resident):
+            for held in (self._contents, self._stale, self._resident):
                 held.pop(span, None)
         super()._free_slot(chunk)
 
@@ -160,7 +153,7 @@ class KeptMemory(Memory):
     def _erase(self, start: int, end: int) -> None:
         """The buffer now has zeros there."""
         self._footprint.add(start, end)
-        self.contents.erase(start, end)
+        self._contents.erase(start, end)
         self._stale.erase(start, end)
         self._take_written(start, end)
 
@@ -183,25 +176,26 @@ class KeptMemory(Memory):
 
     def _abandon_written(self) -> None:
         """They will not be saved, so the next thing must be a `restore`."""
-        self.contents.put((number, UNKNOWN) for number in sorted(self._written))
+        self._contents.put((number, UNKNOWN) for number in sorted(self._written))
         for span in {number * PAGE // SPAN for number in self._written}:
             self._touch(span)
         self._written.clear()
 
-    def _forget_code_unlike(self, contents: Contents, spans: set[int]) -> None:
+    def _forget_code_unlike(self, contents: Contents) -> None:
+        spans = set(self._contents.spans_unlike(contents))
         for page in [page for page in self._code_pages if page * PAGE // SPAN in spans]:
-            if self.contents.page(page) is not contents.page(page):
+            if self._contents.page(page) is not contents.page(page):
                 self.forget_code(page * PAGE, PAGE)
                 self.pages[self._place(page * PAGE) >> PAGE_BITS] &= ~VETTED
 
     def _make_stale(self, span: int) -> None:
         if span not in self._stale and self._place(span * SPAN) >= CHUNK:
-            self._stale[span] = self.contents[span]
+            self._stale[span] = self._contents[span]
             self._mark(span * SPAN, (span + 1) * SPAN, STALE)
 
     def _load(self, start: int, end: int) -> None:
         for span in self._stale.spans_in(start, end) if self._stale else ():
-            change(self._view(span), self._stale.pop(span), self.contents[span])
+            change(self._view(span), self._stale.pop(span), self._contents[span])
             self._mark(span * SPAN, (span + 1) * SPAN, UNWRITTEN)
             self._touch(span)
 

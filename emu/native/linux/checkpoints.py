@@ -31,7 +31,7 @@ class Checkpoint:
         strands = (thread.strand for thread in table.threads.values())
         self._stacks = {strand: strand.call_stack.save(keep) for strand in strands}
         self._objects = Snapshot([system], _STATEFUL)
-        keeper.hold([space.processor for space in spaces])
+        self._hold()
 
     def restore(self) -> None:
         """Once the system has been closed."""
@@ -47,4 +47,8 @@ class Checkpoint:
             self._spaces.reopen(space)
             space.engine.restore(saved)
             kept_memory(space.processor).restore(self._memories[space])
-        self._keeper.hold([space.processor for space in self._engines])
+        self._hold()
+
+    def _hold(self) -> None:
+        contents = [*(saved.contents for saved in self._memories.values()), *self._stores.values()]
+        self._keeper.hold([space.processor for space in self._engines], contents)
