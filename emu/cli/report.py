@@ -1,5 +1,6 @@
 """`emu report`."""
 
+import os
 import sys
 
 import click
@@ -39,6 +40,7 @@ def command(trace: str, output: str, prog: str | None, source: str | None, quick
       emu report run.trace -o report.html
       emu report run.trace --source src --prog filter
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts threads that only spin
     from emu.report.chapter import Chapter
     from emu.report.measuring import measure
     from emu.report.page import write_page

@@ -13,7 +13,11 @@ Shared = TypeVar("Shared", bound="Analysis")
 
 
 class Analysis:
-    """Define any of a tool's hooks, and `finish`. Each runs just before that of `tool`."""
+    """Define any of a tool's hooks, and `finish`. Each runs just before that of `tool`.
+
+    A trace is dear where code is found as it runs. So one with `on_trace` may also define
+    `_look_at(code)`, which is given each block's instructions, and says if it needs that trace.
+    """
 
     def __init__(self, tool: Tool) -> None:
         if tool._emu.events is not None:
@@ -26,11 +30,6 @@ class Analysis:
                     setattr(tool, name, hook := _SharedHook(hook))
                 hook.before.append(getattr(self, name))
                 self._calls_before[name] = hook.before
-
-    def _look_at(self, code: Sequence[Instruction]) -> object:
-        """At each block that is found while running: whether `on_trace`, which costs far more, must
-        see it."""
-        return True
 
     def _stop_hook(self, name: str) -> None:
         """For one that turns out to have nothing to do."""
@@ -46,13 +45,13 @@ def shared(kind: type[Shared], tool: Tool) -> Shared:
 class _SharedHook:
     def __init__(self, own: Callable[..., Any]) -> None:
         update_wrapper(self, own)  # so that the session still checks the tool's own parameters
-        self.own, self.before = own, list[Any]()
+        self.own, self.before = own, list[Callable[..., object]]()
 
     def trace_tests(self) -> list[Callable[[Sequence[Instruction]], object]]:
         """Of an `on_trace`. It need not see a block that passes none of them."""
         if getattr(self.own, "__func__", None) is not Tool.on_trace:
             return [bool]
-        return [hook.__self__._look_at for hook in self.before]
+        return [getattr(getattr(hook, "__self__", None), "_look_at", bool) for hook in self.before]
 
     def __call__(self, *args: object) -> Any:
         for hook in self.before:

@@ -46,18 +46,17 @@ class InstructionCounts(Analysis):
     def totals(self) -> collections.Counter[Instruction]:
         """Those that are 0 are left out."""
         counts = {ins: n for ins, counter in self._counters.items() if (n := counter.value)}
-        word, is_new = self._word or _RUNS, counts.keys().isdisjoint
-        runs = () if self._word is None else self._binding.answers.block_runs
-        for code, times in [(code, n) for code, words, at in runs if (n := words[at + word])]:
+        word, is_new, wanted = self._word or _RUNS, counts.keys().isdisjoint, self._wanted
+        for code, words, index in () if self._word is None else self._binding.answers.block_runs:
+            if not (times := words[index + word]):
+                continue
             if word != _RUNS:
-                if _shows_its_way(last := code[-1]):
+                if _shows_its_way(last := code[-1]) and (wanted is None or wanted(last)):
                     counts[last] = counts.get(last, 0) + times
             elif is_new(code):
-                counts.update(zip(code, repeat(times)))
+                counts.update(zip(filter(wanted, code), repeat(times)))
             else:
-                counts.update([(ins, counts.get(ins, 0) + times) for ins in code])
-        if self._wanted:
-            counts = {ins: n for ins, n in counts.items() if self._wanted(ins)}
+                counts.update([(ins, counts.get(ins, 0) + times) for ins in filter(wanted, code)])
         return collections.Counter(counts)
 
     def _needing_probes(self, code: Sequence[Instruction]) -> list[Instruction]:

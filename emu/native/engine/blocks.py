@@ -130,9 +130,9 @@ class BlockBuilder:
         if count < len(code):
             program.restart(ins.next_pc)
             steps += ins.next_pc, program.finish()
-        edges = self._edges(ins, probes, count, weights, skipped)
+        edges = {} if probes is _NO_PROBES else self._edges(ins, probes, count, weights, skipped)
         kind |= layout.WATCHED | (layout.HAS_EDGE_PROBES if any(edges.values()) else 0)
-        if shared.counts_edges or any(cell != "runs" for _, cell in weights):
+        if shared.counts_edges or (weights and any(cell != "runs" for _, cell in weights)):
             kind |= layout.COUNTS_EDGES
         block = layout.Block.at(address := word_address(chunk, index))
         block.pc, block.size, block.count = code[0][0].pc, size, count
