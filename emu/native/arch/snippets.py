@@ -31,7 +31,7 @@ class Row(Struct):
 
 
 class Hole(Expression):
-    """A number that is given for each block. Added to an address, it must be below 2^31."""
+    """A number that is given for each block."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -138,8 +138,6 @@ class Snippet:
                 return base, (NUMBER, 0, start)
             case Binary(symbol="+", left=base, right=int(offset)):
                 return self._lower(base), (NUMBER, offset)
-            case Binary(symbol="+", left=base, right=Hole() as hole):
-                return self._lower(base), (NUMBER, 0, hole)
         return self._lower(address), (NUMBER, 0)
 
     def _compute(self, code: int, *operands: _Operand) -> _Operand:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from emu.instrument.image import Image
 from emu.instrument.instrumentation import Instrumentation
@@ -28,9 +29,11 @@ _SHORTENED, _SKIPPED = -1, -2  # the other variants are kinds
 _REST = (0,) * (len(layout.BLOCK_INDEX) - layout.BLOCK_INDEX["runs"])
 
 
-class _Table(NamedTuple):
-    slots: memoryview
-    scanned: dict[int, array[int]]  # records by slot, to keep them alive
+class _Table:
+    def __init__(self, edition: int) -> None:
+        self.slots = memoryview(layout.reserve(8 * (SLOT_MASK + 1))).cast("Q")
+        self.scanned: dict[int, array[int]] = {}  # records by slot, to keep them alive
+        self.edition = edition
 
 
 class NeedsPatch(Exception):
@@ -53,7 +56,7 @@ class Catalogue:
         self._built: dict[_Key, Built] = {}
         self._keys: dict[int, list[_Key]] = defaultdict(list)  # of those, by the page of each end
         self._held: set[int] = set()  # the pc of each of their instructions
-        self.builds = 0
+        self.builds, self._editions = 0, itertools.count(1)
         self._unwatched: tuple[_Table, int] | None = None  # and the version of the code in it
         self._show_to(tools)
         self._new_table()
@@ -151,6 +154,8 @@ class Catalogue:
                 self._keys[page].remove(key)
                 self._built.pop(key, None)
                 self._table.slots[key[0] & SLOT_MASK] = 0
+                self._table.edition = next(self._editions)
+                self._publish()
 
     def _find_built(self, key: _Key) -> Built:
         if key not in self._built:
@@ -197,8 +202,16 @@ class Catalogue:
         return BlockBuilder(self._processor, self._probes_in, self._context, self.note_probe)
 
     def _new_table(self, kept: _Table | None = None) -> None:
-        self._table = kept or _Table(memoryview(layout.reserve(8 * (SLOT_MASK + 1))).cast("Q"), {})
-        self._processor.state.table = address_of(self._table.slots)
+        self._table = kept or _Table(next(self._editions))
+        self._publish()
+
+    def _publish(self) -> None:
+        state = self._processor.state
+        state.table, state.edition, state.gate = (
+            address_of(self._table.slots),
+            self._table.edition,
+            0,
+        )
 
 
 @lru_cache(1 << 17)

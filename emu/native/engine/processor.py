@@ -27,13 +27,14 @@ class Processor:
         self.arena, self.cpu = Arena(), isa.new_cpu()
         self.memory = memory(self.cpu)
         self.strand: Strand | None = None
-        self.state = state = new_state(uc=self.cpu.handle.value, call_push=isa.call_push)
+        self.state = state = new_state(self.cpu.place_of(isa.sp))
+        state.uc, state.call_push = self.cpu.handle.value or 0, isa.call_push
         state.idle = state.current = Block.at(self.arena.store([0] * len(Block._layout_)))
         state.pages, state.memory = address_of(self.memory.pages), address_of(self.memory.buffer)
         state.directory, state.address_mask = address_of(self.memory.directory), isa.address_mask
         state.unguard = self.arena.keep(self.memory.unguard)
         state.give_slot = self.arena.keep(self.memory.give_slot)
-        state.pc_register, state.sp_place = isa.registers[isa.pc], self.cpu.place_of(isa.sp)
+        state.pc_register = isa.registers[isa.pc]
 
     def close(self) -> None:
         self.is_closed = True

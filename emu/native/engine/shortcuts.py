@@ -13,6 +13,7 @@ from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, RETURNS, load, shifted
 from emu.native.arch.snippets import GOAL, Hole, Near, Snippet, fields
 from emu.native.arch.translator import Target, Translation
 from emu.native.arch.trimming import Trimming
+from emu.native.engine.hooks.heat import mark_of
 from emu.native.engine.hooks.layout import (
     COUNTS_EDGES,
     MAX_ADDRESS,
@@ -43,39 +44,36 @@ class Shortcuts:
 
     def build_in(self, translation: int, record: int) -> int:
         block = Block.at(record)
-        kind, slot = block.kind, 8 * (block.pc & SLOT_MASK)
+        kind = block.kind
         if not kind & WATCHED:  # the catalogue may free it, and use its address again
             record = self._arena.store(view_at(record, Block.SIZE).cast("Q"))
-            poke(self._state.table + slot, record)
+            poke(self._state.table + 8 * (block.pc & SLOT_MASK), record)
         holes = self._holes | {name: getattr(block, name) for name in _CONSTANTS}
-        holes |= {"block": record, "slot": slot}
+        holes |= {"block": record, "edition": self._state.edition}
         entry, words, program = _NOTHING, 0, Operation.at(block.on_entry)
         if program and program.code == JOT:
             words = program.c
             holes |= {"buffer": program.a, "limit": max(program.b - words, 0)}
             holes |= {f"word {n}": peek(block.on_entry + 40 + 8 * n) for n in range(words)}
         if (words or not program) and not (block.steps and peek(block.steps)):
-            entry = _entry(bool(kind & WATCHED), words)
+            entry = _entry(kind, words)
         exits = _NOTHING, _NOTHING
         if kind & ~WATCHED and not kind & ~_HANDLED:
             exits = _exits(kind, self._trimming.target)
-        self._trimming.rework(Translation.at(translation), record, (entry, *exits), holes)
+        mark = mark_of(self._state, Block.at(record))
+        self._trimming.rework(Translation.at(translation), mark, (entry, *exits), holes)
         return 0
 
 
 @cache
-def _entry(is_watched: bool, words: int) -> Snippet:
+def _entry(kind: int, words: int) -> Snippet:
     """As `on_block`, after a block that leaves nothing to do. It may record so many words.
 
     It need not note where that block was, since only a routine's entry asks.
     """
     code, used = Snippet(), load(buffer := Hole("buffer"))
     with code.attempt(instead_of_hook=True):
-        code.give_up_if(
-            fields(Block, _STATE.current).kind & ~WATCHED,
-            load(_STATE.table + Hole("slot")) != _BLOCK,
-            _STATE.fuel < Hole("count"),
-        )
+        code.give_up_if(_STATE.gate != Hole("edition"), _STATE.fuel < Hole("count"))
         if words:
             code.give_up_if(used >= Hole("limit"))
             row = buffer + shifted(used, 3)
@@ -84,7 +82,9 @@ def _entry(is_watched: bool, words: int) -> Snippet:
             code.set(used, used + words)
         code.set(_STATE.fuel, _STATE.fuel - Hole("count"))
         code.set(_STATE.current, _BLOCK)
-        if is_watched:
+        if kind & ~WATCHED:
+            code.set(_STATE.gate, 0)
+        if kind & WATCHED:
             code.set(_COUNTS.runs, _COUNTS.runs + 1)
             code.set(_STATE.step, Hole("steps"))
     return code
@@ -127,3 +127,4 @@ def _leave(code: Snippet, kind: int, pc: Expression) -> None:
         if kind & (WATCHED | CALLS):
             code.set(state.came_from, 0 if kind & CALLS else Hole("routine"))
         code.set(state.current, Hole("idle"))
+        code.set(state.gate, state.edition)

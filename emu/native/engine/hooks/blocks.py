@@ -77,7 +77,7 @@ def _find_and_run_block(state: State, pc: u64, size: u64) -> None:
 @compiled(inline=True)
 def _run_block(state: State, block: Block) -> None:
     state.fuel -= block.count
-    state.current = block
+    state.current, state.gate = block, 0 if block.kind & ~WATCHED else state.edition
     if block.steps:
         block.runs += 1
         state.step = block.steps

@@ -1,5 +1,6 @@
 """The block hook of a CPU whose translations are trimmed, which also finds the hot ones."""
 
+from emu.instrument.args import WORD_MASK
 from emu.jit import compiled, u32, u64
 from emu.jit.language.raw import address_of, call_c, fails, peek, poke, rarely
 from emu.native.arch.translator import CPU, Translation
@@ -22,11 +23,16 @@ def on_trimmed_block(translation: Translation, pc: u64, size: u32, state: State)
         call_c(state.check_exit, state.uc, 0)
 
 
+@compiled
+def mark_of(state: State, block: Block) -> u64:
+    return address_of(block) + (state.edition << 48) & WORD_MASK
+
+
 @compiled(inline=False)
 def _rework(state: State, translation: Translation) -> None:
     """Unless it was made for the record that it has now, or for one store that starts again."""
     block = Block.at(peek(state.table + 8 * (translation.pc & SLOT_MASK)))
-    if block is None or address_of(block) == translation.mark or translation.limit:
+    if block is None or translation.mark == mark_of(state, block) or translation.limit:
         return
     if block.pc == translation.pc and block.size == translation.size:
         if not fails(ask, state, state.build_in, address_of(translation), address_of(block)):

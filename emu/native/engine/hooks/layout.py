@@ -4,7 +4,7 @@ import mmap
 
 from emu.errors import Error
 from emu.jit import u64
-from emu.jit.language.raw import Struct
+from emu.jit.language.raw import Struct, address_of
 
 PAGE_BITS = 12
 PAGE = 1 << PAGE_BITS
@@ -17,7 +17,7 @@ MAX_CALL_DEPTH = 1 << 20  # deeper calls run, but are left out of the call stack
 # Bits of a page's byte. A GUARDED page is another view of code that unicorn has translated.
 READ, WRITE, EXECUTE, MAPPED, VETTED, GUARDED = (1 << n for n in range(6))
 SLOT_MASK = (1 << 25) - 1  # a block's place in the table is the low bits of its pc
-_LEAST_MALLOC = 513  # bytes; Python keeps less in pools of its own
+_PAST_REGISTERS = 0x120  # bytes from the stack pointer's place
 
 # Bits of a block's kind, after those of its ending. One with none needs no work when it is left.
 WATCHED, WRITABLE, HAS_EDGE_PROBES, LOADS_SP, COUNTS_EDGES = (16 << n for n in range(5))
@@ -60,6 +60,8 @@ class State(Struct):
     fuel: u64  # instructions left before Python must be asked for more
     granted: u64  # all the fuel that there has been
     table: u64
+    edition: u64  # of the table, from 1. It changes whenever a record in it stops being right
+    gate: u64  # the edition, or 0 if the running block may leave work for the next one's hook
     step: u64  # the running block's next
     top: Frame  # the innermost
     idle: Block
@@ -99,11 +101,16 @@ class State(Struct):
     build_in: u64
 
 
-def new_state(**words: int | None) -> State:
-    """In the C heap, as unicorn's registers are, for its code to reach both from one address."""
-    room = bytearray(max(State.SIZE, _LEAST_MALLOC))
-    state: State = State.from_buffer(room)  # type: ignore[attr-defined]
-    State.__init__(state, **words)
+def new_state(sp_place: int) -> State:
+    """In the C heap, as unicorn's registers are, for its code to reach both from one address.
+
+    It keeps clear of their places in a page. Where a word shares one with a busy register, the
+    processor may confuse their stores, and all code then runs at half the speed.
+    """
+    room = bytearray(PAGE + State.SIZE)
+    start = (sp_place + _PAST_REGISTERS - address_of(room)) % PAGE
+    state: State = State.from_buffer(room, start)  # type: ignore[attr-defined]
+    state.sp_place = sp_place
     return state
 
 
