@@ -182,8 +182,6 @@ def _chain_across_pages(trimmer: Trimmer, block: Translation, chains: int) -> No
 def _add_snippets(trimmer: Trimmer, start: Op, body: Op) -> None:
     temporaries = address_of(bytearray(8 * snippets.MOST_NAMES))
     poke(temporaries, trimmer.env)
-    for n in range(1, snippets.MOST_NAMES):
-        poke(temporaries + 8 * n, call_c(trimmer.new_temporary, trimmer.tcg, _WIDE, 0))
     _stamp(trimmer, trimmer.on_entry, start, body, temporaries, 0)
     op = body
     while op is not None:
@@ -207,11 +205,18 @@ def _stamp(
             for n in range(4):
                 kind, value = row.kinds >> 2 * n & 3, peek(address_of(row) + 8 + 8 * n)
                 if kind == snippets.TEMPORARY:
-                    value = peek(temporaries + 8 * value)
+                    value = _temporary(trimmer, temporaries + 8 * value)
                 elif kind == snippets.LABEL:
                     value = _label(trimmer, labels + 8 * value, row.code != LABEL)
                 poke(operands + 8 * n, goal if kind == snippets.DESTINATION else value)
         row = Row.at(address_of(row) + Row.SIZE)
+
+
+@compiled
+def _temporary(trimmer: Trimmer, place: u64) -> u64:
+    if not peek(place):
+        poke(place, call_c(trimmer.new_temporary, trimmer.tcg, _WIDE, 0))
+    return peek(place)
 
 
 @compiled

@@ -13,7 +13,7 @@ from emu.native.engine.hooks.heat import COUNTERS, on_trimmed_block
 from emu.native.engine.processor import Processor
 
 CAN_TRIM = os.uname().machine == "x86_64"  # only that build's structures are known
-HOT = 1 << 12
+HOT = 1 << 12  # calls of the hook, which cost about as much as reworking a translation
 
 
 def follow_blocks(processor: Processor) -> None:

@@ -9,6 +9,7 @@ from emu.native.engine.hooks.blocks import on_block
 from emu.native.engine.hooks.layout import SLOT_MASK, Block, State
 
 COUNTERS = 1 << 16  # of 16 bits, which translations share
+_LONGEST = 512  # bytes. A longer block gains little, and might run out of unicorn's temporaries
 
 
 @compiled
@@ -34,7 +35,7 @@ def _rework(state: State, translation: Translation) -> None:
     block = Block.at(peek(state.table + 8 * (translation.pc & SLOT_MASK)))
     if block is None or translation.mark == mark_of(state, block) or translation.limit:
         return
-    if block.pc == translation.pc and block.size == translation.size:
+    if block.pc == translation.pc and block.size == translation.size <= _LONGEST:
         if not fails(ask, state, state.build_in, address_of(translation), address_of(block)):
             state.is_reworking = 1
         call_c(state.start_over, peek(state.uc + CPU))
