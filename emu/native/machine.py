@@ -1,10 +1,12 @@
 """A Linux program under tools. Each run is a new process."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emu.errors import Fault, InputError, UsageError, naming
 from emu.files import StrPath
@@ -16,8 +18,6 @@ from emu.instrument.steps import Step
 from emu.native.arch.x86_64.borrowing.host import host_can_lend
 from emu.native.engine.engine import Stopped
 from emu.native.engine.images import FileImage, Shelf
-from emu.native.engine.keeping import Keeper
-from emu.native.linux.checkpoints import Checkpoint
 from emu.native.linux.state.descriptors import Descriptors
 from emu.native.linux.state.layout import Layout
 from emu.native.linux.state.outside import Outside
@@ -25,6 +25,10 @@ from emu.native.linux.state.startup import Loaded
 from emu.native.linux.system import Rules, Settings, System
 from emu.native.streams import descriptors
 from emu.native.surface import Stream
+
+if TYPE_CHECKING:
+    from emu.native.engine.keeping import Keeper
+    from emu.native.linux.checkpoints import Checkpoint
 
 _INHERITED = ("HOME", "LANG", "LANGUAGE", "PATH", "TERM", "TZ")  # and LC_*
 _REVISION = 1
@@ -177,6 +181,8 @@ class NativeMachine(Machine):
     def follow(self, guide: Guide) -> bool:
         unwatched = self.host.instrumentation.unwatched
         pins = unwatched is not None and unwatched.places is None
+        from emu.native.engine.keeping import Keeper
+
         self._guide, self._keeper = guide, Keeper(guide.most_bytes, guide.footprint, pins)
         return True
 

@@ -10,8 +10,6 @@ from ctypes import byref, c_int, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
 from importlib.util import find_spec
-from itertools import count
-from operator import indexOf
 from typing import NamedTuple
 
 from emu.errors import Error
@@ -22,7 +20,7 @@ READING, WRITING, FETCHING = 16, 17, 18  # kinds of access
 _EVERY_PERMISSION, _VIRTUAL_TLB = 7, 1
 _USE_EXITS, _EXITS, _MODEL, _REMOVE_CACHE, _FLUSH_TLB, _TLB_TYPE = 4, 6, 7, 9, 11, 12
 _TARGETS = {2: "aarch64", 4: "x86_64"}
-_UNNUMBERED, _MARK = -1, 0x5A17C0DE0DDBA110
+_UNNUMBERED, _MARK, _LARGEST_CPU = -1, 0x5A17C0DE0DDBA110, 1 << 17
 _offsets: dict[tuple[str, str], int] = {}
 _Register = c_uint64 * 8  # room for the widest
 
@@ -116,9 +114,8 @@ class Cpu:
         self.set(register, _MARK)
         start = find(self.handle, _UNNUMBERED)  # the registers are part of this structure
         if (key := (self.target, register)) not in _offsets:
-            # Word by word, so as not to read past its end.
-            words = (c_uint64.from_address(start + at).value for at in count(0, 8))
-            _offsets[key] = 8 * indexOf(words, _MARK)
+            search = ctypes.PYFUNCTYPE(*[ctypes.c_size_t] * 5)(("memmem", ctypes.pythonapi))
+            _offsets[key] = search(start, _LARGEST_CPU, ctypes.addressof(self._given), 8) - start
         self.set(register, kept)
         return int(start) + _offsets[key]
 

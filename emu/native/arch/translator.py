@@ -81,9 +81,10 @@ def callee_place(call: Op) -> u64:
 def redirect(original: int, replacement: int) -> None:
     """Lead unicorn's calls of one of its own functions elsewhere."""
     slots = _linkage_slots()
-    if original not in (held := slots.tolist()):
+    at = bytes(slots).find(original.to_bytes(8, "little"))
+    if at % 8:  # as is -1
         raise Error("emu cannot use this build of unicorn; install its wheel from PyPI")
-    slots[held.index(original)] = replacement
+    slots[at // 8] = replacement
 
 
 @cache

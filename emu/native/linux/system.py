@@ -1,23 +1,23 @@
 """One run: a kernel's parts put together, with its first process."""
 
+from __future__ import annotations
+
 import os
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from emu.errors import Fault, InputError, UsageError
 from emu.instrument.guest import Guide, Host
 from emu.instrument.journal import Strayed
 from emu.native.engine.engine import NEVER
 from emu.native.engine.images import Shelf
-from emu.native.engine.keeping import Keeper
 from emu.native.linux.calls.base import Model
 from emu.native.linux.calls.catalogue import find_model
 from emu.native.linux.calls.dispatch import Dispatcher
-from emu.native.linux.checkpoints import Checkpoint
 from emu.native.linux.delivery import Delivery, killed_by
 from emu.native.linux.events import Events, own_identity
 from emu.native.linux.scheduler import Pace, Scheduler
@@ -35,6 +35,10 @@ from emu.native.linux.state.spaces import Spaces
 from emu.native.linux.state.startup import MAX_ARGUMENT_BYTES, Launch, Loaded
 from emu.native.linux.state.table import Identity, Table
 from emu.native.linux.state.tasks import Process, Thread
+
+if TYPE_CHECKING:
+    from emu.native.engine.keeping import Keeper
+    from emu.native.linux.checkpoints import Checkpoint
 
 MAX_NOTED_CRASHES = 20
 
@@ -126,6 +130,8 @@ class System:
 
     def checkpoint(self) -> Checkpoint:
         assert self._keeper
+        from emu.native.linux.checkpoints import Checkpoint
+
         return Checkpoint(self, self.instructions, self._table, self._spaces, self._keeper)
 
     def restore(self, checkpoint: Checkpoint) -> None:

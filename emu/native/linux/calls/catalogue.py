@@ -4,7 +4,7 @@ from importlib import import_module
 
 from emu.native.linux.calls.base import MODELS, Model
 
-_FAMILIES = """mappings files streams controls tasks futexes identity processes signals folders
+_FAMILIES = """mappings files streams controls tasks futexes identity signals processes folders
 clocks waiting attributes sockets tracing"""
 
 

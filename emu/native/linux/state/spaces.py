@@ -1,12 +1,14 @@
 """Address spaces. Each has a processor of its own, which the threads in it take turns on."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from emu.instrument.guest import Host
 from emu.native.arch.isa import Isa
 from emu.native.engine.engine import Engine, Pace
 from emu.native.engine.images import Images, Shelf
-from emu.native.engine.keeping import Keeper
 from emu.native.engine.memory import Memory
 from emu.native.engine.processor import Processor
 from emu.native.linux.state.layout import Layout
@@ -14,6 +16,9 @@ from emu.native.linux.state.mappings import Mappings
 from emu.native.linux.state.outside import Outside
 from emu.native.linux.state.sharing import SharedFiles
 from emu.native.linux.state.user import UserMemory
+
+if TYPE_CHECKING:
+    from emu.native.engine.keeping import Keeper
 
 
 class Space:
