@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from emu.native.linux.checkpoints import Checkpoint
 
 _INHERITED = ("HOME", "LANG", "LANGUAGE", "PATH", "TERM", "TZ")  # and LC_*
-_REVISION = 1
+_REVISION = 2
 
 
 class RunProcess(Step, do="run"):
@@ -226,9 +226,9 @@ def _rules(revision: int) -> Rules:
         from emu.native.linux.first_release import RULES
 
         return RULES
-    if revision != _REVISION:
+    if revision not in (1, _REVISION):
         raise InputError("a later release of emu ran this process; replay it with that one")
-    return Rules()
+    return Rules(judges_addresses=revision > 1)
 
 
 def _environment(additions: Mapping[str, str] | Iterable[str]) -> list[bytes]:

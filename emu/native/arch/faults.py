@@ -8,7 +8,7 @@ FROM_KERNEL = 0x80  # a signal's code that says nothing more
 
 _ACCESSES = {READING: "read from", WRITING: "write to", FETCHING: "jump to"}
 _CAUSES = {READING: 4, WRITING: 6, FETCHING: 20}  # x86's error codes for a page that is absent
-_PROTECTION_FAULT, _PAGE_FAULT = 13, 14
+_STACK_FAULT, _PROTECTION_FAULT, _PAGE_FAULT = 12, 13, 14
 
 
 class Trapped(Fault):
@@ -42,6 +42,13 @@ def past_the_end(access: int, address: int) -> Trapped:
 def protection_fault(reason: str, kind: str) -> Trapped:
     fault = Trapped(reason, kind, SIGSEGV, FROM_KERNEL, 0)
     fault.trap = _PROTECTION_FAULT
+    return fault
+
+
+def stack_fault(address: int) -> Trapped:
+    reason = f"bus error (SIGBUS): the stack or frame pointer leads to {address:#x}"
+    fault = Trapped(reason, "memory", SIGBUS, FROM_KERNEL, 0)
+    fault.trap = _STACK_FAULT
     return fault
 
 

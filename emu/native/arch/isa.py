@@ -185,6 +185,10 @@ class Isa(ABC):
     def adjust_fault(self, cpu: Cpu, fault: Trapped, pc: int, size: int) -> int:
         """Give a fault of an instruction this ISA's signal, and say where the thread stands."""
 
+    def judge_address(self, cpu: Cpu, fault: Trapped, code: bytes) -> Trapped:
+        """The fault of this instruction, which may differ if no page could have its address."""
+        return fault
+
     @abstractmethod
     def scan(self, code: bytes, pc: int) -> tuple[int, int, int] | None:
         """A block's instruction count, kind and last pc, quickly; None if it needs `decode`."""

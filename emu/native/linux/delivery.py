@@ -15,8 +15,8 @@ from emu.native.linux.state.tasks import Ending, Thread
 
 
 class Delivery:
-    def __init__(self, table: Table, tools: Instrumentation) -> None:
-        self._table, self._tools = table, tools
+    def __init__(self, table: Table, tools: Instrumentation, judges_addresses: bool) -> None:
+        self._table, self._tools, self._judges_addresses = table, tools, judges_addresses
 
     def note_result(self, thread: Thread, result: int) -> None:
         """Of each call that ends at once."""
@@ -51,8 +51,10 @@ class Delivery:
             thread.space.mappings.look_past_end(fault.address)
             if processor.memory.allows(fault.address, 1, READ):
                 return
-        size = len(next(processor.decode(pc, pc))[1])
-        thread.strand.pc = processor.isa.adjust_fault(processor.cpu, fault, pc, size)
+        code = next(processor.decode(pc, pc))[1]
+        if self._judges_addresses:
+            fault = processor.isa.judge_address(processor.cpu, fault, code)
+        thread.strand.pc = processor.isa.adjust_fault(processor.cpu, fault, pc, len(code))
         if not self.handles(thread, fault.signal):
             self._kill(thread, fault.signal, fault, pc)
             return

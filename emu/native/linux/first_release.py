@@ -229,4 +229,4 @@ class _Events(Events):
         pass
 
 
-RULES = Rules(_MODELS.get, _Layout, _Delivery, _Events, identity_size=4)
+RULES = Rules(_MODELS.get, _Layout, _Delivery, _Events, identity_size=4, judges_addresses=False)

@@ -57,6 +57,7 @@ class Rules(NamedTuple):
     delivery: type[Delivery] = Delivery
     events: type[Events] = Events
     identity_size: int = len(Identity._fields)
+    judges_addresses: bool = True  # a wild one has a fault of its own on x86-64
     borrows: bool = False  # instructions of the host's processor
 
 
@@ -99,7 +100,7 @@ class System:
         dispatcher = Dispatcher(rules.models, outside, mirrors, parts)
         self.unknown_calls = dispatcher.unknown
         self._events = events = rules.events(table, outside, spaces.shared, mirrors)
-        delivery, seed = rules.delivery(table, tools), settings.seed or 0
+        delivery, seed = rules.delivery(table, tools, rules.judges_addresses), settings.seed or 0
         self._scheduler: Scheduler = Scheduler(
             table, lifecycle, dispatcher, delivery, events, pace, seed, guide
         )

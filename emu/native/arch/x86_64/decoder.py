@@ -159,6 +159,13 @@ def outline(code: bytes, pc: int) -> tuple[list[int], list[int]]:
     return pcs, branches
 
 
+def stack_bases(code: bytes) -> list[str]:
+    """The registers through which the first instruction reaches the stack's segment."""
+    accesses = _info(iced.Decoder(64, code).decode()).used_memory()
+    stacked = (used.base for used in accesses if used.segment == Register.SS)
+    return ["rsp" if base == Register.RSP else "rbp" for base in stacked]
+
+
 def hazards(code: bytes) -> Iterator[int]:
     """A bit test of a register, with a lock among its prefixes."""
     for test in _BIT_TEST_OF_REGISTER.finditer(code):

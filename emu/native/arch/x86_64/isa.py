@@ -106,6 +106,13 @@ class X86(Isa):
         fault.code, fault.address = faults.FROM_KERNEL, 0
         return pc + size
 
+    def judge_address(self, cpu: Cpu, fault: faults.Trapped, code: bytes) -> faults.Trapped:
+        if fault.address is None or not _is_wild(fault.address):
+            return fault
+        if any(_is_wild(cpu.get(base)) for base in decoder.stack_bases(code)):
+            return faults.stack_fault(fault.address)
+        return faults.protection_fault(fault.reason, fault.kind)
+
     def new_cpu(self) -> Cpu:
         kind = BorrowingCpu if self._borrows else Cpu
         cpu = kind(architecture=4, mode=8, model=_HASWELL, registers=_REGISTERS)
@@ -144,6 +151,11 @@ class X86(Isa):
         if isinstance(cpu, BorrowingCpu):
             traps.append(Trap(Hook.DECODING, cpu.lend))
         return [*traps, Trap(Hook.INTERRUPT, partial(_trap, cpu))]
+
+
+def _is_wild(address: int) -> bool:
+    """Not canonical: its top 17 bits differ."""
+    return 0 < address >> 47 < (1 << 17) - 1
 
 
 def _trap(cpu: Cpu, number: int) -> NoReturn:

@@ -71,3 +71,10 @@ def test_a_users_own_unicorn_is_left_alone():
     cpu.mem_write(0, bytes.fromhex("c5f5fec2"))  # vpaddd ymm0, ymm1, ymm2
     with pytest.raises(unicorn.UcError, match="Invalid instruction"):
         cpu.emu_start(0, 4)
+
+
+def test_wild_addresses_give_the_real_signals(cli):
+    real = subprocess.run([built("wild")], capture_output=True, check=True).stdout
+    assert run(built("wild")).output.splitlines() == real.splitlines()
+    status = 128 - subprocess.run([built("wild"), "unhandled"], check=False).returncode
+    assert cli("run", built("wild"), "unhandled")[0] == status == 135
