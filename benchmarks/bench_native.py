@@ -64,9 +64,11 @@ def bench_much_code():
         megabytes = done.peak_bytes / 2**20
         sizes = f"{megabytes:.0f} MB", f"a limit of {most} MB"
         yield Figure(f"{name} of python3 -c pass, memory", *sizes, megabytes / most, at_most=1)
-    # Release 0.1.0 takes 31 times as long as callgrind, and the goal is a fifth of that.
+    # Release 0.1.0 took 28 times as long as callgrind, and the goal is a fifth of that.
     times = f"{report.seconds:.1f} s", f"callgrind {theirs:.2f} s"
-    yield Figure("emu report of python3 -c pass, time", *times, report.seconds / theirs, at_most=6)
+    yield Figure(
+        "emu report of python3 -c pass, time", *times, report.seconds / theirs, at_most=5.6
+    )
     for tool in ("coverage", "profile", "deadwrites", "reglife"):
         ours = process(EMU, "run", "-t", tool, "--", *python, runs=2).seconds
         times = f"{ours:.2f} s", f"callgrind {theirs:.2f} s"
