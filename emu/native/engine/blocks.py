@@ -61,7 +61,8 @@ class BlockBuilder:
         self._isa, self._arena, self._probes_in, self._context = isa, arena, probes_in, context
         self._state_cell, self._on_change = processor.state_cell, on_change
         self._sp = Cell(processor.state.sp_place)
-        self._new = partial(Program, arena, isa)
+        general = set(isa.architecture.registers).difference(isa.architecture.vector_registers)
+        self._new = partial(Program, arena, isa, {r: processor.cpu.place_of(r) for r in general})
         self._nothing = arena.store([0])
         # What an instruction's later probes need from before it ran, by pc and name.
         self._captures: dict[tuple[int, str], Cell] = defaultdict(arena.cell)

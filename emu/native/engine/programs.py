@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from emu.instrument.args import WORD_MASK, Arg, ArgKind, Binary, Expression
@@ -97,10 +97,11 @@ def _meaningless(arg: Arg) -> Value:
 class Program:
     """Operations for one place."""
 
-    __slots__ = ("_arena", "_isa", "words")
+    __slots__ = ("_arena", "_isa", "_places", "words")
 
-    def __init__(self, arena: Arena, isa: Isa) -> None:
-        self._arena, self._isa = arena, isa
+    def __init__(self, arena: Arena, isa: Isa, places: Mapping[str, int]) -> None:
+        """The registers that have `places` are read from there, and not through unicorn."""
+        self._arena, self._isa, self._places = arena, isa, places
         self.words: list[int] = []
 
     def finish(self) -> int:
@@ -202,6 +203,8 @@ class Program:
         assert isinstance(value, Arg)
         if value.kind is not ArgKind.REGISTER:
             return self._lower(meaning(value), meaning, depth)
+        if value.register in self._places:
+            return self._places[value.register]
         if value.register in self._isa.views:
             return self._lower(self._isa.views[value.register], meaning, depth)
         self._emit(op.REGISTER, result, self._isa.registers[value.register])
