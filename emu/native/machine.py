@@ -1,7 +1,5 @@
 """A Linux program under tools. Each run is a new process."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -50,7 +48,7 @@ class _Snapshot(NamedTuple):
     notes: list[str]
     unknown: Counter[str]
     outside: Any
-    resting: tuple[System, Checkpoint] | None  # if it was taken within a run
+    resting: "tuple[System, Checkpoint] | None"  # if it was taken within a run
 
 
 class NativeMachine(Machine):
