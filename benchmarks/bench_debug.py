@@ -35,6 +35,32 @@ start = time.process_time()
 emu.Replay(sys.argv[1]).advance()
 print(time.process_time() - start)
 """
+NEXT = """
+import json, sys, time, emu
+with emu.open_trace(sys.argv[1]).cursor() as cursor:
+    point = cursor.break_at("4")
+    cursor.resume(), cursor.delete(point.number)
+    start = time.process_time()
+    cursor.step(over=True)
+    assert cursor.frames[0].source.line == 5
+    print(json.dumps([time.process_time() - start, cursor.position.instructions]))
+"""
+RECURSION = """volatile long total;
+__attribute__((noipa)) void fib(int n, int skipped) {
+    if (n < 2) return;
+    fib(n - 1, 0);
+    if (!skipped) fib(n - 2, 0);
+    total++;
+}
+int main(void) { fib(35, 1); }
+"""
+BPF_LOOP = """static long (*loop)(int, void *, void *, long) = (void *)181;
+static int add(int i, long *sum) { *sum += i; return 0; }
+__attribute__((section("kprobe/x"))) int probe(void *ctx) { long sum = 0;
+    loop(8000000, add, &sum, 0);
+    return sum;
+}
+"""
 PYTHON = """
 import json, re
 for n in range(5000):
@@ -110,3 +136,31 @@ def bench_seeking_in_threads():
     source.write_text(THREADS)
     process("gcc", "-O1", "-pthread", source, "-o", program, runs=1)
     yield from moves("{} million instructions of 4 threads with a 128 MiB heap", "--", program)
+
+
+def long_step(subject, *run):
+    trace = scratch("long.trace")
+    process(EMU, "run", "-o", trace, *run, runs=1)
+    seconds, length = json.loads(process(sys.executable, "-c", NEXT, trace, runs=2).output)
+    whole = float(process(sys.executable, "-c", WHOLE, trace, runs=2).output)
+    yield Figure(
+        f"`next` over {round(length / 1e6)} million instructions of {subject}",
+        f"{seconds:.2f} s",
+        f"{whole:.2f} s to replay them",
+        seconds / whole,
+        at_most=4,
+    )
+
+
+def bench_stepping_over_a_call():
+    source, program = scratch("fib.c"), scratch("fib")
+    source.write_text(RECURSION)
+    process("gcc", "-g", "-O1", "-static", source, "-o", program, runs=1)
+    yield from long_step("a function that calls itself", "--", program)
+
+
+def bench_stepping_over_bpf_loop():
+    source, program = scratch("loop.c"), scratch("loop.o")
+    source.write_text(BPF_LOOP)
+    process("clang-19", "-target", "bpf", "-g", "-O2", "-c", source, "-o", program, runs=1)
+    yield from long_step("`bpf_loop`", program, "--max-instructions", 10**9)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from emu.errors import UsageError, unknown_name
+from emu.instrument.image import Image
 
 
 class Variable(NamedTuple):
@@ -80,3 +81,11 @@ class Inspector:
     def call_site(self, thread: int, depth: int) -> int | None:
         """The pc of the open call that the running thread made at that depth, if it is known."""
         return None
+
+    def stack_floor(self, thread: int, depth: int) -> int:
+        """The least stack pointer with which the running thread can come back to that depth."""
+        return 0
+
+    def fresh_starts(self, image: Image) -> Iterable[int]:
+        """Where control can go on once every open call has been dropped."""
+        return ()

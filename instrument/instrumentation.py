@@ -21,7 +21,7 @@ from emu.instrument.probes import NO_PROBES, Call, IPoint, Place, Probe, Probeab
 from emu.instrument.probes import current_attacher as _current_attacher
 from emu.instrument.runs import Run, Runs
 from emu.instrument.threads import Thread
-from emu.instrument.tool import Answers, Tool
+from emu.instrument.tool import Answers, Places, Tool
 from emu.instrument.whole_values import WholeValues
 
 _BATCH = 4096
@@ -107,7 +107,7 @@ class Instrumentation:
         return self.beside({}) if self._unlimited else None
 
     @property
-    def places(self) -> list[set[int]] | None:
+    def places(self) -> list[Places] | None:
         """Where each tool attaches probes, if they all know."""
         known = [t._emu.places for t in self.tools.values() if t._emu.places is not None]
         return known if known and len(known) == len(self.tools) else None

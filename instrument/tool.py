@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 
 from emu.errors import ToolError
 from emu.instrument.args import LiveCounter
@@ -36,6 +36,12 @@ def _no_names(program: str) -> Mapping[int, str]:
     return {}
 
 
+class Places(Protocol):
+    """A set of pcs."""
+
+    def isdisjoint(self, addresses: range, /) -> bool: ...
+
+
 class Binding:
     """What ties a tool to its session."""
 
@@ -44,7 +50,7 @@ class Binding:
         self.events: EventSink | None = None
         self.buffers: list[Buffer] = []
         self.analyses: list[object] = []
-        self.places: set[int] | None = None  # if it knows: the only pcs where it attaches probes
+        self.places: Places | None = None  # if it knows: the only pcs where it attaches probes
         self.answers = Answers()
 
     def sink(self) -> tuple[EventSink, str]:

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Self
@@ -14,6 +15,7 @@ from typing import Any, Literal, NamedTuple, Self
 from emu.debug.data.expressions import parse
 from emu.debug.data.state import Position, StackFrame, State
 from emu.debug.data.values import Type, Value
+from emu.debug.moves.lookout import Lookout
 from emu.debug.moves.scout import Breakpoint, Hit, Scout, Watchpoint
 from emu.debug.moves.spots import Spot, find_spot
 from emu.debug.moves.stepper import Stepper
@@ -108,7 +110,7 @@ class Cursor:
         if reverse:
             go_backwards(self._stepper, step, self._lone_scout)
         else:
-            go_forwards(self._stepper, step)
+            go_forwards(self._stepper, step, partial(Lookout, *self._source, self._stepper))
         target = step.target or (step.neighbour if unit == "instruction" and not over else None)
         if target is None:
             return self.resume(reverse=reverse)

@@ -1,11 +1,13 @@
 """A Linux program's threads, for a debugger."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 
+from emu.instrument.image import Image
 from emu.instrument.inspector import Inspector
-from emu.native.engine.hooks.layout import MAX_ADDRESS
+from emu.native.engine.hooks.layout import MAX_ADDRESS, Frame
+from emu.native.engine.images import FileImage
 from emu.native.linux.state.futexes import key_of
 from emu.native.linux.state.tasks import Thread
 
@@ -47,11 +49,17 @@ class LinuxInspector(Inspector):
         return other is not None and key_of(other, address) == key_of(threads[thread], address)
 
     def call_site(self, thread: int, depth: int) -> int | None:
-        running = self._threads()[thread]
-        frames = running.strand.call_stack.frames(running.space.processor.state.top)
-        calls = [frame for frame in frames if frame.call_pc][::-1]
+        calls = self._calls(thread)
         is_call = 0 < depth <= len(calls) and calls[depth - 1].return_pc < MAX_ADDRESS
         return calls[depth - 1].call_pc if is_call else None  # a signal's frame is not one
+
+    def stack_floor(self, thread: int, depth: int) -> int:
+        calls = self._calls(thread)[:depth]  # a signal's handler may have a stack of its own
+        return min((call.caller_sp * (call.return_pc < MAX_ADDRESS) for call in calls), default=0)
+
+    def fresh_starts(self, image: Image) -> Iterable[int]:
+        """After an `exec`."""
+        return [image.base + image.file.entry] if isinstance(image, FileImage) else []
 
     def gdb_layout(self, isa: str) -> tuple[str, list[tuple[str, int]]]:
         return _GDB_LAYOUTS[isa]
@@ -67,3 +75,9 @@ class LinuxInspector(Inspector):
                 cpu.restore(strand.registers)
             saved = {name: cpu.get_numbered(n) for name, n in isa.registers.items()}
         return saved | {isa.pc: strand.pc}
+
+    def _calls(self, thread: int) -> list[Frame]:
+        """Those that the running thread has open, the outermost first."""
+        running = self._threads()[thread]
+        frames = running.strand.call_stack.frames(running.space.processor.state.top)
+        return [frame for frame in frames if frame.call_pc][::-1]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
+from emu.debug.data.stack_writes import StackWrites
 from emu.debug.data.values import WORD, Type, Value
 from emu.errors import ToolError, UsageError, unknown_name
-from emu.instrument.context import Context, Frame
-from emu.instrument.image import Instruction, Routine, SourceLine
+from emu.instrument.context import Context
+from emu.instrument.image import Instruction, SourceLine
 from emu.instrument.inspector import Inspector, Scope, Variable
 
 MAX_READ_BYTES = 16 << 20
@@ -33,33 +34,6 @@ class StackFrame(NamedTuple):
     source: SourceLine | None
     inlined: int  # how many calls that are inlined at `pc` lie further in
     depth: int  # of its routine's call, from 1
-
-
-class StackWrites:
-    """What each open call has written. The rest of its frame is left over from earlier ones."""
-
-    def __init__(self) -> None:
-        self._calls = 0
-        self._open: dict[int, tuple[int, range]] = {}  # by depth: which call it is, and its code
-        self._callers: list[int] = []  # the pcs that led to the latest call, the outermost first
-        self._writers: dict[int, tuple[int, int, list[int]]] = {}
-
-    def enter(self, routine: Routine, stack: Sequence[Frame]) -> None:
-        self._calls += 1
-        self._open[len(stack)] = self._calls, range(routine.pc, routine.instructions[-1].next_pc)
-        self._callers = [frame.pc for frame in stack[:0:-1]]
-
-    def add(self, pc: int, address: int, size: int) -> None:
-        write = self._calls, pc, self._callers
-        self._writers.update(dict.fromkeys(range(address, address + size), write))
-
-    def writer(self, depth: int, address: int) -> int | None:
-        """As `Scope.writer`, for the call that is open at that depth."""
-        (call, code), write = self._open.get(depth, (0, ())), self._writers.get(address)
-        if write is None or write[0] < call:
-            return None
-        _, pc, callers = write
-        return pc if pc in code or depth > len(callers) else callers[depth - 1]
 
 
 class State:
@@ -142,7 +116,7 @@ class State:
     def variables(self, frame: int = 0, named: str | None = None) -> list[Variable]:
         _, pc, _, inlined, depth = self.frames[frame]
         registers = self.registers if depth == self.frames[0].depth else {}
-        writer = partial(self._writer, depth) if self.writes else None
+        writer = self._writer if self.writes else None
         return self.inspector.variables(Scope(pc, inlined, depth, registers, writer), named)
 
     def find(self, name: str, frame: int = 0) -> Value:
@@ -187,8 +161,8 @@ class State:
     def _writes(self) -> StackWrites | None:
         return self.writes() if self.writes else None
 
-    def _writer(self, depth: int, address: int) -> int | None:
-        return self._writes.writer(depth, address) if self._writes else None
+    def _writer(self, address: int) -> int | None:
+        return self._writes.writer(address) if self._writes else None
 
     def _can_read(self, address: int, size: int) -> bool:
         try:

@@ -106,11 +106,12 @@ class Scout(Walk):
         self.points, self._minds_faults = tuple(points), minds_faults
         self._breakpoints: dict[tuple[Image, int], list[Breakpoint]] = {}
         self._pending: dict[Watchpoint, dict[tuple[int, int], _Before]] = {}
-        self._source = trace, run, engine
+        self._source, self._pcs = (trace, run, engine), set[int]()
         super().__init__(*self._source, beside)
         breakpoints = [point for point in self.points if isinstance(point, Breakpoint)]
+        self._pcs.update(p.spot.address for p in breakpoints if p.spot.address is not None)
         if len(breakpoints) == len(self.points):
-            self._emu.places = {p.spot.address for p in breakpoints if p.spot.address is not None}
+            self._emu.places = self._pcs
 
     def close(self) -> None:
         super().close()
@@ -127,8 +128,7 @@ class Scout(Walk):
             for ins in point.spot.instructions(image) if isinstance(point, Breakpoint) else ():
                 assert isinstance(point, Breakpoint)
                 self._breakpoints.setdefault((image, ins.pc), []).append(point)
-                if self._emu.places is not None:
-                    self._emu.places.add(ins.pc)
+                self._pcs.add(ins.pc)
 
     def on_ins(self, ins: Instruction) -> None:
         for point in self._breakpoints.get((ins.routine.image, ins.pc), ()):

@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from emu.debug.data.state import Position, StackWrites, State
+from emu.debug.data.stack_writes import StackWrites
+from emu.debug.data.state import Position, State
 from emu.debug.moves.walk import END, Tick, Walk
 from emu.errors import UsageError
 from emu.instrument.args import Arg
-from emu.instrument.context import Context
-from emu.instrument.image import Image, Instruction, Routine
+from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import IPoint
 
 _RESTART = 256  # what going back to a checkpoint costs, in instructions that are watched
+_FAR = 1 << 11  # instructions, past which compiling may pay
+_SPEED_UP = 1 << 10  # of passing over an instruction, against watching it
 
 
 class Stepper(Walk):
@@ -19,21 +21,24 @@ class Stepper(Walk):
 
     _writes: StackWrites | None = None
 
-    def on_image(self, image: Image) -> None:
-        super().on_image(image)
-        self._emu.answers.is_stepping = True
-
     def on_routine(self, routine: Routine) -> None:
-        if routine.image.architecture.frame_size:
-            routine.insert_call(IPoint.BEFORE, self._enter, routine, Arg.CONTEXT)
+        if (architecture := routine.image.architecture).frame_size:
+            self._writes = writes = self._writes or StackWrites()
+            pointer = Arg.reg(architecture.stack_pointer or "")
+            routine.insert_call(IPoint.BEFORE, writes.enter, pointer)
+            routine.insert_call(IPoint.AFTER, writes.leave)
+            self.count(routine.blocks)
 
     def on_ins(self, ins: Instruction) -> None:
-        architecture = ins.routine.image.architecture
-        self.attach(ins, IPoint.BEFORE, self._before)
-        if architecture.frame_size and ins.is_store:
-            ins.insert_call(IPoint.AFTER, self._wrote, ins.pc, Arg.MEM_ADDRESS, Arg.MEM_SIZE)
-        elif architecture.frame_size and ins.may_be_syscall:
-            ins.insert_call(IPoint.AFTER, self._called, ins.pc, Arg.TRANSFERS)
+        self.attach(ins, IPoint.BEFORE, self._see, when=self.is_due if self._writes else None)
+        if not (writes := self._writes):
+            return
+        if ins.is_store:
+            ins.insert_call(IPoint.AFTER, writes.add, ins.pc, Arg.MEM_ADDRESS, Arg.MEM_SIZE)
+        if ins.is_call:
+            ins.insert_call(IPoint.BEFORE, writes.reach, ins.pc)
+        if ins.may_be_syscall:
+            ins.insert_call(IPoint.AFTER, self._called, writes, ins.pc, Arg.TRANSFERS)
 
     def visit(self, position: Position) -> State:
         start = Tick(*position)
@@ -56,22 +61,18 @@ class Stepper(Walk):
 
     def _is_near(self, held: Tick, start: Tick) -> bool:
         if not self.replay.has_rests:
-            return super()._is_near(held, start)
+            skipped = start.instructions - held.instructions * (start.invocation == held.invocation)
+            is_worth_watching = skipped < max(start.instructions // _SPEED_UP, _FAR)
+            return is_worth_watching and super()._is_near(held, start)
         return start < Tick(held.invocation, held.instructions + _RESTART)
 
-    def _before(self, context: Context, ins: Instruction, outer: int, inner: int) -> None:
-        self.offer(self.state(context, ins, (outer, inner)))
-
-    def _enter(self, routine: Routine, context: Context) -> None:
-        if context.depth == 1 or not self._writes:
-            self._writes = StackWrites()
-        self._writes.enter(routine, context.call_stack)
-
-    def _wrote(self, pc: int, address: int, size: int) -> None:
+    def _play(self, first: int, goal: int) -> None:
+        self._emu.answers.is_stepping = self._start.instructions < _FAR
         if self._writes:
-            self._writes.add(pc, address, size)
+            self._writes.open = 0
+        super()._play(first, goal)
 
-    def _called(self, pc: int, transfers: Iterable[Any]) -> None:
+    def _called(self, writes: StackWrites, pc: int, transfers: Iterable[Any]) -> None:
         for each in transfers:
             if each.is_write:
-                self._wrote(pc, each.address, each.size)
+                writes.add(pc, each.address, each.size)

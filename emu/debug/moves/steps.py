@@ -1,6 +1,7 @@
 """Where a step ends, given the instructions that come next in either direction."""
 
 from collections.abc import Hashable
+from copy import copy
 from typing import Literal, NamedTuple
 
 from emu.debug.data.state import Position, State
@@ -63,6 +64,10 @@ class Step:
             return self._ends_line(place, is_level)
         self.target = place
         return True
+
+    def would_end_at(self, ins: Instruction) -> bool:
+        """If that came next, in the call where it started."""
+        return copy(self).is_done(self.start._replace(ins=ins, hidden=0))
 
     def _ends_line(self, place: Place, is_level: bool) -> bool:
         """Backwards, it goes on to the start of the first line that it meets."""

@@ -1,35 +1,54 @@
 """Showing a step the places on its way, in either direction.
 
-Watching each instruction is slow. So in a process, it passes over other threads' turns, and going
-back, over long calls that the step has no interest in.
+Watching each instruction is slow. So it passes over other threads' turns, and over long calls that
+the step has no interest in.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from emu.debug.data.state import Position, State
 from emu.debug.data.values import WORD, Value
+from emu.debug.moves.lookout import Lookout
 from emu.debug.moves.scout import Breakpoint, Scout
 from emu.debug.moves.spots import Spot
 from emu.debug.moves.stepper import Stepper
 from emu.debug.moves.steps import Place, Step
 from emu.debug.moves.walk import END, Tick
+from emu.instrument.instruction import NEXT
 
 _FIRST_WINDOW, _LARGEST_WINDOW = 1 << 9, 1 << 19  # instructions that one rerun looks back over
 _LONG_CALL = 1 << 12  # instructions
 
 
-def go_forwards(stepper: Stepper, step: Step) -> None:
-    start, is_done = step.start, False
+def go_forwards(
+    stepper: Stepper, step: Step, new_lookout: Callable[[Step, State, bool], Lookout]
+) -> None:
+    start, watched = step.start, 0
+    is_done = may_pass = awaits_return = False
+    patience = math.inf if start.ins.routine.image.architecture.lanes > 1 else _LONG_CALL
 
     def ends_stride(state: State, _: object) -> bool:
-        nonlocal is_done
-        is_done = step.is_done(Place.of(state))
-        return is_done or (stepper.replay.has_rests and state.strand != start.strand)
+        nonlocal is_done, watched, may_pass
+        is_done, watched = step.is_done(Place.of(state)), watched + 1
+        if is_done or may_pass or (stepper.replay.has_rests and state.strand != start.strand):
+            return True
+        may_pass = watched >= patience and state.instruction.flow is not NEXT  # at a block's start
+        return False
 
     tick = Tick(*start.position).next
     while (state := stepper.find(tick, END, ends_stride)) and not is_done:
-        tick = _next_turn(stepper, start.strand[1], state.position)
+        may_pass = False
+        if state.strand != start.strand:
+            tick = _next_turn(stepper, start.strand[1], state.position)
+            continue
+        is_same_run = state.position.invocation == start.position.invocation
+        is_deep = is_same_run and step.deepest is not None and state.depth > step.deepest
+        # If one return did not end a line, more calls may follow, as in a loop.
+        watched, awaits_return = 0, is_deep and not (awaits_return and step.unit == "line")
+        with closing(new_lookout(step, state, awaits_return)) as lookout:
+            tick = lookout.next_sight()
 
 
 def go_backwards(stepper: Stepper, step: Step, new_scout: Callable[[Breakpoint], Scout]) -> None:

@@ -6,13 +6,13 @@ threads ever runs.
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from emu.debug.data.state import Position, State
-from emu.instrument.args import Arg
+from emu.instrument.args import Arg, LiveCounter
 from emu.instrument.context import Context
-from emu.instrument.image import Image, Instruction
+from emu.instrument.image import Block, Image, Instruction
 from emu.instrument.probes import IPoint
 from emu.instrument.tool import Tool
 from emu.instrument.tracefile.reader import TraceReader
@@ -54,6 +54,8 @@ class Walk(Tool):
         self._turns = threading.Semaphore(0), threading.Semaphore(0)  # the caller's, the replay's
         self._error: BaseException | None = None
         self._is_found = False
+        self._past_start = LiveCounter()  # instructions, up to the end of the running block
+        self.is_due = self._past_start <= sys.maxsize  # as a probe's condition: it is not negative
         self._sharers: list[Walk] = beside._sharers if beside and beside.replay.has_rests else []
         self.replay: Seeker = (
             self._sharers[0].replay if self._sharers else Seeker(trace, self, engine, run)
@@ -76,6 +78,11 @@ class Walk(Tool):
         elif architecture.lanes > 1:
             strand = Arg.THREADGROUP, Arg.SIMD_GROUP
         ins.insert_call(point, probe, Arg.CONTEXT, ins, *strand, *args, when=when)
+
+    def count(self, blocks: Iterable[Block]) -> None:
+        """With no checkpoints in an invocation, `is_due` serves to pass quickly over its start."""
+        for block in blocks:
+            block.insert_count(IPoint.BEFORE, self._past_start, len(block.instructions))
 
     def state(self, context: Context, ins: Instruction, strand: tuple[int, int]) -> State:
         position = Position(self.replay.machine.invocation, context.instructions - 1)
@@ -133,6 +140,9 @@ class Walk(Tool):
         if not self._sharers:
             self.replay.close()
 
+    def _see(self, context: Context, ins: Instruction, outer: int, inner: int) -> None:
+        self.offer(self.state(context, ins, (outer, inner)))
+
     def _is_near(self, held: Tick, start: Tick) -> bool:
         """Whether going on is quicker than starting again."""
         rest = self.replay.rests.latest(start[:2])
@@ -146,7 +156,9 @@ class Walk(Tool):
 
     def _play(self, first: int, goal: int) -> None:
         try:
-            self.replay.seek(*max(self._start[:2], (first, 0)))
+            start = max(self._start[:2], (first, 0))
+            self.replay.seek(*start)
+            self._past_start.value = -start[1]
             self.replay.play(goal)
         except BaseException as error:
             self._error = error

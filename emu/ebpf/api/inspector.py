@@ -13,6 +13,7 @@ from emu.ebpf.maps.described import globals_in
 from emu.ebpf.maps.dwarf_types import dwarf_units
 from emu.ebpf.runtime.code import Code
 from emu.errors import UsageError
+from emu.instrument.image import Image
 from emu.instrument.inspector import Inspector, Scope, Variable
 from emu.instrument.table import inline
 from emu.loaders.btf.reader import Btf
@@ -64,6 +65,10 @@ class BpfInspector(Inspector):
                     if entry.get(At.NAME) == name:
                         return as_btf(unit, entry.offset)
         return None
+
+    def fresh_starts(self, image: Image) -> Iterable[int]:
+        codes = (program.code for program in self._kernel.programs.loaded)
+        return [pc for code in codes if code.throws for pc in code.exception_callbacks.values()]
 
     def packet(self) -> tuple[int, bytes] | None:
         run = self._kernel.invocation

@@ -36,6 +36,10 @@ class LiveContext(Context):
         return [self.frame_at(pc) for pc in self.frame_pcs(self.pc, self._cells[cells.DEPTH])]
 
     @property
+    def depth(self) -> int:
+        return self._cells[cells.DEPTH] + 1
+
+    @property
     def register_names(self) -> Sequence[str]:
         return REGISTERS
 
