@@ -106,20 +106,14 @@ class Cursor:
         routines = (routine for image in self.images if image.is_main for routine in image.routines)
         if unit == "line" and not any(routine.source for routine in routines):
             unit = "instruction"
-        step = Step(start, unit, over, reverse)
-        if reverse:
-            go_backwards(self._stepper, step, self._lone_scout)
-        else:
-            go_forwards(self._stepper, step, partial(Lookout, *self._source, self._stepper))
-        target = step.target or (step.neighbour if unit == "instruction" and not over else None)
-        if target is None:
-            return self.resume(reverse=reverse)
-        there = Tick(*target.position)
-        kinds = Watchpoint if target is step.neighbour else (Watchpoint, Breakpoint)
-        may_stop = any(isinstance(point, kinds) for point in self.points.values())
-        if may_stop and (hit := self._search(reverse, there)):
-            return self._stop_at(hit, reverse)
-        return self._arrive(target.position, Stop("step"), target.hidden)
+        return self._take(Step(start, unit, over, reverse))
+
+    def await_thread(self, id: int) -> Stop:
+        """To where another thread next runs. Points stop it on the way."""
+        if id not in (threads := self.state.inspector.threads()):
+            raise UsageError(f"there is no thread {id}")
+        start = Place.of(self.state)._replace(strand=(threads[id][0], id))
+        return self._take(Step(start, "instruction", over=False, reverse=False))
 
     def resume(self, *, reverse: bool = False) -> Stop:
         """To the next breakpoint, watchpoint or fault, or else to that end of the run."""
@@ -307,6 +301,25 @@ class Cursor:
             raise UsageError("only memory can be watched for reads")
         place = address, value.register, value.entry, state.strand, state.depth
         return Watchpoint(0, text, type_, *place, None, accesses)
+
+    def _take(self, step: Step) -> Stop:
+        if reverse := step.reverse:
+            go_backwards(self._stepper, step, self._lone_scout)
+        else:
+            go_forwards(self._stepper, step, partial(Lookout, *self._source, self._stepper))
+        target = step.target or (
+            step.neighbour if step.unit == "instruction" and not step.over else None
+        )
+        if target is None:
+            return self.resume(reverse=reverse)
+        there = Tick(*target.position)
+        kinds = Watchpoint if target is step.neighbour else (Watchpoint, Breakpoint)
+        may_stop = any(isinstance(point, kinds) for point in self.points.values())
+        first, last = sorted((self.position, target.position))
+        may_stop |= any(first < at < last for at in self._stepper.replay.faults)
+        if may_stop and (hit := self._search(reverse, there)):
+            return self._stop_at(hit, reverse)
+        return self._arrive(target.position, Stop("step"), target.hidden)
 
     def _arrive(self, position: Position, stop: Stop, hidden: int = 0) -> Stop:
         self.position, self._hidden = position, hidden

@@ -78,7 +78,7 @@ class Seeker(Replay):
         streams = (playback.journal, playback.checks, playback.effects)
         self._streams = [stream for stream in streams if isinstance(stream, _KeptStream)]
         self.lengths = array("Q")  # in instructions, of each invocation that has ever ended
-        self.faults: dict[Moment, Fault] = {}  # of those
+        self.faults: dict[Moment, Fault] = {}  # of those, and children's crashes
         self.turns: dict[int, Turns] = defaultdict(Turns)  # by invocation, if it `has_rests`
         self._instrumentation.listeners.append(self._note_runs)
         self._spacing = max(-(-self.saved.invocations // MOST_CHECKPOINTS), _LEAST_SPACING)

@@ -127,6 +127,8 @@ class State:
                 return Value.of(variable, self.read)
         if name in self._context.registers:
             return self.register_value(name)
+        if self.instruction.routine.image.architecture.has_threads:
+            raise UsageError(f"{name!r} is no register; for a Linux program's variables, use --gdb")
         known = self.variables(frame) + known
         raise UsageError(unknown_name("variable", name, (variable.name for variable in known)))
 

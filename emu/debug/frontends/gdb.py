@@ -80,7 +80,9 @@ class Stub:
             return _REFUSED
         if kind in ("c", "C", "s", "S", "b") or request.startswith("vCont;"):
             action = request[6:7] if kind == "v" else rest if kind == "b" else kind
-            return self._move(action.lower() == "s", reverse=kind == "b")
+            stepped = re.match(r"vCont;(?:s|S..):([0-9a-f]+)", request)
+            thread = int(stepped[1], 16) if stepped else 0
+            return self._move(action.lower() == "s", kind == "b", thread)
         if kind in ("Z", "z"):
             sort, address, size = rest.split(";")[0].split(",")
             return self._place(kind == "Z", (sort, int(address, 16), int(size, 16)))
@@ -127,8 +129,12 @@ class Stub:
                 return self._monitor(bytes.fromhex(command).decode(errors="replace"))
         return {"qsThreadInfo": "l", "qAttached": "0", "vCont?": "vCont;c;C;s;S"}.get(words[0], "")
 
-    def _move(self, is_step: bool, reverse: bool) -> str:
+    def _move(self, is_step: bool, reverse: bool, thread: int) -> str:
         cursor, self._chosen = self._cursor, 0
+        if thread not in (0, cursor.state.strand[1]):
+            stop = cursor.await_thread(thread)
+            if stop.reason != "step":
+                return self._stopped(stop)
         stop = (
             cursor.step("instruction", reverse=reverse)
             if is_step

@@ -1,5 +1,6 @@
 """Passing over what a step has no interest in, with probes only where its interest may return."""
 
+from functools import lru_cache
 from typing import Any
 
 from emu.debug.data.state import State
@@ -41,8 +42,6 @@ class Lookout(Walk):
         self._own = own.pc if is_own and _has_source(own) else None
         is_held = awaits_return or (self._own is not None and deepest is not None)
         self._wants_source = step.unit == "line" and not is_held
-        if self._wants_source:
-            self._open.clear()
         self._deepest = deepest if awaits_return else None
         self._floor = state.inspector.stack_floor(state.strand[1], self._deepest or 0)
         self._fresh_starts, self._find_starts = set[int](), state.inspector.fresh_starts
@@ -57,10 +56,8 @@ class Lookout(Walk):
 
     def isdisjoint(self, addresses: range) -> bool:
         """Whether a block there can do without probes."""
-        pc = addresses.start
-        return not (
-            pc in self._fresh_starts or any(map(self._wants, _routines_at(self.images, pc)))
-        )
+        routines = _routines_at(self.images, pc := addresses.start)
+        return not (pc in self._fresh_starts or any(self._wants(each, pc) for each in routines))
 
     def on_image(self, image: Image) -> None:
         super().on_image(image)
@@ -70,22 +67,21 @@ class Lookout(Walk):
         routine, architecture = trace.routine, trace.routine.image.architecture
         if architecture.frame_size:
             self.count(trace.blocks)
+        when: Any = self._strand[1] == Arg.THREAD_ID if architecture.has_threads else self.is_due
+        is_shallow = Arg.reg(architecture.stack_pointer or "") >= self._floor
         for block in trace.blocks:
-            when: Any = (
-                self._strand[1] == Arg.THREAD_ID if architecture.has_threads else self.is_due
-            )
-            if block.pc not in self._fresh_starts:
-                is_idle = routine.pc == self._own and not any(
-                    map(self._may_end, block.instructions)
-                )
-                if is_idle or not self._wants(routine):
-                    continue
-                if self._floor:
-                    when &= Arg.reg(architecture.stack_pointer or "") >= self._floor
-            self.attach(block.instructions[0], IPoint.BEFORE, self._see, when=when)
+            code = block.instructions
+            is_idle = routine.pc == self._own and not any(map(self._may_end, code))
+            if block.pc in self._fresh_starts:
+                self.attach(code[0], IPoint.BEFORE, self._see, when=when)
+            elif self._wants(routine, block.pc) and not is_idle:
+                self.attach(code[0], IPoint.BEFORE, self._see, when=when & is_shallow)
 
-    def _wants(self, routine: Routine) -> bool:
-        return routine.pc in self._open or (self._wants_source and _has_source(routine))
+    def _wants(self, routine: Routine, pc: int) -> bool:
+        if self._wants_source:
+            return _has_source(routine)
+        # There is a floor only if each open call is a real one, and no signal's.
+        return routine.pc in self._open and not (self._floor and pc in _never_returned_to(routine))
 
     def _may_end(self, ins: Instruction) -> bool:
         """At an instruction of the step's own routine, or where that leads."""
@@ -97,6 +93,11 @@ class Lookout(Walk):
 def _routines_at(images: list[Image], pc: int) -> list[Routine]:
     """Each process may have another image there."""
     return [r for image in images if pc in image.addresses and (r := image.routine_at(pc))]
+
+
+@lru_cache(16)
+def _never_returned_to(routine: Routine) -> set[int]:
+    return {routine.pc, *(ins.next_pc for ins in routine.instructions if ins.is_conditional)}
 
 
 def _has_source(routine: Routine) -> bool:

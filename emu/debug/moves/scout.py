@@ -34,6 +34,7 @@ class Breakpoint:
     text: str
     spot: Spot
     condition: Expression | None = None
+    when: Any = None  # a probe's condition, which is far quicker to fail
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,7 @@ class Scout(Walk):
 
     def on_ins(self, ins: Instruction) -> None:
         for point in self._breakpoints.get((ins.routine.image, ins.pc), ()):
-            self.attach(ins, IPoint.BEFORE, self._break, point)
+            self.attach(ins, IPoint.BEFORE, self._break, point, when=point.when)
         for watched in self.points:
             if isinstance(watched, Watchpoint):
                 self._watch(ins, watched)

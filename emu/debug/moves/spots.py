@@ -22,12 +22,15 @@ class Spot(NamedTuple):
         if self.address is not None:
             ins = image.instruction_at(self.address) if self.address in image.addresses else None
             return [ins] if ins else []
-        found, routine = [], image.find_routine(self.function) if self.function else None
-        for each in (routine.implementations or [routine]) if routine else ():
-            found.append(_past_prologue(each) if image.is_main else each.instructions[0])
+        found = [
+            _past_prologue(each) if image.is_main else each.instructions[0]
+            for routine in (image.routines if self.function else ())
+            if self._names(routine)
+            for each in routine.implementations or [routine]
+        ]
         if image.is_main and any(each.source for each in image.routines):
             found += (ins for each in image.routines for ins in _entries(each, self._instance))
-        return found
+        return [*dict.fromkeys(found)]
 
     def hidden_at(self, ins: Instruction) -> int:
         """How many inlined calls at one of its instructions lie further in than it does."""
@@ -35,6 +38,14 @@ class Spot(NamedTuple):
         if within is None:
             return len(ins.inlined) if self.function and ins.routine.image.is_main else 0
         return len(ins.inlined) - len(within)
+
+    def _names(self, routine: Routine) -> bool:
+        """As in gdb, each overload counts, and in the program itself, any scope or template."""
+        names = routine.name, *routine.aliases
+        if not routine.image.is_main:
+            return self.function in names
+        ending = rf"(?:^|::| ){re.escape(self.function)}(?:<.*>)?$"
+        return any(self.function in name and re.search(ending, name) for name in names)
 
     def _instance(self, ins: Instruction) -> tuple[Inlined, ...] | None:
         """Which copy of it an instruction is in, if any."""

@@ -6,11 +6,13 @@ from typing import Any
 from emu.debug.data.stack_writes import StackWrites
 from emu.debug.data.state import Position, State
 from emu.debug.moves.walk import END, Tick, Walk
-from emu.errors import UsageError
+from emu.errors import Fault, UsageError
 from emu.instrument.args import Arg
 from emu.instrument.image import Instruction, Routine
 from emu.instrument.probes import IPoint
+from emu.instrument.threads import Signal
 
+_CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS")
 _RESTART = 256  # what going back to a checkpoint costs, in instructions that are watched
 _FAR = 1 << 11  # instructions, past which compiling may pay
 _SPEED_UP = 1 << 10  # of passing over an instruction, against watching it
@@ -39,6 +41,14 @@ class Stepper(Walk):
             ins.insert_call(IPoint.BEFORE, writes.reach, ins.pc)
         if ins.may_be_syscall:
             ins.insert_call(IPoint.AFTER, self._called, writes, ins.pc, Arg.TRANSFERS)
+
+    def on_signal(self, signal: Signal) -> None:
+        """A child's crash does not end the run, but is as good a place to stop."""
+        process = signal.thread.process
+        if signal.handler is None and process.parent and signal.name in _CRASHES:
+            fault = Fault(f"the child {process.program} was ended by the signal {signal.name}")
+            fault.status = 128 + signal.number
+            self.replay.faults[self.replay.position, self._emu.answers.clock() - 1] = fault
 
     def visit(self, position: Position) -> State:
         start = Tick(*position)

@@ -31,7 +31,7 @@ class Step:
     """Shown each place in turn, it says when it has seen enough. It ends at `target`."""
 
     def __init__(self, start: Place, unit: Unit, over: bool, reverse: bool) -> None:
-        self.start, self.unit, self._over, self._reverse = start, unit, over, reverse
+        self.start, self.unit, self.over, self.reverse = start, unit, over, reverse
         self._calls = start.calls if unit != "instruction" else ()
         self._line = None if reverse or unit != "line" else self._sight(start, self._calls)[0]
         self.target: Place | None = None
@@ -42,14 +42,14 @@ class Step:
         """It has no interest in places that are deeper in calls."""
         if self.unit == "call":
             return self.start.depth - (not self._calls)
-        return self.start.depth if self._over else None
+        return self.start.depth if self.over else None
 
     def is_done(self, place: Place) -> bool:
         start = self.start
         self.neighbour = self.neighbour or place
         is_same_run = place.position.invocation == start.position.invocation
         if is_same_run and (
-            place.strand != start.strand or (self._over and place.depth > start.depth)
+            place.strand != start.strand or (self.over and place.depth > start.depth)
         ):
             return False
         is_level = is_same_run and place.depth == start.depth
@@ -71,15 +71,15 @@ class Step:
 
     def _ends_line(self, place: Place, is_level: bool) -> bool:
         """Backwards, it goes on to the start of the first line that it meets."""
-        line, hidden = self._sight(place, self._calls if is_level and self._over else None)
+        line, hidden = self._sight(place, self._calls if is_level and self.over else None)
         if line is None or not place.ins.routine.image.starts_line(place.ins.pc):
             return False
-        if self._reverse and self._line not in (None, line):
+        if self.reverse and self._line not in (None, line):
             return True
         is_new, self._line = line != self._line, line
-        if self._reverse or is_new:
+        if self.reverse or is_new:
             self.target = place._replace(hidden=hidden)
-        return is_new and not self._reverse
+        return is_new and not self.reverse
 
     @staticmethod
     def _sight(place: Place, within: tuple[Inlined, ...] | None) -> tuple[Hashable | None, int]:

@@ -16,6 +16,7 @@ from emu.debug.moves.spots import Spot
 from emu.debug.moves.stepper import Stepper
 from emu.debug.moves.steps import Place, Step
 from emu.debug.moves.walk import END, Tick
+from emu.instrument.args import Arg
 from emu.instrument.instruction import NEXT
 
 _FIRST_WINDOW, _LARGEST_WINDOW = 1 << 9, 1 << 19  # instructions that one rerun looks back over
@@ -108,6 +109,8 @@ def _start_of_call(
     def is_caller(state: State, frame: int) -> Value:
         return Value.number(WORD, (state.strand, state.depth) == (place.strand, depth), state.read)
 
-    with closing(new_scout(Breakpoint(0, "", Spot(address=pc), is_caller))) as scout:
+    pointer = Arg.reg(place.ins.routine.image.architecture.stack_pointer or "")
+    is_shallow = pointer >= stepper.inspector.stack_floor(place.strand[1], depth)
+    with closing(new_scout(Breakpoint(0, "", Spot(address=pc), is_caller, is_shallow))) as scout:
         hit = scout.last(Tick(place.position.invocation), Tick(*place.position))
     return hit.tick.instructions + 1 if hit else None

@@ -187,3 +187,8 @@ def test_gdb_goes_from_a_crash_back_to_its_cause(tmp_path):
 def test_gdb_sees_each_thread(process):
     out = gdb(process, "break add", "c", "thread apply all bt", "c", "rsi", "p total").stdout
     assert "add (n=10)" in out and " in main ()" in out and "$1 = 10" in out
+
+
+def test_gdb_steps_the_thread_that_is_chosen(process):
+    out = gdb(process, "break add", "continue", "delete", "thread 1", "stepi", "thread").stdout
+    assert "SIGTRAP" not in out and "Current thread is 1 " in out

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -126,6 +127,26 @@ def test_points_inside_a_call_stop_a_step(leaps, monkeypatch):
         assert cursor.step(over=True).reason == "breakpoint"
         cursor.delete(2), cursor.watch("*(long *)$sp", accesses="read")
         assert cursor.step("call").reason == "watchpoint"
+
+
+def test_a_function_stands_for_each_overload_in_any_scope(leaps):
+    with emu.open_trace(leaps).cursor() as cursor:
+        found = {name: cursor.instructions_at(cursor.find(name)) for name in ("twice", "wice")}
+        assert {ins.routine.name for ins in found["twice"]} == {
+            "sums::twice(int)",
+            "sums::twice(long)",
+            "char sums::twice<char>(char)",
+        }
+        assert not found["wice"]
+
+
+def test_a_childs_crash_stops_moves(leaps):
+    with emu.open_trace(leaps).cursor() as cursor:
+        go_to(cursor, "wait(0);")
+        for move in (partial(cursor.step, "call"), partial(cursor.resume, reverse=True)):
+            assert "SIGSEGV" in move().fault.reason
+            assert cursor.frames[0].source.line == line_in_leaps("*nowhere = 0")
+            assert cursor.instruction.is_store and cursor.resume().reason == "end"
 
 
 def test_a_long_loop_is_not_watched(tmp_path, watched):
