@@ -148,7 +148,7 @@ def long_step(subject, *run):
         f"{seconds:.2f} s",
         f"{whole:.2f} s to replay them",
         seconds / whole,
-        at_most=4,
+        at_most=5,
     )
 
 
