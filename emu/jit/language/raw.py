@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar, cast
 
 from emu.jit.language.kinds import NONE, Integer, signature_of
@@ -38,7 +38,12 @@ def record_at(kind: type[SomeRecord], address: int) -> SomeRecord | None:
 
 def call(address: int, *words: int) -> int:
     """Run the code that `entry` gave. It ignores any words past its own parameters."""
-    return int(ctypes.PYFUNCTYPE(*[ctypes.c_uint64] * (1 + len(words)))(address)(*words))
+    return int(_prototype(len(words))(address)(*words))
+
+
+@cache
+def _prototype(words: int) -> Any:
+    return ctypes.PYFUNCTYPE(*[ctypes.c_uint64] * (1 + words))
 
 
 def call_c(address: int, *words: int) -> int:
