@@ -2,11 +2,10 @@
 
 from emu.instrument.args import WORD_MASK
 from emu.jit import compiled, u32, u64
-from emu.jit.language.raw import peek, poke
+from emu.jit.language.raw import peek, poke, rarely
 from emu.native.arch.isa import CALLS, JUMPS_INDIRECTLY, REPEATS, RETURNS
 from emu.native.engine.hooks.base import ask
 from emu.native.engine.hooks.layout import (
-    COUNTS_EDGES,
     HAS_EDGE_PROBES,
     LOADS_SP,
     MAX_ADDRESS,
@@ -41,41 +40,15 @@ def on_code(uc: u64, pc: u64, size: u32, state: State) -> None:
 
 @compiled(inline=True)
 def on_block(uc: u64, pc: u64, size: u32, state: State) -> None:
-    """Plain calls and returns are common enough for short cuts."""
-    kind = state.current.kind & ~COUNTS_EDGES
-    if not kind:
-        _begin(state, pc, size)
-    elif kind == WATCHED:
-        _note_edge(state, state.current, pc)
-        _begin(state, pc, size)
-    elif kind & ~WATCHED == CALLS:
-        _call_and_begin(state, pc, size)
-    elif kind == WATCHED | RETURNS and not state.has_loaded_sp:
-        _return_and_begin(state, pc, size)
-    elif kind == RETURNS and not state.has_loaded_sp and _returns_to(state.top, pc):
-        state.top = outer(state.top)
-        _begin(state, pc, size)
-    else:
-        _leave_and_begin(state, pc, size)
-
-
-@compiled(inline=True)
-def _begin(state: State, pc: u64, size: u64) -> None:
+    if rarely(state.current.kind & (REPEATS | WRITABLE)) and _is_no_new_block(state, pc, size):
+        return
+    if state.current.kind:
+        leave(state, pc)
     block = Block.at(peek(state.table + 8 * (pc & SLOT_MASK)))
-    if block is not None and block.pc == pc and block.size == size and block.count <= state.fuel:
-        _run_block(state, block)
-    else:
-        _find_and_run_block(state, pc, size)
-
-
-@compiled(inline=False)
-def _find_and_run_block(state: State, pc: u64, size: u64) -> None:
-    state.current = state.idle
-    _run_block(state, Block.at(ask(state, state.find_block, pc, size)))
-
-
-@compiled(inline=True)
-def _run_block(state: State, block: Block) -> None:
+    is_known = block is not None and block.pc == pc and block.size == size
+    if rarely(not is_known or block.count > state.fuel):
+        state.current = state.idle
+        block = Block.at(ask(state, state.find_block, pc, size))
     state.fuel -= block.count
     state.current, state.gate = block, 0 if block.kind & ~WATCHED else state.edition
     if block.steps:
@@ -86,24 +59,7 @@ def _run_block(state: State, block: Block) -> None:
 
 
 @compiled(inline=False)
-def _call_and_begin(state: State, pc: u64, size: u64) -> None:
-    block, state.current = state.current, state.idle
-    if block.kind & WATCHED:
-        _note_edge(state, block, pc)
-    _push_call(state, block)
-    _begin(state, pc, size)
-
-
-@compiled(inline=False)
-def _return_and_begin(state: State, pc: u64, size: u64) -> None:
-    block, state.current = state.current, state.idle
-    _note_edge(state, block, pc)
-    return_to(state, pc)
-    _begin(state, pc, size)
-
-
-@compiled(inline=False)
-def _leave_and_begin(state: State, pc: u64, size: u64) -> None:
+def _is_no_new_block(state: State, pc: u64, size: u64) -> bool:
     """Unicorn also reports a block for each turn of a `rep`, and when it starts again a store into
     the running block. Neither is a new instruction."""
     block = state.current
@@ -113,11 +69,9 @@ def _leave_and_begin(state: State, pc: u64, size: u64) -> None:
             ask(state, state.poll, 0, 0)
         if block.on_repeat:
             run(state, block.on_repeat)
-        return
+        return True
     may_restart = block.kind & WRITABLE and block.pc <= pc and pc + size < block.pc + block.size
-    if not (may_restart and ask(state, state.store_restarted, pc, 0)):
-        leave(state, pc)
-        _begin(state, pc, size)
+    return bool(may_restart and ask(state, state.store_restarted, pc, 0))
 
 
 @compiled(inline=True)
@@ -127,13 +81,13 @@ def leave(state: State, pc: u64) -> None:
     kind = block.kind
     if kind & WATCHED:
         _note_edge(state, block, pc)
-    if kind & HAS_EDGE_PROBES:
+    if rarely(kind & HAS_EDGE_PROBES):
         program = block.on_fall if block.end == pc else block.on_jump
         if program:
             run(state, program)
-    if kind & LOADS_SP:
+    if rarely(kind & LOADS_SP):
         state.has_loaded_sp = 1
-    if kind & (RETURNS | JUMPS_INDIRECTLY) and state.has_loaded_sp:
+    if rarely(state.has_loaded_sp) and kind & (RETURNS | JUMPS_INDIRECTLY):
         _leap(state, pc, 0 if kind & RETURNS else state.call_push)
     if kind & CALLS:
         _push_call(state, block)

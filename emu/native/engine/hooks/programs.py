@@ -3,7 +3,7 @@
 from emu.instrument.args import WORD_MASK
 from emu.instrument.storage import SPARE_WORDS
 from emu.jit import compiled, u64
-from emu.jit.language.raw import Struct, address_of, call, peek, poke, view_at
+from emu.jit.language.raw import Struct, address_of, call, peek, poke, rarely, view_at
 from emu.jit.language.runtime import call_with_words, pending
 from emu.native.engine.hooks.base import halt, load_word, register, uc_reg_write
 from emu.native.engine.hooks.layout import Frame, State
@@ -120,7 +120,7 @@ def _record(state: State, operation: Operation, words: u64) -> None:
     now_used = used + operation.c & WORD_MASK
     poke(buffer, now_used)
     _gather(address_of(operation) + 40, words, buffer + 8 + 8 * used)
-    if now_used >= operation.b:
+    if rarely(now_used >= operation.b):
         _drain(state, operation.d)
 
 
@@ -140,7 +140,7 @@ def _drain(state: State, drain: u64) -> None:
         raise
 
 
-@compiled(inline=False)
+@compiled(inline=True)
 def _enter_and_jot(state: State, operation: Operation) -> None:
     if _enter(state, operation):
         _jot(state, Operation.at(address_of(operation) + 48))
@@ -154,7 +154,8 @@ def _enter(state: State, operation: Operation) -> bool:
     if state.came_from == itself or state.top == state.last_frame:
         return False
     sp = min(state.top.caller_sp, WORD_MASK - 1)
-    if state.top.open_routine:
+    opened = state.top.open_routine
+    if opened and (opened == routine or outer(state.top).open_routine):
         _close_cycle(state, routine, ahead)
     push(state, sp, WORD_MASK, 0, routine, on_exit)
     state.clock = state.granted - state.fuel - ahead
