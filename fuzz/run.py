@@ -82,6 +82,8 @@ def fuzz(name, folder, seconds):
     tempfile.tempdir = str(folder / name)
     # emu imports its modules on first use, so the import hook stays for the whole run.
     with atheris.instrument_imports(include=["emu"], enable_loader_override=False):
+        # The compiler knows a function's source by its bytecode, which counting coverage changes.
+        importlib.import_module("emu.jit.compiler.unit").outline = lambda code: code.co_firstlineno
         target = importlib.import_module(f"fuzz_{name}")
         for seed in target.seeds():
             (corpus / digest(seed)).write_bytes(seed)
