@@ -8,7 +8,7 @@ from emu.ebpf.engine.plan import runs_straight_on
 from emu.ebpf.engine.probing import Lazy, Moment, Prober
 from emu.ebpf.helpers.registry import Model
 from emu.ebpf.isa.decoder import REGISTERS, Decoded
-from emu.ebpf.isa.helper_numbers import TAIL_CALL
+from emu.ebpf.isa.helper_numbers import TAIL_CALL, signature
 from emu.ebpf.isa.integers import WORD
 from emu.ebpf.isa.table import FRAME_BYTES, SLOT
 from emu.ebpf.runtime import cells
@@ -95,7 +95,19 @@ class Calls:
             return emit.ask_host(self._host.function_at, [emit.get(op.reads[0])])
 
         self._open(ins, self._foreseen(find))
-        pc = find()
+        likely = self._guest.programs.at(ins.pc).code.likely_helpers.get(ins.pc)
+        if likely is None:
+            self._call_any(ins, op, find())
+            return
+        with emit.when(emit.test("!=", 64, emit.get(op.reads[0]), str(likely))):
+            self._call_any(ins, op, find())
+            emit.goto(ins.next_pc)
+        emit.site = ins.pc | Phase.BEFORE
+        self._run_helper(ins, self._guest.helpers.model(signature(likely).name))
+        self._fire_after(ins, Moment())
+
+    def _call_any(self, ins: Instruction, op: Decoded, pc: Value) -> None:
+        emit = self._emit
         with emit.when(emit.test("!=", 64, pc, _NONE)):
             self._descend(ins, emit.resolve(pc), lambda: pc)
             emit.goto(ins.next_pc)
@@ -118,16 +130,19 @@ class Calls:
             return
         model = self._guest.helpers.model(ins.callee)
         self._open(ins, moment._replace(taken=lambda: "0", target=lambda: "0"))
-        if ins.callee == "bpf_loop" and not model.is_mock:
+        self._run_helper(ins, model)
+        self._fire_after(ins, moment)
+
+    def _run_helper(self, ins: Instruction, model: Model) -> None:
+        if model.name == "bpf_loop" and not model.is_mock:
             self._loop(ins)
-        elif ins.callee == "bpf_iter_num_next" and not model.is_mock:
+        elif model.name == "bpf_iter_num_next" and not model.is_mock:
             self._next_number(ins, model)
         elif model.name == "bpf_throw" and model.needs_position and not model.is_mock:
             self._emit.set("r0", self._emit.get("r1"))
             self._unwind(ins)
         else:
             self._plain_helper(ins, model)
-        self._fire_after(ins, moment)
 
     def _plain_helper(self, ins: Instruction, model: Model) -> None:
         emit = self._emit

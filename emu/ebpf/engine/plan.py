@@ -72,9 +72,10 @@ def loop_heads(routine: Routine) -> set[int]:
 
 
 def loops(routine: Routine) -> bool:
-    """Whether it has a loop of its own, or has a helper run one."""
-    callees = {block.instructions[-1].callee for block in routine.blocks}
-    return not callees.isdisjoint(_LOOPING_HELPERS) or bool(loop_heads(routine))
+    """Whether it has a loop of its own, or may have a helper run one."""
+    ends = (block.instructions[-1] for block in routine.blocks)
+    by_helper = any(ins.callee in _LOOPING_HELPERS or ins.mnemonic == "callx" for ins in ends)
+    return by_helper or bool(loop_heads(routine))
 
 
 def _successors(ins: Instruction) -> list[int]:

@@ -8,6 +8,7 @@ from emu.ebpf.isa.frames import frame_bytes
 from emu.ebpf.isa.image import build_image
 from emu.ebpf.isa.table import SLOT, WIDE_LOAD
 from emu.ebpf.isa.validate import find_problems, refusal
+from emu.ebpf.runtime.guesses import likely_helpers
 from emu.ebpf.runtime.program_types import TYPES, ProgramType, type_of_parameter, type_of_section
 from emu.errors import InputError
 from emu.loaders.bpf.specs import BpfObject, Reference, Referent
@@ -45,6 +46,12 @@ class Code:
     @cached_property
     def frame_sizes(self) -> dict[int, int]:
         return {routine.pc: frame_bytes(routine) for routine in self.image.routines}
+
+    @cached_property
+    def likely_helpers(self) -> dict[int, int]:
+        """By the pc of a call through a register, a helper's number."""
+        found = (likely_helpers(routine, self.source) for routine in self.image.routines)
+        return {pc: number for each in found for pc, number in each.items()}
 
     @cached_property
     def throws(self) -> bool:
