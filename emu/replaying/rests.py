@@ -16,7 +16,7 @@ Moment = tuple[int, int]  # an invocation, and how many instructions it has run
 class Rest(NamedTuple):
     moment: Moment
     rewind: Callable[[], None]
-    cost: int  # of running to it from the one before, as a gap; an early one's is dear
+    cost: int  # of running to it from the one before, as a gap; an early one's is high
     footprint: int  # of that
 
 

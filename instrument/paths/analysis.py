@@ -15,7 +15,7 @@ Shared = TypeVar("Shared", bound="Analysis")
 class Analysis:
     """Define any of a tool's hooks, and `finish`. Each runs just before that of `tool`.
 
-    A trace is dear where code is found as it runs. So one with `on_trace` may also define
+    A trace costs much where code is found as it runs. So one with `on_trace` may also define
     `_look_at(code)`, which is given each block's instructions, and says if it needs that trace.
     """
 

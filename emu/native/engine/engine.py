@@ -307,6 +307,7 @@ class Engine:
             address, count = self._catalogue.find(pc, size, NEVER)
             if count <= fuel:
                 return address
+        processor.memory.fetch(pc, size)  # it is translated, even if it is not to run yet
         done = processor.instructions
         if done >= pace.budget:
             reason = f"ran past the budget of {pace.budget:,} instructions"

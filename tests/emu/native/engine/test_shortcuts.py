@@ -92,3 +92,20 @@ def test_a_probe_that_comes_late_reaches_hot_code():
         return late.value
 
     assert in_both_ways(action) > 1000
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_a_unicorn_of_the_users_own_is_left_alone(isa):
+    import unicorn
+
+    run(cases(isa), "work")
+    if isa == "x86-64":  # nop; jmp +0; nop
+        cpu, code = unicorn.Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64), "90 eb00 90"
+    else:
+        cpu, code = unicorn.Uc(unicorn.UC_ARCH_ARM64, 0), "1f2003d5 01000014 1f2003d5"
+    raw, blocks = bytes.fromhex(code), []
+    cpu.mem_map(0x1000, 0x1000)
+    cpu.mem_write(0x1000, raw)
+    cpu.hook_add(unicorn.UC_HOOK_BLOCK, lambda uc, pc, *_: (blocks.append(pc), uc.emu_stop()))
+    cpu.emu_start(0x1000, 0x1000 + len(raw))
+    assert blocks == [0x1000]
