@@ -44,9 +44,8 @@ class Table(Record):
     _size: u64
     _free: u64
     _end: u64
-    _slots: Array[
-        u64
-    ]  # a row's address under the top of its hash, which spares a look at most rows
+    # A row's address under the top of its hash, which spares a look at most rows.
+    _slots: Array[u64]
     _full: Array[u64]  # the start and end of each chunk but the newest
 
     def __init__(self, row: type[Struct], more_bytes: int = 0) -> None:

@@ -90,7 +90,8 @@ def _best_file(wanted: str, files: Iterable[str]) -> str:
         return posixpath.normpath(path).split("/")[::-1]
 
     shared = {f: len(posixpath.commonprefix([parts(f), parts(wanted)])) for f in sorted(files)}
-    best = [file for file, count in shared.items() if count == max(1, *shared.values())]
+    most = max([1, *shared.values()])
+    best = [file for file, count in shared.items() if count == most]
     if not best:
         raise UsageError(unknown_name("source file", wanted, map(posixpath.basename, shared)))
     if len({posixpath.normpath(file) for file in best}) > 1:

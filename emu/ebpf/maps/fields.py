@@ -69,7 +69,7 @@ def prepare_read(struct: memoryview, map_: Map, layout: Layout, start: int, size
     """Bring it up to date, or refuse a read of what has no model. True if that is done for good."""
     values, inside = _values(map_), ("map.", _outer_struct(map_))
     own = [field for field in layout if field[0].startswith(inside) and field[0][-4:] != ".map"]
-    for at in range(start, min(start + size, _MOST_BYTES + start)):
+    for at in range(start, start + min(size, _MOST_BYTES)):
         names = [name for name, offset, length in own if 0 <= at - offset < length]
         if names and names[-1] not in values:
             what = "the field {2} of struct bpf_{0}".format(*names[-1].partition("."))

@@ -13,9 +13,8 @@ from emu.loaders.bpf.specs import BpfObject, Referent
 def likely_helpers(routine: Routine, source: BpfObject) -> dict[int, int]:
     """Their numbers by pc. It reads straight down the code, and ignores jumps."""
     sections = {section.name: section.data for section in source.data}
-    held: dict[
-        object, int
-    ] = {}  # by register or place in the frame: a global's value, or its address
+    # By register or place in the frame: a global's value, or its address.
+    held: dict[object, int] = {}
     found = {}
     for ins in routine.instructions:
         if not isinstance(op := ins.operation, Decoded):

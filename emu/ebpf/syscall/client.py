@@ -113,7 +113,7 @@ class Client:
 
     def file_name(self, descriptor: int) -> str:
         try:
-            return os.readlink(f"/proc/{self.thread}/fd/{descriptor}")
+            return os.readlink(self.link(descriptor))
         except OSError:
             raise Refusal(EBADF) from None
 

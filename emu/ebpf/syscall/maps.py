@@ -118,6 +118,11 @@ class MapMaker:
         return None
 
 
+def shared_memory(objects: Objects) -> list[Shared]:
+    maps = objects.by_id[HeldMap.kind].values()
+    return [each.shared for each in maps if isinstance(each, HeldMap) and each.shared]
+
+
 @cache
 def possible_cpus() -> int:
     """The host's, by which clients size the values of per-CPU maps."""

@@ -3,9 +3,10 @@
 import os
 import struct
 
+from emu.ebpf.maps.flags import RDONLY, WRONLY
 from emu.ebpf.runtime.errno import E2BIG, EACCES, EEXIST, ENOENT, EPERM
 from emu.ebpf.syscall.client import Client, Refusal, Struct, require
-from emu.ebpf.syscall.objects import READ_ONLY, WRITE_ONLY, Held, Objects
+from emu.ebpf.syscall.objects import Held, Objects
 from emu.ebpf.syscall.seccomp import PIN_ROOT
 from emu.loaders.bpf.specs import PAGE
 
@@ -76,7 +77,7 @@ class Naming:
 
     def open_pin(self) -> int:
         given = self._client.arguments(_PIN)
-        require(not given.fd and not given.flags & ~(READ_ONLY | WRITE_ONLY | _FROM_FOLDER))
+        require(not given.fd and not given.flags & ~(RDONLY | WRONLY | _FROM_FOLDER))
         path = self._client.path(given.path, given.folder if given.flags & _FROM_FOLDER else None)
         if self._device is None:
             pin = self._objects.pins.get(os.path.realpath(path))

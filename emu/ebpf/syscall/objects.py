@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from emu.ebpf.maps.flags import RDONLY, WRONLY
 from emu.ebpf.runtime.errno import EINVAL
 from emu.ebpf.syscall.client import Client, Refusal, Struct
 from emu.ebpf.syscall.express import Express
 from emu.ebpf.syscall.seccomp import Listener
 
-READ_ONLY, WRITE_ONLY = 8, 16
-_ACCESS = {0: os.O_RDWR, READ_ONLY: os.O_RDONLY, WRITE_ONLY: os.O_WRONLY}
+_ACCESS = {0: os.O_RDWR, RDONLY: os.O_RDONLY, WRONLY: os.O_WRONLY}
 _LEAST_BETWEEN_SWEEPS = 32
 
 

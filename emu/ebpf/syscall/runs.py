@@ -11,7 +11,7 @@ from emu.ebpf.runtime.packet import MAX_PACKET_BYTES
 from emu.ebpf.syscall.client import Client, Refusal, Struct, no_model, require
 from emu.ebpf.syscall.contexts import check_runs, context_in, context_out
 from emu.ebpf.syscall.loaded import Loaded
-from emu.ebpf.syscall.maps import HeldMap
+from emu.ebpf.syscall.maps import shared_memory
 from emu.ebpf.syscall.objects import Held, Objects
 from emu.ebpf.syscall.programs import HeldProgram, Programs
 from emu.errors import Fault, InputError, UsageError
@@ -109,8 +109,7 @@ class TestRuns:
         stretch, spent = _FIRST_STRETCH, 0
         while True:
             now, rest = step.split(stretch) if step.invocations > stretch else (step, None)
-            maps = self._objects.by_id[HeldMap.kind].values()
-            shared = [each.shared for each in maps if isinstance(each, HeldMap) and each.shared]
+            shared = shared_memory(self._objects)
             for each in shared:
                 each.take()
             start = time.perf_counter_ns()

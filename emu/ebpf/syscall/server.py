@@ -16,7 +16,7 @@ from emu.ebpf.syscall.client import Client, Refusal, no_model
 from emu.ebpf.syscall.entries import Entries
 from emu.ebpf.syscall.express import Express
 from emu.ebpf.syscall.loaded import Loaded
-from emu.ebpf.syscall.maps import HeldMap, MapMaker
+from emu.ebpf.syscall.maps import HeldMap, MapMaker, shared_memory
 from emu.ebpf.syscall.naming import Naming
 from emu.ebpf.syscall.objects import Objects
 from emu.ebpf.syscall.programs import HeldProgram, Programs
@@ -211,8 +211,7 @@ class _Server:
         try:
             return self._runs.run()
         finally:
-            maps = self._objects.by_id[HeldMap.kind].values()
-            shared = (each.shared for each in maps if isinstance(each, HeldMap))
+            shared = shared_memory(self._objects)
             self._ringing = [r for r in shared if isinstance(r, OutgoingRing) and r.still_rings()]
 
     def _other_call(

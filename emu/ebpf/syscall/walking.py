@@ -30,9 +30,8 @@ class Walks:
         if isinstance(map_, LpmTrie):
             if not start:
                 self._tries.pop(held, None)
-            return b"".join(some := self._sorted(held, map_)[0][start : start + most]), start + len(
-                some
-            )
+            some = self._sorted(held, map_)[0][start : start + most]
+            return b"".join(some), start + len(some)
         if _is_hashed(map_):
             assert isinstance(map_, Hash)
             into = memoryview(bytearray(min(most, len(map_)) * map_.key_size))

@@ -207,11 +207,8 @@ class Catalogue:
 
     def _publish(self) -> None:
         state = self._processor.state
-        state.table, state.edition, state.gate = (
-            address_of(self._table.slots),
-            self._table.edition,
-            0,
-        )
+        state.table = address_of(self._table.slots)
+        state.edition, state.gate = self._table.edition, 0
 
 
 @lru_cache(1 << 17)

@@ -36,6 +36,6 @@ def _trim(processor: Processor) -> None:
 
     keep(counters)
     state.heat, state.hot = address_of(counters), HOT * trimming.is_near(address_of(state))
-    state.check_exit = cpu.function("helper_check_exit_request")
+    state.check_exit = trimming.trimmer.check_exit
     state.start_over = cpu.function("cpu_loop_exit_noexc")
     state.build_in = keep(lambda translation, record: shortcuts()(translation, record))

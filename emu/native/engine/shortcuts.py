@@ -24,7 +24,7 @@ from emu.native.engine.hooks.layout import (
     Frame,
     State,
 )
-from emu.native.engine.hooks.programs import JOT, Operation
+from emu.native.engine.hooks.programs import JOT, VALUES_AT, Operation
 from emu.native.engine.processor import Processor
 
 _BLOCK = Hole("block")
@@ -54,7 +54,7 @@ class Shortcuts:
         if program and program.code == JOT:
             words = program.c
             holes |= {"buffer": program.a, "limit": max(program.b - words, 0)}
-            holes |= {f"word {n}": peek(block.on_entry + 40 + 8 * n) for n in range(words)}
+            holes |= {f"word {n}": peek(block.on_entry + VALUES_AT + 8 * n) for n in range(words)}
         if (words or not program) and not (block.steps and peek(block.steps)):
             entry = _entry(kind, words)
         exits = _NOTHING, _NOTHING

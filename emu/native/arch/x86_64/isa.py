@@ -12,7 +12,7 @@ from emu.native.arch.isa import Isa, NativeOperation, load
 from emu.native.arch.syscalls import describer
 from emu.native.arch.x86_64 import decoder, frames
 from emu.native.arch.x86_64.borrowing.cpu import BorrowingCpu
-from emu.native.arch.x86_64.borrowing.layout import SIMD_FAULT, X87_FAULT
+from emu.native.arch.x86_64.borrowing.layout import SIMD_FAULT, STATUS_FLAGS, X87_FAULT, YMM
 
 _GENERAL = {
     "rax": 35,
@@ -28,7 +28,7 @@ _GENERAL = {
 _SPECIAL = {"rip": 41, "rflags": 253, "fs_base": 250, "gs_base": 251}
 _VECTOR = {f"xmm{n}": 122 + n for n in range(16)}
 _REGISTERS = {**_GENERAL, **_SPECIAL, **_VECTOR}
-_WIDE = {f"ymm{n}": 154 + n for n in range(16)}
+_WIDE = {f"ymm{n}": YMM + n for n in range(16)}
 _VIEWS = {
     **{r + "d" if r[1].isdigit() else "e" + r[1:]: Arg.reg(r) & 0xFFFFFFFF for r in _GENERAL},
     **decoder.FLAGS,
@@ -38,7 +38,6 @@ _VIEWS = {
 _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _CPUID, _RDTSC, _RDTSCP, _SYSCALL = 113, 608, 609, 699
 _HASWELL = 19
-_STATUS_FLAGS = 0x8D5
 _FLAGS_OPERAND, _OPEN_EXCEPTION = 192, 5536  # places in unicorn's saved registers
 
 # eax, ebx, ecx and edx for the leaves that list features. Programs must not learn of XSAVE or
@@ -95,7 +94,7 @@ class X86(Isa):
     def repair_flags(self, cpu: Cpu) -> None:
         """The hook left them worked out in an operand, which unicorn then misreads."""
         saved = int.from_bytes(cpu.save()[_FLAGS_OPERAND : _FLAGS_OPERAND + 8], "little")
-        cpu.set("rflags", cpu.get("rflags") & ~_STATUS_FLAGS | saved & _STATUS_FLAGS)
+        cpu.set("rflags", cpu.get("rflags") & ~STATUS_FLAGS | saved & STATUS_FLAGS)
 
     def adjust_fault(self, cpu: Cpu, fault: faults.Trapped, pc: int, size: int) -> int:
         saved = bytearray(cpu.save())  # or unicorn would take the next for a double fault

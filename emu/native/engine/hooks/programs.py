@@ -25,6 +25,7 @@ ENTER_AND_JOT = 21  # an ENTER, and then that
 
 MAX_NATIVE_WORDS = 12
 JOT_WORDS = 1 + SPARE_WORDS
+VALUES_AT = 40  # in a RECORD
 
 
 class Operation(Struct):
@@ -56,7 +57,7 @@ def _interpret(state: State, at: u64) -> None:
             if code == END:
                 return
             if code == RECORD:
-                at += 40 + 8 * operation.c
+                at += VALUES_AT + 8 * operation.c
                 _record(state, operation, operation.c)
             elif code == ENTER:
                 at += 48 if _enter(state, operation) else 48 + operation.e
@@ -119,7 +120,7 @@ def _record(state: State, operation: Operation, words: u64) -> None:
     used = peek(buffer)
     now_used = used + operation.c & WORD_MASK
     poke(buffer, now_used)
-    _gather(address_of(operation) + 40, words, buffer + 8 + 8 * used)
+    _gather(address_of(operation) + VALUES_AT, words, buffer + 8 + 8 * used)
     if rarely(now_used >= operation.b):
         _drain(state, operation.d)
 

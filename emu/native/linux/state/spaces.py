@@ -96,7 +96,10 @@ class Spaces:
         return processor, engine
 
     def _release(self, processor: Processor) -> None:
-        self._keeper.release(processor) if self._keeper else processor.close()
+        if self._keeper:
+            self._keeper.release(processor)
+        else:
+            processor.close()
 
     def _memories(self) -> Iterator[Memory]:
         return (space.processor.memory for space in self._users)
